@@ -1,0 +1,197 @@
+"""A plugin EP that real ORT loads, with whatever devices and faults a test asks for.
+
+    ep = StandIn(build(folder), folder, name="AMDGPUExecutionProvider",
+                 devices=[gpu(), gpu(fault="fail_create")])
+    onnxruntime.register_execution_provider_library(ep.name, str(ep.path))
+    ...
+    assert ep.sessions()[-1].options == {"profile": "4"}
+
+It runs float Relu, Neg and Abs nodes and leaves every other node to the next EP. It cannot write
+compiled models. Its configuration and its records are files beside the library, so child
+processes share them.
+"""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+AMD, INTEL, MICROSOFT, NVIDIA, QUALCOMM = 0x1002, 0x8086, 0x1414, 0x10DE, 0x4D4F4351
+
+MAX_DEVICES = 8  # ORT's limit for one plugin.
+FAULTS = (
+    "fail_create",
+    "crash_create",
+    "hang_create",
+    "no_nodes",
+    "fail_run",
+    "crash_run",
+    "hang_run",
+    "wrong",
+    "slow",
+)
+VERDICTS = ("optimal", "prefer_recompilation", "unsupported", "not_applicable", "error")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A way to misbehave: always, or `when` a provider option has a value, as ("profile", "4").
+
+    `ms` is what `slow` adds to each run. Of several `slow` faults, the first that applies counts.
+    """
+
+    kind: str
+    _: KW_ONLY
+    when: tuple[str, str] | None = None
+    ms: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind not in FAULTS:
+            raise ValueError(f"unknown fault `{self.kind}`; choose from {FAULTS}")
+
+
+Faults = str | Fault | Sequence[str | Fault] | None
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device to advertise. Its `fault` and `verdicts` come before those of the whole EP.
+
+    `memory` gives it a default and a host-accessible `OrtMemoryInfo`. ORT 1.24 refuses to bind
+    such a device together with another.
+    """
+
+    type: str
+    vendor_id: int = 0
+    device_id: int = 0
+    _: KW_ONLY
+    vendor: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    ep_metadata: Mapping[str, str] = field(default_factory=dict)
+    ep_options: Mapping[str, str] = field(default_factory=dict)
+    memory: bool = False
+    fault: Faults = None
+    verdicts: Mapping[str, str] = field(default_factory=dict)
+
+
+def gpu(vendor_id: int = AMD, device_id: int = 0x744C, **details: Any) -> Device:
+    """A GPU; by default a Radeon RX 7900 (gfx1100)."""
+    return Device("gpu", vendor_id, device_id, **details)
+
+
+def npu(vendor_id: int = INTEL, device_id: int = 0x643E, **details: Any) -> Device:
+    """An NPU; by default Lunar Lake's."""
+    return Device("npu", vendor_id, device_id, **details)
+
+
+def host_cpu(**details: Any) -> Device:
+    """The CPU that ORT itself found, with its real vendor, ids and hardware metadata."""
+    return Device("host_cpu", **details)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A device as ORT handed it to the EP. `index` is its place in the stand-in's `devices`."""
+
+    index: int
+    type: str
+    vendor: str
+    vendor_id: int
+    device_id: int
+    metadata: dict[str, str]
+    ep_metadata: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Session:
+    """One request to create the EP. `options` is the EP's own part of `config`, unprefixed."""
+
+    ep: str
+    pid: int
+    devices: list[Bound]
+    options: dict[str, str]
+    config: dict[str, str]
+
+
+def build(folder: Path) -> Path:
+    """Compile the library into `folder`. One build serves any number of stand-ins."""
+    library = folder / "standin.so"
+    source = Path(__file__).with_name("standin.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl", "-lm"], check=True)
+    return library
+
+
+class StandIn:
+    """A configured copy of the built library, to be registered as `name` from `path`.
+
+    The EP takes its name from the registration. `verdicts` maps compatibility strings to one of
+    `VERDICTS`; any other string is not applicable.
+    """
+
+    def __init__(
+        self,
+        library: Path,
+        folder: Path,
+        *,
+        name: str = "StandInExecutionProvider",
+        devices: Sequence[Device] = (gpu(),),
+        vendor: str = "StandIn",
+        vendor_id: int = 0,
+        version: str = "1.0.0",
+        fault: Faults = None,
+        verdicts: Mapping[str, str] | None = None,
+        file_name: str | None = None,
+    ) -> None:
+        if len(devices) > MAX_DEVICES:
+            raise ValueError(f"ORT takes at most {MAX_DEVICES} devices from a plugin")
+        rows: list[tuple[object, ...]] = [("ep", vendor, vendor_id, version)]
+        for device in devices:
+            rows += _device_rows(device, fault, verdicts or {})
+        config = "".join(map(_line, rows))
+
+        self.name = name
+        self.path = folder.resolve() / (file_name or f"lib{name}.so")
+        self._records = Path(f"{self.path}.jsonl")
+        folder.mkdir(parents=True, exist_ok=True)
+        # Writing over a library that is loaded would crash the process, so this comes first.
+        self._records.touch(exist_ok=False)
+        shutil.copy(library, self.path)
+        Path(f"{self.path}.conf").write_text(config, encoding="utf-8")
+
+    def sessions(self) -> list[Session]:
+        """Every request to create the EP so far, from any process, failed ones included."""
+        records = map(json.loads, self._records.read_bytes().splitlines())
+        return [Session(**r | {"devices": [Bound(**d) for d in r["devices"]]}) for r in records]
+
+
+def _device_rows(
+    device: Device, ep_fault: Faults, ep_verdicts: Mapping[str, str]
+) -> Iterator[tuple[object, ...]]:
+    if device.type not in ("cpu", "gpu", "npu", "host_cpu"):
+        raise ValueError(f"unknown device type `{device.type}`")
+    ids = device.vendor_id, device.device_id
+    yield "device", device.type, device.vendor, *ids, int(device.memory)
+    yield from (("metadata", *pair) for pair in device.metadata.items())
+    yield from (("ep_metadata", *pair) for pair in device.ep_metadata.items())
+    yield from (("ep_option", *pair) for pair in device.ep_options.items())
+    for fault in _faults(device.fault) + _faults(ep_fault):
+        yield "fault", fault.kind, fault.ms, *(fault.when or ())
+    for compatibility, verdict in {**ep_verdicts, **device.verdicts}.items():
+        if verdict not in VERDICTS:
+            raise ValueError(f"unknown verdict `{verdict}`; choose from {VERDICTS}")
+        yield "verdict", compatibility, verdict
+
+
+def _faults(faults: Faults) -> list[Fault]:
+    listed = [faults] if isinstance(faults, str | Fault) else faults or []
+    return [Fault(fault) if isinstance(fault, str) else fault for fault in listed]
+
+
+def _line(row: tuple[object, ...]) -> str:
+    fields = [str(value) for value in row]
+    if set("".join(fields)) & set("\t\n\0"):
+        raise ValueError(f"the stand-in's configuration cannot hold a tab or a line break: {row}")
+    return "\t".join(fields) + "\n"
