@@ -87,9 +87,7 @@ def test_two_eps_in_one_process_advertise_their_own_devices(make):
         first,
         second,
     )
-    assert listed["First"] == [
-        ["Acme", "GPU", "NVIDIA", NVIDIA, 0x2882, {"Discrete": "1"}, {"id": "0"}]
-    ]
+    assert listed["First"] == [["Acme", "GPU", "NVIDIA", NVIDIA, 0x2882, {"Discrete": "1"}, {"id": "0"}]]
     assert listed["Second"][:7] == [["StandIn", "NPU", "", AMD, 0x17F0, {}, {}]] * 7
     assert listed["Second"][7][1:6] == listed["CPUExecutionProvider"][0][1:6]
 
