@@ -1,0 +1,135 @@
+"""What differs between execution providers, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from .conditions import Condition
+from .kinds import ep_key, fold
+
+CPU_EP = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Option:
+    """A provider option: `text`, `integer`, `number`, `size`, `boolean`, `file`, `folder` or `json`."""
+
+    type: str = "text"
+    values: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Address:
+    """The option that points an EP at a device: an ordinal of some runtime, or a word for its type."""
+
+    option: str
+    ordinal: str | None = None  # `cuda`, `hip` or `dxgi`
+    by_type: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Form:
+    """What holds for an EP only as part of an ONNX Runtime wheel, or only as a plugin."""
+
+    package: str | None = None
+    options: Mapping[str, Option] = field(default_factory=dict)
+    ignores: tuple[str, ...] = ()
+    address: Address | None = None
+
+
+@dataclass(frozen=True)
+class Plugin(Form):
+    module: str | None = None
+    library: str | None = None  # without `lib` and the extension
+    variable: str | None = None
+    path: str | None = None
+    search: tuple[str, ...] = ("variable", "path", "module", "genai", "onnxruntime", "executable")
+    when: Condition | None = None
+
+
+@dataclass(frozen=True)
+class Drives:
+    """A kind of hardware that an EP can drive."""
+
+    type: str
+    vendor: str | None = None
+    os: str | None = None
+
+
+@dataclass(frozen=True)
+class Backend:
+    value: str  # as the EP's option takes it
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Umbrella:
+    """How an EP that routes to one of several backends is told which."""
+
+    option: str
+    default: str
+    choices: Mapping[str, Backend]
+    mirror: str | None = None  # a config prefix under which every option is repeated
+
+
+@dataclass(frozen=True)
+class Ep:
+    name: str
+    aliases: tuple[str, ...] = ()
+    vendor: str | None = None
+    hardware: tuple[Drives, ...] = ()
+    booleans: tuple[str, ...] = ("1", "0")  # true, then false
+    options: Mapping[str, Option] = field(default_factory=dict)
+    address: Address | None = None
+    steerable: bool = True  # False: it picks a device itself, whichever entry it is given
+    several_devices: bool | None = None  # None: not known, so ONNX Runtime decides
+    group_name: str | None = None  # the name under which ORT lists it for binding several devices
+    builtin: Form | None = None
+    plugin: Plugin | None = None
+    backends: Umbrella | None = None
+
+    def form(self, plugin: bool | None) -> Form:
+        """The options and the address of one form, with those that both forms share."""
+        return self._forms[self.builtin is None if plugin is None else plugin]
+
+    @cached_property
+    def _forms(self) -> tuple[Form, ...]:
+        return tuple(
+            Form(form.package, {**self.options, **form.options}, form.ignores, form.address or self.address)
+            for form in (self.builtin or Form(), self.plugin or Form())
+        )
+
+
+@dataclass(frozen=True)
+class Catalog:
+    eps: tuple[Ep, ...] = ()
+
+    def find(self, name: str) -> Ep | None:
+        """By exact name, short name or alias."""
+        return self.by_key.get(ep_key(name))
+
+    def key(self, name: str) -> str:
+        """The key of the EP that a name or alias stands for."""
+        ep = self.find(name)
+        return ep_key(ep.name if ep else name)
+
+    def backend(self, name: str) -> str | None:
+        """The backend that a name or alias stands for."""
+        return self.backend_names.get(fold(name))
+
+    @cached_property
+    def by_key(self) -> Mapping[str, Ep]:
+        aliases = {ep_key(alias): ep for ep in self.eps for alias in ep.aliases}
+        return aliases | {ep_key(ep.name): ep for ep in self.eps}
+
+    @cached_property
+    def backend_names(self) -> Mapping[str, str]:
+        choices = [choice for ep in self.eps if ep.backends for choice in ep.backends.choices.items()]
+        return {fold(word): name for name, backend in choices for word in (name, *backend.aliases)}
+
+    @cached_property
+    def group_keys(self) -> frozenset[str]:
+        """Entries under these names are a way of binding, not candidates."""
+        return frozenset(ep_key(ep.group_name) for ep in self.eps if ep.group_name)

@@ -1,0 +1,109 @@
+"""A decision. Only the winner is found at once; all else is worked out when it is first read."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .candidates import Candidate, list_candidates
+from .inventory import Inventory
+from .model import Model
+from .plain import digest, to_plain
+from .plan import Plan
+from .planner import Draft
+from .ranking import rank
+from .request import Request
+
+if TYPE_CHECKING:
+    from .policy import Policy
+    from .standings import Standing
+    from .trace import Step
+
+
+class Decision:
+    """What `Policy.decide` returns. `plan` is None if nothing is eligible."""
+
+    def __init__(self, policy: Policy, inventory: Inventory, model: Model, request: Request) -> None:
+        self.policy, self.inventory, self.model = policy, inventory, model
+        self._request = request
+        self._program = program = policy._program
+        self._candidates = list_candidates(program, inventory, model, request)
+        self._eligible = [c for c in self._candidates if c.unfit is None and c.denied_by is None]
+        winner = next(rank(self._eligible, program.keys, request.worker), None)
+        self._winner = winner and self._draft(winner)
+        self.plan: Plan | None = self._winner.plan if self._winner else None
+
+    def __reduce__(self) -> tuple[type[Decision], tuple[Any, ...]]:
+        return Decision, (self.policy, self.inventory, self.model, self._request)
+
+    def __repr__(self) -> str:
+        plan = self.plan
+        outcome = f"{plan.ep} on {plan.device}, variant {plan.variant}" if plan else "nothing is eligible"
+        return f"<Decision for {self.model.name}: {outcome}>"
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the policy, inventory, model facts, context and pins; not of file locations."""
+        request = to_plain(self._request, sparse=True)
+        return digest([self.policy.digest, self.inventory._digest, self.model._digest, request])[:16]
+
+    @cached_property
+    def fallbacks(self) -> tuple[Plan, ...]:
+        """The plans of the ranked candidates behind the winner, in order."""
+        return tuple(self._draft(candidate).plan for candidate in self._ranked[1:])
+
+    @cached_property
+    def candidates(self) -> tuple[Standing, ...]:
+        """The ranked candidates in order, then the removed ones, each with the rule that put it there."""
+        from .standings import standings
+
+        return standings(self)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        from .warnings import warnings
+
+        return tuple(dict.fromkeys(warnings(self)))
+
+    @cached_property
+    def trace(self) -> tuple[Step, ...]:
+        """What each rule made of each candidate, and which rule set each option."""
+        from .trace import trace
+
+        return tuple(trace(self))
+
+    def explain(self, *, full: bool = False, why_not: str | None = None) -> str:
+        """The ranking with its reasons and the plan's options, as text.
+
+        `full` adds every rule's outcome on every candidate. `why_not` answers for one EP instead.
+        """
+        from . import explain
+
+        return explain.explain(self, full=full) if why_not is None else explain.why_not(self, why_not)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `ortpolicy decide --json` prints."""
+        return {
+            "version": 1,
+            "kind": "decision",
+            "id": self.id,
+            "policy_digest": self.policy.digest,
+            "plan": self.plan and self.plan.to_dict(),
+            "fallbacks": [plan.to_dict() for plan in self.fallbacks],
+            "candidates": to_plain(self.candidates),
+            "warnings": list(self.warnings),
+            "trace": to_plain(self.trace, sparse=True),
+        }
+
+    @cached_property
+    def _ranked(self) -> list[Candidate]:
+        return list(rank(self._eligible, self._program.keys, self._request.worker))
+
+    @cached_property
+    def _listed(self) -> list[Candidate]:
+        """In the order of `candidates`."""
+        return self._ranked + [candidate for candidate in self._candidates if candidate.removed]
+
+    def _draft(self, candidate: Candidate, *, cache: bool = True) -> Draft:
+        cache_root = self.inventory.host.cache_root if cache else None
+        return Draft(self._program, self.inventory, self._candidates, candidate, cache_root)

@@ -1,0 +1,76 @@
+"""Errors as data: what is wrong, where, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .text import printable
+
+_EXCERPT = 160  # a minified file is one long line; show only the part around the mistake
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One mistake. Lines and columns count from 1; `source` is the text of that line."""
+
+    message: str
+    help: str | None = None
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    source: str | None = None
+    width: int = 1
+
+    @property
+    def place(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+
+    def render(self, severity: str = "error") -> str:
+        lines = [f"{severity}: {self.message}"]
+        margin = " " * max(2, len(str(self.line or "")))
+        if self.file is not None:
+            lines.append(f"{margin}--> {self.place}")
+        if self.source is not None and self.line is not None:
+            column = (self.column or 1) - 1
+            start = column - _EXCERPT // 2 if column > _EXCERPT - 20 else 0
+            excerpt = self.source[start : start + _EXCERPT].replace("\t", " ")
+            lines += [f"{margin} |", f"{self.line:>{len(margin)}} | {excerpt}"]
+            if self.column is not None:
+                carets = "^" * max(1, min(self.width, len(excerpt) - (column - start)))
+                lines.append(f"{margin} | {' ' * (column - start)}{carets}")
+        if self.help is not None:
+            lines.append(f"help: {self.help}")
+        return "\n".join(map(printable, lines))
+
+
+class Error(Exception):
+    """The base of every error that ortpolicy raises."""
+
+
+class InputError(Error):
+    """A file or an argument is wrong. `diagnostics` holds every mistake that was found."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
+
+
+def bad_input(message: str, help: str | None = None, *, file: object = None) -> InputError:
+    """An error for one mistake that has no line."""
+    return InputError(Diagnostic(message, help, None if file is None else str(file)))
+
+
+def suggest(word: str, choices: Iterable[str], *, or_all: bool = True) -> str | None:
+    """Help for a misspelt word: the nearest choice or, with `or_all`, all of them if they are few."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.lower()[:200], by_lower, n=1):
+        return f"did you mean `{by_lower[near[0]]}`?"
+    if or_all and 0 < len(by_lower) <= 20:
+        return "use one of " + ", ".join(f"`{choice}`" for choice in by_lower.values())
+    return None

@@ -1,0 +1,144 @@
+"""Every fact that a rule can read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from .kinds import BOOLEAN, EP_NAME, HEX16, HEX64, INTEGER, SIZE, TEXT, VERSION, Kind
+
+Facts = Mapping[str, Any]
+"""Values by fact name. A missing fact has no key."""
+
+OPERATING_SYSTEMS = ("linux", "windows", "macos")
+DEVICE_TYPES = ("gpu", "npu", "cpu")  # in the order that breaks ties
+VERDICTS = ("optimal", "prefer_recompilation", "not_applicable", "unsupported")  # best first
+
+
+@dataclass(frozen=True)
+class Fact:
+    kind: Kind
+    summary: str
+    many: bool = False  # a set of values
+    optional: bool = False  # when missing it is absent, not unknown
+    values: tuple[str, ...] = ()  # all that it can be, if that is a closed list
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return ("not", *(("has_all",) if self.many else ()), *self.kind.operators, "known")
+
+    def show(self, value: Any) -> str:
+        return ", ".join(sorted(value)) if self.many else self.kind.show(value)
+
+
+FACTS: Mapping[str, Fact] = {
+    "host.name": Fact(TEXT, "The machine's name"),
+    "host.os": Fact(TEXT, "The operating system", values=OPERATING_SYSTEMS),
+    "host.arch": Fact(TEXT, "The processor family, such as x86_64 or arm64"),
+    "host.cpus": Fact(INTEGER, "CPUs that the process may use, after affinity and cgroup limits"),
+    "host.cpus_per_worker": Fact(INTEGER, "host.cpus divided by `workers`, rounded down, at least 1"),
+    "host.cpus_limited": Fact(BOOLEAN, "Whether affinity, a cgroup or `workers` limits the CPUs"),
+    "host.cpu_flags": Fact(TEXT, "Instruction sets, such as avx2 or avx512_vnni", many=True),
+    "host.memory": Fact(SIZE, "Memory, within a container's limit"),
+    "host.bucket": Fact(INTEGER, "0 to 99, from a hash of the name; for staged roll-outs"),
+    "host.ort_package": Fact(TEXT, "The installed ONNX Runtime wheel, such as onnxruntime-gpu"),
+    "host.ort_version": Fact(VERSION, "ONNX Runtime's version"),
+    "host.eps": Fact(EP_NAME, "Every EP that has a device here", many=True),
+    "ep.name": Fact(EP_NAME, "The execution provider, with or without `ExecutionProvider`"),
+    "ep.vendor": Fact(TEXT, "Who makes the EP"),
+    "ep.version": Fact(VERSION, "The EP's version"),
+    "ep.plugin": Fact(BOOLEAN, "Whether the EP is a plugin library, not built into the wheel"),
+    "ep.primary": Fact(BOOLEAN, "False while the EP stands behind another, by `with_providers`"),
+    "device.id": Fact(TEXT, "`cpu`, `gpu:<PCI address>`, or another id that survives a reboot"),
+    "device.type": Fact(TEXT, "The kind of device", values=DEVICE_TYPES),
+    "device.vendor": Fact(TEXT, "amd, intel, nvidia, qualcomm, apple, microsoft, ..."),
+    "device.vendor_id": Fact(INTEGER, "The PCI or ACPI vendor id, such as 0x1002"),
+    "device.product_id": Fact(INTEGER, "The PCI or ACPI device id; not an ordinal"),
+    "device.name": Fact(TEXT, "The product name"),
+    "device.arch": Fact(TEXT, "The architecture, such as gfx1151, sm_89 or skylake"),
+    "device.capability": Fact(VERSION, "NVIDIA's compute capability, such as 8.9"),
+    "device.driver": Fact(VERSION, "The driver's version; its form depends on vendor and OS"),
+    "device.memory": Fact(SIZE, "What a model can use, shared memory included"),
+    "device.discrete": Fact(BOOLEAN, "Whether the device has memory of its own"),
+    "device.virtual": Fact(BOOLEAN, "Whether the device can only compile, not run"),
+    "device.pci": Fact(TEXT, "The PCI address, such as 0000:65:00.0"),
+    "device.uuid": Fact(TEXT, "The vendor's unique id of the card"),
+    "model.name": Fact(TEXT, "The model's name"),
+    "model.arch": Fact(TEXT, "The model's family, such as llama", optional=True),
+    "model.version": Fact(VERSION, "The model's version", optional=True),
+    "model.variant": Fact(TEXT, "The variant's name"),
+    "model.precision": Fact(TEXT, "fp32, fp16, bf16, int8, int4, ...", optional=True),
+    "model.size": Fact(SIZE, "The variant's files together"),
+    "model.memory": Fact(SIZE, "The declared need, else the size"),
+    "model.opset": Fact(INTEGER, "The ONNX operator set"),
+    "model.ops": Fact(TEXT, "The operators in the graph and its subgraphs", many=True),
+    "model.roles": Fact(TEXT, "The roles of the variant's sub-models", many=True),
+    "model.compiled": Fact(BOOLEAN, "Whether the variant is compiled for one EP"),
+    "model.present": Fact(BOOLEAN, "Whether the variant's files are on this machine"),
+    "model.compatibility": Fact(TEXT, "The EP's verdict on the variant", values=VERDICTS),
+    "model.sha256": Fact(HEX64, "Of the variant's first ONNX file, as sha256sum prints it"),
+    "model.signature": Fact(HEX16, "The first 16 digits of model.sha256"),
+    "model.digest": Fact(HEX64, "Covers every file of the variant, external weights included"),
+    "model.amd_route_key": Fact(HEX16, "AMD's routing keys of the signature and the family", many=True),
+    "backend": Fact(TEXT, "The backend of an umbrella EP; not in `backends` rules", optional=True),
+}
+
+FAMILIES: Mapping[str, Fact] = {
+    "host.labels.": Fact(TEXT, "A label of the host", optional=True),
+    "host.libraries.": Fact(VERSION, "The version of an installed library: cuda, rocm, ..."),
+    "ep.metadata.": Fact(TEXT, "What ONNX Runtime reports about the EP on this device", optional=True),
+    "device.metadata.": Fact(TEXT, "What ONNX Runtime reports about the device", optional=True),
+    "model.metadata.": Fact(TEXT, "The variant's metadata; a sub-model's is under its role", optional=True),
+}
+
+CONTEXT = "context."
+_CONTEXT_KINDS = {"text": TEXT, "integer": INTEGER, "boolean": BOOLEAN}
+
+
+@dataclass(frozen=True)
+class ContextKey:
+    """Something that callers may pass. `values` and `default` are canonical text."""
+
+    type: Literal["text", "integer", "boolean"] = "text"
+    values: tuple[str, ...] = ()
+    default: str | None = None
+    description: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return _CONTEXT_KINDS[self.type]
+
+
+def find_fact(name: str, context: Mapping[str, ContextKey]) -> Fact | None:
+    """The fact of that (lower-case) name, among the fixed ones and a policy's context."""
+    if not name.startswith(CONTEXT):
+        return _fixed(name)
+    key = context.get(name.removeprefix(CONTEXT))
+    return key and Fact(key.kind, key.description or "", optional=True, values=key.values)
+
+
+@lru_cache(maxsize=4096)
+def _fixed(name: str) -> Fact | None:
+    families = (fact for start, fact in FAMILIES.items() if name.startswith(start) and name != start)
+    return FACTS.get(name) or next(families, None)
+
+
+def family(start: str, values: Mapping[str, str]) -> dict[str, str]:
+    """A map as facts. Its keys compare without regard to case, like all text."""
+    return {start + key.strip().lower(): value for key, value in values.items()}
+
+
+def normalise(stated: Facts) -> dict[str, Any]:
+    """Facts as an input states them, in the form that tests compare. Unreadable ones are missing."""
+    facts = {}
+    for name, value in stated.items():
+        if isinstance(value, int):
+            facts[name] = value
+        elif value is not None and (fact := _fixed(name)):
+            try:
+                facts[name] = frozenset(map(fact.kind.parse, value)) if fact.many else fact.kind.parse(value)
+            except ValueError:
+                continue
+    return facts

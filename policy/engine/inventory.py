@@ -1,0 +1,195 @@
+"""A machine as a value: its host, its devices, and the EPs that can drive them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from .facts import DEVICE_TYPES, Facts, family, normalise
+from .kinds import ep_key, fold
+from .plain import digest, to_plain
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str | None = None
+    os: str | None = None
+    arch: str | None = None
+    cpus: int | None = None
+    cpus_limited: bool | None = None
+    memory: int | None = None
+    cpu_flags: tuple[str, ...] | None = None
+    ort_version: str | None = None
+    ort_package: str | None = None
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    cache_root: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def bucket(self) -> int | None:
+        if self.name is None:
+            return None
+        name = fold(self.name).encode(errors="replace")
+        return int(hashlib.sha256(name).hexdigest()[:8], 16) % 100
+
+    @property
+    def stated(self) -> Facts:
+        return {
+            "host.name": self.name,
+            "host.os": self.os,
+            "host.arch": self.arch,
+            "host.cpus": self.cpus,
+            "host.cpus_per_worker": self.cpus,
+            "host.cpus_limited": self.cpus_limited,
+            "host.cpu_flags": self.cpu_flags,
+            "host.memory": self.memory,
+            "host.bucket": self.bucket,
+            "host.ort_package": self.ort_package,
+            "host.ort_version": self.ort_version,
+            **family("host.libraries.", self.libraries),
+            **family("host.labels.", self.labels),
+        }
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str
+    type: str
+    vendor: str | None = None
+    vendor_id: int | None = None
+    product_id: int | None = None
+    name: str | None = None
+    arch: str | None = None
+    capability: str | None = None
+    discrete: bool | None = None
+    virtual: bool | None = None
+    memory: int | None = None
+    driver: str | None = None
+    pci: str | None = None
+    uuid: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def stated(self) -> Facts:
+        own = {f"device.{name}": value for name, value in vars(self).items() if name != "metadata"}
+        return own | family("device.metadata.", self.metadata)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How a program finds a device among an EP's entries of `get_ep_devices()`.
+
+    Of the entries with this type and these ids whose metadata holds these pairs, it is the `index`th.
+    """
+
+    type: str
+    vendor_id: int | None = None
+    product_id: int | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class EpDevice:
+    """One EP on one device."""
+
+    ep: str
+    device: str
+    vendor: str | None = None
+    version: str | None = None
+    plugin: bool | None = None
+    library: str | None = None  # the plugin's file
+    ort_name: str | None = None  # what ORT calls the EP, if a program registered it under another name
+    hardware: Hardware | None = None  # None: ORT does not list the entry, and attaches the EP by name
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)  # how this EP addresses this device
+    verdicts: Mapping[str, str] = field(default_factory=dict)  # by compatibility string
+
+    @property
+    def stated(self) -> Facts:
+        return {
+            "ep.name": self.ep,
+            "ep.vendor": self.vendor,
+            "ep.version": self.version,
+            "ep.plugin": self.plugin,
+            "ep.primary": True,
+            **family("ep.metadata.", self.metadata),
+        }
+
+
+@dataclass(frozen=True)
+class PluginStatus:
+    """How far a plugin of the catalog got on this machine."""
+
+    ep: str
+    stage: Literal["not_found", "found", "registered", "has_device"]
+    library: str | None = None
+
+
+@dataclass(frozen=True)
+class Unclaimed:
+    """Hardware that no EP drives, why, and what to install."""
+
+    device: str
+    reason: str
+    packages: tuple[str, ...] = ()
+
+
+class Place(NamedTuple):
+    """An EP on a device, with all that rules can know about it before they see a model."""
+
+    entry: EpDevice
+    device: Device
+    ep: str  # the EP's key
+    type_rank: int
+    stated: Facts
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What `discover` found, or `load_inventory` read."""
+
+    host: Host = Host()
+    devices: tuple[Device, ...] = ()
+    ep_devices: tuple[EpDevice, ...] = ()
+    plugins: tuple[PluginStatus, ...] = ()
+    unclaimed: tuple[Unclaimed, ...] = ()
+    problems: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `ortpolicy devices --json` prints."""
+        always: dict[str, Any] = {"host": {}, "devices": [], "ep_devices": [], "problems": []}
+        return {"version": 1, "kind": "inventory", **always, **to_plain(self, sparse=True)}
+
+    @cached_property
+    def _places(self) -> tuple[Place, ...]:
+        """In a fixed order, so that the order of discovery never shows."""
+        host = {**self.host.stated, "host.eps": [entry.ep for entry in self.ep_devices]}
+        host_facts = normalise(host)
+        devices = {device.id: device for device in self.devices}
+        places = []
+        for entry in sorted(self.ep_devices, key=_entry_order):
+            device = devices[entry.device]
+            own = {**device.stated, **entry.stated}
+            rank = DEVICE_TYPES.index(device.type)
+            places.append(
+                Place(entry, device, ep_key(entry.ep), rank, host | own, host_facts | normalise(own))
+            )
+        return tuple(places)
+
+    @cached_property
+    def _digest(self) -> str:
+        ordered = replace(
+            self,
+            devices=tuple(sorted(self.devices, key=lambda device: device.id)),
+            ep_devices=tuple(sorted(self.ep_devices, key=_entry_order)),
+        )
+        return digest(to_plain(ordered, sparse=True))
+
+
+def _entry_order(entry: EpDevice) -> tuple[str, str]:
+    return entry.device, entry.ep

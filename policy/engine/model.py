@@ -1,0 +1,125 @@
+"""A model as a value: its variants, their files, and what was read from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .facts import Facts, family, normalise
+from .kinds import fold
+from .plain import digest, to_plain
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str
+    role: str | None = None
+    sha256: str | None = None
+    compatibility_info: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    files: tuple[ModelFile, ...]
+    precision: str | None = None
+    ep: str | None = None
+    device_type: str | None = None
+    memory: int | None = None
+    size: int | None = None
+    ops: tuple[str, ...] | None = None
+    opset: int | None = None
+    compiled: bool | None = None
+    present: bool | None = None
+    digest: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    provider_options: Mapping[str, str] = field(default_factory=dict)  # the variant's own; rules outrank them
+    config: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def stated(self) -> Facts:
+        sha256 = self.files[0].sha256
+        metadata: dict[str, str] = {}
+        for file in self.files:
+            metadata |= family(
+                f"model.metadata.{fold(file.role)}." if file.role else "model.metadata.", file.metadata
+            )
+        return {
+            "model.variant": self.name,
+            "model.precision": self.precision,
+            "model.size": self.size,
+            "model.memory": self.size if self.memory is None else self.memory,
+            "model.opset": self.opset,
+            "model.ops": self.ops,
+            "model.roles": [file.role for file in self.files if file.role],
+            "model.compiled": self.compiled,
+            "model.present": self.present,
+            "model.sha256": sha256,
+            "model.signature": sha256 and sha256[:16],
+            "model.digest": self.digest,
+            **metadata,
+            **family("model.metadata.", self.metadata),
+        }
+
+
+class Build(NamedTuple):
+    """A variant, with all that rules can know about it before they see a device."""
+
+    variant: Variant
+    position: int
+    compatibility_strings: tuple[str | None, ...]  # one for each file; empty if none has any
+    stated: Facts
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Model:
+    """What `load_model` read."""
+
+    name: str
+    variants: tuple[Variant, ...]
+    arch: str | None = None
+    model_version: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `ortpolicy model --json` prints: a manifest."""
+        return {"version": 1, "kind": "model", **to_plain(self, sparse=True)}
+
+    def to_candidates(self) -> list[dict[str, str]]:
+        """The variants as the key-value candidates of ONNX Runtime's plugin ABI."""
+        from .key_values import to_key_values
+
+        return [to_key_values(variant) for variant in self.variants]
+
+    @cached_property
+    def _builds(self) -> tuple[Build, ...]:
+        builds = []
+        for position, variant in enumerate(self.variants):
+            stated = {
+                "model.name": self.name,
+                "model.arch": self.arch,
+                "model.version": self.model_version,
+                **variant.stated,
+            }
+            if sources := [text for text in (stated["model.signature"], self.arch) if text]:
+                stated["model.amd_route_key"] = [amd_route_key(text) for text in sources]
+            strings = tuple(file.compatibility_info for file in variant.files)
+            builds.append(
+                Build(variant, position, strings if any(strings) else (), stated, normalise(stated))
+            )
+        return tuple(builds)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(to_plain(self, sparse=True, without={"path"}))
+
+
+def amd_route_key(text: str) -> str:
+    """The 64-bit FNV-1a hash by which AMD's routing table knows a signature or a family."""
+    value = 0xCBF29CE484222325
+    for byte in fold(text).encode(errors="replace"):
+        value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+    return f"{value:016x}"

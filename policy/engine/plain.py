@@ -1,0 +1,79 @@
+"""The engine's values as plain JSON data, and back.
+
+`from_plain` trusts its input. It serves data that ortpolicy wrote or has already validated, where
+importing pydantic would cost more than the rest of a warm start.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+_SCALARS = frozenset({str, int, float, bool, NoneType})
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def to_plain(value: Any, *, sparse: bool = False, without: Collection[str] = ()) -> Any:
+    """Turn dataclasses into maps and tuples into lists.
+
+    `sparse` leaves out fields that hold their default, so a field added in a later release changes
+    no digest. `without` names fields to leave out, at any depth.
+    """
+
+    def convert(item: Any) -> Any:
+        if type(item) in _SCALARS:
+            return item
+        if isinstance(item, tuple | list):
+            return [each if type(each) in _SCALARS else convert(each) for each in item]
+        if isinstance(item, Mapping):
+            return {key: convert(each) for key, each in item.items()}
+        return {
+            name: convert(held)
+            for name, default in _defaults(type(item)).items()
+            if name not in without and ((held := getattr(item, name)) != default or not sparse)
+        }
+
+    return convert(value)
+
+
+def from_plain(cls: type[T], data: Any) -> T:
+    return cast(T, _build(cls, data))
+
+
+def digest(data: Any) -> str:
+    """The SHA-256 of plain data, whatever the order of its keys."""
+    return hashlib.sha256(_canonical(data).encode()).hexdigest()
+
+
+def _build(hint: Any, data: Any) -> Any:
+    if type(data) in _SCALARS:
+        return data
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (UnionType, Union):
+        return _build(arguments[0], data)  # always `X | None`
+    if origin is tuple:
+        return tuple([item if type(item) in _SCALARS else _build(arguments[0], item) for item in data])
+    if origin is Mapping:
+        return {key: _build(arguments[1], item) for key, item in data.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        hints = _hints(hint)
+        return hint(**{name: _build(hints[name], item) for name, item in data.items()})
+    return data
+
+
+_hints = cache(get_type_hints)
+
+
+@cache
+def _defaults(cls: Any) -> dict[str, Any]:
+    return {
+        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        for field in dataclasses.fields(cls)
+    }

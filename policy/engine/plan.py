@@ -1,0 +1,70 @@
+"""A plan: all that a program, in any language, needs to build and check one session."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .inventory import Hardware
+from .plain import digest, to_plain
+
+PROBE_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Provider:
+    """One EP to attach. With no `hardware` it is attached by name, as in `providers=[...]`."""
+
+    name: str
+    devices: tuple[str, ...]
+    options: Mapping[str, str]
+    ort_name: str  # what `get_ep_devices()` and `get_providers()` call it
+    library: str | None = None  # a plugin, to register under `name`
+    hardware: tuple[Hardware, ...] = ()  # one for each of `devices`
+
+
+@dataclass(frozen=True)
+class PlanFile:
+    """One session to build."""
+
+    path: str
+    role: str | None
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class Probe:
+    timeout: float = PROBE_TIMEOUT
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where a model runs, and how."""
+
+    ep: str
+    device: str
+    variant: str
+    backend: str | None
+    providers: tuple[Provider, ...]
+    files: tuple[PlanFile, ...]
+    model_digest: str | None = None
+    session: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    hints: Mapping[str, Any] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # to create first
+    cache_dir: str | None = None  # only if the plan uses it
+    cpu_nodes: bool = True
+    min_node_share: float | None = None  # None: the plan's EPs must take one node
+    probe: Probe | None = None
+    compile: bool = False
+
+    @cached_property
+    def id(self) -> str:
+        """Changes only when the plan does. Moving the model, or a reboot, is no change."""
+        return digest(to_plain(self, sparse=True, without={"path", "hardware"}))[:16]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, **to_plain(self)}

@@ -1,0 +1,123 @@
+"""A ruleset compiled to closures, once, for all the decisions that it will make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .conditions import Check, Context, Predicate, Truth, compile_condition
+from .facts import Facts
+from .rules import Rule, Ruleset
+from .settings import Choice
+from .table import NO_ROW, Index
+
+_PLACES = {"prefer": 0, "avoid": 2}  # what matches neither is 1
+
+
+class Matcher:
+    """Whether a rule applies to a candidate.
+
+    `match` is True if it does, and None if it was passed over only because a fact is unknown.
+    """
+
+    def __init__(self, rule: Rule, context: Context, rows: Iterable[int] = ()) -> None:
+        self.rule = rule
+        self.when = compile_condition(rule.when, context)
+        self.exemptions = [compile_condition(condition, context) for condition in rule.exempt]
+        self._lenient = rule.if_unknown == "match"
+        self._applies: Predicate = self._adjusted if self._lenient or rule.exempt else self.when.holds
+        self._index = rule.table and Index(rule.table, rows, context)
+        self.match: Predicate = (lambda facts: self.row(facts)[0]) if self._index else self._applies
+
+    def exemption(self, facts: Facts) -> Check | None:
+        return next((check for check in self.exemptions if check.holds(facts)), None)
+
+    def row(self, facts: Facts) -> tuple[Truth, int]:
+        """`match` for a table, with the row that matched or might have."""
+        applies = self._applies(facts)
+        if applies is False or self._index is None:
+            return applies, NO_ROW
+        sure, possible = self._index.find(facts)
+        if possible == NO_ROW:
+            return False, NO_ROW
+        if self._lenient:
+            return True, possible
+        return (True, sure) if applies and sure != NO_ROW else (None, possible)
+
+    def backends(self, facts: Facts) -> tuple[str, ...]:
+        """What a `backends` rule chooses; nothing if it does not match."""
+        if self.rule.table is None:
+            return self.rule.backends if self.match(facts) else ()
+        matched, row = self.row(facts)
+        return (self.rule.table.values[row],) if matched else ()
+
+    def _adjusted(self, facts: Facts) -> Truth:
+        truth = self.when.holds(facts)
+        if truth is False or self.exemption(facts):
+            return False
+        return True if self._lenient else truth
+
+
+class SortKey(NamedTuple):
+    """One ranking rule. Candidates sort by `value`; None comes last."""
+
+    matcher: Matcher
+    value: Callable[[Facts], Any]
+    descending: bool = False
+    entries: tuple[Check, ...] = ()
+
+
+class Program:
+    def __init__(self, ruleset: Ruleset) -> None:
+        self.context = ruleset.context
+        self.catalog = ruleset.catalog
+        self.defaults = {
+            f"context.{name}": key.kind.parse(key.default)
+            for name, key in self.context.items()
+            if key.default is not None
+        }
+        self.backends = [Matcher(rule, self.context, _rows(rule, deny=False)) for rule in ruleset.backends]
+        self.denies: list[Matcher] = []
+        self.keys: list[SortKey] = []
+        for rule in ruleset.devices + ruleset.variants:
+            if (rows := _rows(rule, deny=True)) or rule.effect == "deny":
+                self.denies.append(Matcher(rule, self.context, rows))
+            if (rows := _rows(rule, deny=False)) or rule.effect not in ("deny", "table"):
+                self.keys.append(_sort_key(Matcher(rule, self.context, rows), self.context))
+        self.options = [
+            (Matcher(rule, self.context), [Choice(rule, setting, self.context) for setting in rule.settings])
+            for rule in ruleset.options
+        ]
+
+
+def _rows(rule: Rule, *, deny: bool) -> list[int]:
+    effects = rule.table.effects if rule.table else ()
+    return [row for row, effect in enumerate(effects) if (effect == "deny") is deny]
+
+
+def _sort_key(matcher: Matcher, context: Context) -> SortKey:
+    rule, match = matcher.rule, matcher.match
+    if (table := rule.table) is not None:
+
+        def by_row(facts: Facts) -> int:
+            matched, row = matcher.row(facts)
+            return _PLACES[table.effects[row]] if matched else 1
+
+        return SortKey(matcher, by_row)
+    if rule.order is None:
+        place = _PLACES[rule.effect]
+        return SortKey(matcher, lambda facts: place if match(facts) else 1)
+    if (name := rule.order.fact) is not None:
+        return SortKey(matcher, lambda facts: facts.get(name) if match(facts) else None, rule.order.highest)
+
+    entries = tuple(compile_condition(entry, context) for entry in rule.order.entries)
+    numbered = [(place, entry.holds) for place, entry in enumerate(entries)]
+
+    def by_entry(facts: Facts) -> int | None:
+        if match(facts):
+            for place, holds in numbered:
+                if holds(facts):
+                    return place
+        return None
+
+    return SortKey(matcher, by_entry, entries=entries)

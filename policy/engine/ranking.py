@@ -1,0 +1,58 @@
+"""Ordering the candidates that are left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .candidates import Candidate
+from .program import SortKey
+
+
+def rank(candidates: list[Candidate], keys: Sequence[SortKey], worker: int | None) -> Iterator[Candidate]:
+    """Best first, and lazily: finding the winner runs only the keys that it takes to single it out."""
+    pending = [(candidates, 0)] if candidates else []
+    while pending:
+        group, depth = pending.pop()
+        if len(group) > 1 and depth < len(keys):
+            pending += [(part, depth + 1) for part in reversed(_split(group, keys[depth]))]
+            continue
+        tied = sorted(group, key=tie_breakers) if len(group) > 1 else group
+        if worker is not None:
+            tied, worker = _for_worker(tied, worker), None
+        yield from tied
+
+
+def tie_breakers(candidate: Candidate) -> tuple[int, int, str, str, int]:
+    place = candidate.place
+    return (
+        place.type_rank,
+        candidate.build.position,
+        place.device.id,
+        place.entry.ep,
+        candidate.backend_position,
+    )
+
+
+TIE_BREAKERS = ("device type", "the variant's place in its manifest", "device id", "EP name", "backend order")
+
+
+def _split(group: list[Candidate], key: SortKey) -> list[list[Candidate]]:
+    parts: dict[Any, list[Candidate]] = {}
+    for candidate in group:
+        parts.setdefault(key.value(candidate.facts), []).append(candidate)
+    if len(parts) == 1:
+        return [group]
+    rest = [parts.pop(None)] if None in parts else []
+    return [parts[value] for value in sorted(parts, reverse=key.descending)] + rest
+
+
+def _for_worker(tied: list[Candidate], worker: int) -> list[Candidate]:
+    """Spread workers over the devices that differ from the first in nothing but their id."""
+
+    def likeness(candidate: Candidate) -> tuple[object, ...]:
+        return candidate.place.type_rank, candidate.place.ep, candidate.build.position, candidate.backend
+
+    alike = [candidate for candidate in tied if likeness(candidate) == likeness(tied[0])]
+    chosen = alike[worker % len(alike)]
+    return [chosen, *(candidate for candidate in tied if candidate is not chosen)]

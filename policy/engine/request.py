@@ -1,0 +1,82 @@
+"""What a caller asks for: context, pins and workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .catalog import Catalog
+from .conditions import Context
+from .errors import bad_input, suggest
+from .inventory import Inventory
+from .kinds import fold
+
+Pin = str | Iterable[str] | None
+ContextValues = Mapping[str, str | int | bool | None]
+
+NO_PIN = "auto"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Checked and canonical. Its fields are the keyword arguments of `Policy.decide`."""
+
+    context: Mapping[str, str | int | bool] = field(default_factory=dict)
+    ep: tuple[str, ...] = ()
+    device: tuple[str, ...] = ()
+    variant: tuple[str, ...] = ()
+    backend: str | None = None
+    worker: int | None = None
+    workers: int | None = None
+
+
+def read_context(given: ContextValues, declared: Context) -> dict[str, Any]:
+    values = {}
+    for name, value in given.items():
+        if (key := declared.get(fold(name))) is None:
+            help = suggest(name, declared) or "declare it under `context:` in a rule file"
+            raise bad_input(f"the policy declares no context key `{name}`", help)
+        if value is None:
+            continue
+        try:
+            parsed = key.kind.parse(str(value))
+        except ValueError:
+            raise bad_input(f"context `{name}` takes {key.kind.noun}, not `{value}`") from None
+        if key.values and key.kind.show(parsed) not in key.values:
+            raise bad_input(f"context `{name}` cannot be `{value}`", suggest(str(value), key.values))
+        values[fold(name)] = parsed
+    return values
+
+
+def read_pin(name: str, pin: Pin) -> tuple[str, ...]:
+    values = (
+        list(pin) if isinstance(pin, Iterable) and not isinstance(pin, str) else [pin] * (pin is not None)
+    )
+    if not all(isinstance(value, str) for value in values):
+        raise bad_input(f"`{name}` takes a name or a list of names, not `{pin!r}`")
+    return tuple(sorted({fold(str(value)) for value in values}))
+
+
+def read_eps(pin: Pin, catalog: Catalog, inventory: Inventory) -> tuple[str, ...]:
+    """The keys of the EPs named. A name that neither catalog nor machine knows is a mistake."""
+    known = {*catalog.by_key, *(place.ep for place in inventory._places)}
+    keys = sorted({catalog.key(name) for name in read_pin("ep", pin)})
+    for key in keys:
+        if key not in known:
+            raise bad_input(f"unknown EP `{key}`", suggest(key, sorted(known)))
+    return tuple(keys)
+
+
+def read_backend(pin: str, catalog: Catalog) -> str | None:
+    if fold(str(pin)) == NO_PIN:
+        return None
+    if (backend := catalog.backend(str(pin))) is None:
+        raise bad_input(f"unknown backend `{pin}`", suggest(str(pin), catalog.backend_names))
+    return backend
+
+
+def read_count(name: str, value: int, lowest: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < lowest:
+        raise bad_input(f"`{name}` takes a whole number from {lowest} up, not `{value!r}`")
+    return value

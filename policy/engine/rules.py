@@ -1,0 +1,68 @@
+"""Rules as data: what the loader produces, the cache keeps and the audit log stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .catalog import Catalog
+from .conditions import ALWAYS, Condition
+from .facts import ContextKey
+from .table import Table
+
+
+@dataclass(frozen=True)
+class Order:
+    """Sort by a fact's value, or by the first of `entries` that is true."""
+
+    fact: str | None = None
+    highest: bool = False
+    entries: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One key of a plan, such as `("session", "intra_op_num_threads")`. A value of None unsets it."""
+
+    key: tuple[str, ...]
+    value: Any = None
+    condition: Condition | None = None  # the value of `with_devices`
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`effect` is `backend`, `deny`, `prefer`, `avoid`, `order`, `table` or `options`."""
+
+    id: str
+    file: str
+    line: int
+    effect: str
+    when: Condition = ALWAYS
+    if_unknown: str = "skip"
+    exempt: tuple[Condition, ...] = ()  # from `disable` entries that have a `when`
+    reason: str | None = None
+    backends: tuple[str, ...] = ()
+    order: Order | None = None
+    table: Table | None = None
+    settings: tuple[Setting, ...] = ()
+    description: str | None = None
+    link: str | None = None
+    review_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Ruleset:
+    """A policy with its includes resolved and its disabled rules gone. In a section, earlier wins."""
+
+    context: Mapping[str, ContextKey] = field(default_factory=dict)
+    backends: tuple[Rule, ...] = ()
+    devices: tuple[Rule, ...] = ()
+    variants: tuple[Rule, ...] = ()
+    options: tuple[Rule, ...] = ()
+    catalog: Catalog = field(default_factory=Catalog)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.backends + self.devices + self.variants + self.options

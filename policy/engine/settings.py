@@ -1,0 +1,98 @@
+"""What `options` rules can set, and which rule wins each key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .conditions import Context, compile_condition
+from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
+from .rules import Rule, Setting
+
+Key = tuple[str, ...]
+
+
+def _integer(low: int, high: int) -> Kind:
+    def parse(text: str) -> int:
+        if not low <= (number := parse_integer(text)) <= high:
+            raise ValueError(text)
+        return number
+
+    return Kind(f"a whole number from {low} to {high}", str(max(low, 1)), parse, INTEGER.operators)
+
+
+def _choice(prefix: str, *words: str) -> Kind:
+    """A member of one of ORT's enums, with or without the start that all members share."""
+
+    def parse(text: str) -> str:
+        word = fold(text).removeprefix("ort_")
+        for member in words:
+            if member.lower().removeprefix("ort_") in (word, prefix + word, word + "_all"):
+                return member
+        raise ValueError(text)
+
+    return Kind("one of " + ", ".join(words), words[-1], parse)
+
+
+_VERBATIM = Kind("text", "abc", str)
+_COUNT = _integer(0, 2**31 - 1)
+
+SESSION_FIELDS: Mapping[str, Kind] = {
+    "intra_op_num_threads": _COUNT,
+    "inter_op_num_threads": _COUNT,
+    "execution_mode": _choice("", "ORT_PARALLEL", "ORT_SEQUENTIAL"),
+    "execution_order": _choice("", "PRIORITY_BASED", "MEMORY_EFFICIENT", "DEFAULT"),
+    "graph_optimization_level": _choice(
+        "enable_",
+        "ORT_DISABLE_ALL",
+        "ORT_ENABLE_BASIC",
+        "ORT_ENABLE_EXTENDED",
+        "ORT_ENABLE_LAYOUT",
+        "ORT_ENABLE_ALL",
+    ),
+    "enable_cpu_mem_arena": BOOLEAN,
+    "enable_mem_pattern": BOOLEAN,
+    "enable_mem_reuse": BOOLEAN,
+    "enable_profiling": BOOLEAN,
+    "use_deterministic_compute": BOOLEAN,
+    "use_per_session_threads": BOOLEAN,
+    "log_severity_level": _integer(0, 4),
+    "log_verbosity_level": _COUNT,
+    "logid": _VERBATIM,
+    "optimized_model_filepath": _VERBATIM,
+    "profile_file_prefix": _VERBATIM,
+}
+"""The fields of `SessionOptions`. Beside them, `session` takes the two keys below."""
+
+FREE_DIMENSIONS = "free_dimensions"
+DISABLED_OPTIMIZERS = "disabled_optimizers"
+
+
+def session_kind(key: Key) -> Kind | None:
+    """The type of a key under `session`."""
+    return _COUNT if key[1] == FREE_DIMENSIONS else SESSION_FIELDS.get(key[1])
+
+
+class Choice:
+    """A setting, compiled, and the rule that makes it."""
+
+    def __init__(self, rule: Rule, setting: Setting, context: Context) -> None:
+        self.rule, self.setting, self.key = rule, setting, setting.key
+        self.parents = frozenset(self.key[:length] for length in range(1, len(self.key)))
+        self.holds: Callable[[Any], bool | None] | None = None
+        if setting.condition is not None:
+            self.holds = compile_condition(setting.condition, context).holds
+
+
+def choose(offers: Iterable[Choice]) -> dict[Key, Choice]:
+    """The first offer for each key. A key also loses to an earlier one above or below it."""
+    chosen: dict[Key, Choice] = {}
+    branches: set[Key] = set()
+    for choice in offers:
+        if choice.key in chosen or not choice.parents.isdisjoint(chosen):
+            continue
+        # A null above keys that are already set leaves them, and shuts out later ones.
+        if choice.key not in branches or choice.setting.value is None:
+            chosen[choice.key] = choice
+            branches |= choice.parents
+    return chosen
