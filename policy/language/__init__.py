@@ -1,0 +1,1 @@
+"""Rule files, tables and inventories in; values or diagnostics out."""

@@ -1,0 +1,105 @@
+"""The format of a `catalog:` entry. Every field is optional, since an entry may only override some."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from ..engine.facts import DEVICE_TYPES, OPERATING_SYSTEMS
+from .specs import Boolean, Name, OneOf, Several, Spec, Text, TextMap, defined
+
+OPTION_TYPES = ("text", "integer", "number", "size", "boolean", "file", "folder", "json")
+SEARCH_PLACES = ("variable", "path", "module", "genai", "onnxruntime", "executable", "cwd")
+
+
+class OptionSpec(Spec):
+    type: Annotated[str, OneOf(*OPTION_TYPES)] = "text"
+    values: list[Text] = Field(default=[])
+
+
+def _spelt_out(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"values" if isinstance(value, list) else "type": value}
+
+
+_ShortOption = OptionSpec | Annotated[str, OneOf(*OPTION_TYPES)] | list[Text]
+_Options = dict[str, Annotated[OptionSpec, BeforeValidator(_spelt_out, json_schema_input_type=_ShortOption)]]
+
+
+class AddressSpec(Spec):
+    option: Name
+    """The provider option that points the EP at a device. Rules cannot set it."""
+    ordinal: Annotated[str, OneOf("cuda", "hip", "dxgi")] | None = None
+    """Its value is the device's number in this runtime."""
+    by_type: TextMap = Field(default={})
+    """Or its value is a word for the device's type."""
+
+
+class FormSpec(Spec):
+    package: Name | None = None
+    """What to install with pip."""
+    options: _Options = Field(default={})
+    """Options that only this form knows."""
+    ignores: Several[Name] = Field(default=[])
+    """Options that this form accepts and then ignores."""
+    address: AddressSpec | None = None
+
+
+class PluginSpec(FormSpec):
+    module: Name | None = None
+    """A Python module with `get_library_path()`."""
+    library: Name | None = None
+    """The library's name, without `lib` and the extension."""
+    variable: Name | None = None
+    """An environment variable that names the library or its folder."""
+    path: Name | None = None
+    """The library or its folder, relative to this file."""
+    search: Several[Annotated[str, OneOf(*SEARCH_PLACES)]] = Field(default=[])
+    """Where to look, in order. By default: every place but `cwd`."""
+    when: Annotated[Any, defined("When")] = None
+    """Load the plugin only on hosts for which this holds."""
+
+
+class DrivesSpec(Spec):
+    type: Annotated[str, OneOf(*DEVICE_TYPES)]
+    vendor: Name | None = None
+    os: Annotated[str, OneOf(*OPERATING_SYSTEMS)] | None = None
+
+
+class BackendSpec(Spec):
+    value: Text | None = None
+    """As the EP's option takes it. By default, the backend's name."""
+    aliases: Several[Name] = Field(default=[])
+
+
+class UmbrellaSpec(Spec):
+    option: Name | None = None
+    """The provider option that carries the backend. Rules cannot set it."""
+    default: Name | None = None
+    choices: dict[str, BackendSpec] = Field(default={})
+    mirror: Name | None = None
+    """A config prefix under which every provider option is repeated."""
+
+
+class EpSpec(Spec):
+    aliases: Several[Name] = Field(default=[])
+    vendor: Name | None = None
+    hardware: Several[DrivesSpec] = Field(default=[])
+    """What the EP can drive."""
+    booleans: Annotated[list[Text], Field(min_length=2, max_length=2)] = Field(default=["1", "0"])
+    """How it spells true, and false."""
+    options: _Options = Field(default={})
+    """Its provider options: a type, or a list of the values allowed."""
+    address: AddressSpec | None = None
+    steerable: Boolean = True
+    """False if it picks a device itself, whichever entry it is given."""
+    several_devices: Boolean | None = None
+    """Whether `with_devices` can bind it to more than one."""
+    group_name: Name | None = None
+    """The name under which ONNX Runtime lists it for binding several devices."""
+    builtin: FormSpec | None = None
+    """The EP as part of an ONNX Runtime wheel."""
+    plugin: PluginSpec | None = None
+    """The EP as a plugin library."""
+    backends: UmbrellaSpec | None = None
+    """For an umbrella EP."""

@@ -1,0 +1,175 @@
+"""YAML and JSON files as plain data in which every value knows its place.
+
+Scalars keep the text that was typed; only unquoted `null`, `true` and `false` are typed. Otherwise
+version `1.20` would become 1.2, and the signature `202716931071e873` infinity.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..engine import limits
+from ..engine.errors import Diagnostic, InputError
+from ..engine.kinds import show_boolean
+from ..storage.files import read_text
+
+Route = tuple[str | int, ...]
+Span = tuple[int, int, int]  # line, column, width
+
+
+class Report:
+    """Collects mistakes, so that one pass finds them all."""
+
+    def __init__(self) -> None:
+        self._found: dict[Diagnostic, None] = {}  # a mistake inside an anchor counts once
+
+    def add(self, *diagnostics: Diagnostic) -> None:
+        self._found |= dict.fromkeys(diagnostics)
+        if len(self._found) >= limits.DIAGNOSTICS:
+            first = self._ordered()[: limits.DIAGNOSTICS]
+            raise InputError(*first, Diagnostic(f"stopped after {limits.DIAGNOSTICS} mistakes"))
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise InputError(*self._ordered())
+
+    def _ordered(self) -> list[Diagnostic]:
+        files = list(dict.fromkeys(found.file for found in self._found))
+        return sorted(self._found, key=lambda d: (files.index(d.file), d.line or 0, d.column or 0))
+
+
+class Document:
+    """One file. Raises InputError if it cannot be parsed at all; lesser mistakes go to the report."""
+
+    def __init__(self, name: str, text: str, report: Report, *, json_first: bool = False) -> None:
+        self.name, self.text, self.report = name, text, report
+        self.faulty: set[Route] = set()
+        if json_first:  # a hundred times faster, and places are only needed after a mistake
+            with suppress(ValueError, RecursionError):
+                self.data = json.loads(
+                    text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique
+                )
+                return
+        from .yaml_reader import read_yaml
+
+        self.data, self.spans = read_yaml(self)
+
+    @cached_property
+    def spans(self) -> dict[Route, tuple[Span, Span]]:
+        """Where each key and its value stand."""
+        from .yaml_reader import read_yaml
+
+        try:
+            return read_yaml(self)[1]
+        except InputError:  # JSON that is no YAML, such as a key of over 1,024 characters
+            return {}
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.splitlines()
+
+    @property
+    def root(self) -> Node:
+        return Node(self, (), self.data)
+
+    def reporting_to(self, report: Report) -> Document:
+        """The same file, for another pass."""
+        other = copy(self)
+        other.report, other.faulty = report, set()
+        return other
+
+    def diagnostic(self, span: Span | None, message: str, help: str | None = None) -> Diagnostic:
+        if span is None:
+            return Diagnostic(message, help, self.name)
+        line, column, width = span
+        source = self._lines[line - 1] if line <= len(self._lines) else ""
+        return Diagnostic(message, help, self.name, line, column, source, width)
+
+
+def read_document(path: Path, report: Report) -> Document:
+    text = read_text(path, limits.DOCUMENT_BYTES)
+    return Document(str(path), text, report, json_first=text.lstrip().startswith("{"))
+
+
+class Node:
+    """A value in a document. Its accessors pass over what has already been reported as wrong."""
+
+    __slots__ = ("document", "route", "value")
+
+    def __init__(self, document: Document, route: Route, value: Any) -> None:
+        self.document, self.route, self.value = document, route, value
+
+    def at(self, step: str | int) -> Node:
+        """A child, whether or not it is there."""
+        try:
+            value = None if isinstance(self.value, str) else self.value[step]
+        except (LookupError, TypeError):
+            value = None
+        return Node(self.document, (*self.route, step), value)
+
+    def get(self, key: str) -> Node | None:
+        child = self.at(key)
+        return child if child.value is not None and child.sound else None
+
+    def text_of(self, key: str) -> str | None:
+        return child.text if (child := self.get(key)) else None
+
+    def items(self) -> Iterator[tuple[str, Node]]:
+        children = ((key, self.at(key)) for key in self.value) if isinstance(self.value, dict) else ()
+        return ((key, child) for key, child in children if child.sound)
+
+    def each(self) -> Iterator[Node]:
+        """The items of a list; a single value counts as a list of one."""
+        if isinstance(self.value, list):
+            return (item for item in map(self.at, range(len(self.value))) if item.sound)
+        return iter([self] if self.value is not None and self.sound else [])
+
+    @property
+    def sound(self) -> bool:
+        return self.route not in self.document.faulty
+
+    @property
+    def flawless(self) -> bool:
+        """Sound, and so is all that it holds."""
+        return not any(route[: len(self.route)] == self.route for route in self.document.faulty)
+
+    @property
+    def scalar(self) -> bool:
+        return isinstance(self.value, str | bool)
+
+    @property
+    def text(self) -> str:
+        return show_boolean(self.value) if isinstance(self.value, bool) else str(self.value)
+
+    @property
+    def line(self) -> int:
+        span = self._span(key=True)
+        return span[0] if span else 1
+
+    def diagnostic(self, message: str, help: str | None = None, *, key: bool = False) -> Diagnostic:
+        return self.document.diagnostic(self._span(key=key), message, help)
+
+    def fail(self, message: str, help: str | None = None, *, key: bool = False) -> None:
+        """Report a mistake in this value, or in its key."""
+        self.document.faulty.add(self.route)
+        self.document.report.add(self.diagnostic(message, help, key=key))
+
+    def _span(self, *, key: bool) -> Span | None:
+        """What is not in the file is reported at the nearest key that is."""
+        spans = self.document.spans
+        for length in range(len(self.route), -1, -1):
+            if (pair := spans.get(self.route[:length])) is not None:
+                return pair[0] if key or length < len(self.route) or self.value is None else pair[1]
+        return None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(unique := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")  # the YAML reader then says where
+    return unique

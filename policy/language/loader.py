@@ -1,0 +1,77 @@
+"""From rule files to a ruleset, with every mistake reported in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..engine.conditions import Condition
+from ..engine.rules import Rule, Ruleset
+from .catalog import read_catalog
+from .context import read_context
+from .documents import Node, Report
+from .includes import Includes, RuleFile
+from .rules import SECTIONS, RuleParser
+from .sources import Inputs
+from .vocabulary import Vocabulary
+from .when import WhenParser
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A ruleset, and what only tools that look at its files need."""
+
+    ruleset: Ruleset
+    inputs: Inputs
+    files: Sequence[RuleFile]
+    nodes: dict[str, Node]  # each rule in its file, by id; disabled ones too
+    disables: Sequence[tuple[str, Node]]
+
+
+def parse_policy(sources: Sequence[str]) -> Parsed:
+    report, inputs = Report(), Inputs()
+    includes = Includes(inputs, report)
+    files = includes.files(sources)
+    vocabulary = Vocabulary(read_context(files), read_catalog(files), includes.complete)
+
+    nodes: dict[str, Node] = {}
+    sections = {section: _rules(files, section, vocabulary, inputs, nodes) for section in SECTIONS}
+    disables = [
+        (name.strip(), node)
+        for file in files
+        for node in file.root.at("disable").each()
+        if (name := node.text if node.scalar else node.text_of("id"))
+    ]
+    removed = {id for id, node in disables if node.scalar or "when" not in node.value}
+    exempt: dict[str, tuple[Condition, ...]] = {}
+    for id, node in disables:
+        if not node.scalar and "when" in node.value:
+            exempt[id] = (*exempt.get(id, ()), WhenParser(vocabulary).optional(node))
+    report.raise_any()
+
+    kept = {
+        section: tuple(
+            replace(rule, exempt=exempt.get(rule.id, ())) for rule in rules if rule.id not in removed
+        )
+        for section, rules in sections.items()
+    }
+    return Parsed(
+        Ruleset(vocabulary.context, catalog=vocabulary.catalog, **kept), inputs, files, nodes, disables
+    )
+
+
+def _rules(
+    files: Sequence[RuleFile], section: str, vocabulary: Vocabulary, inputs: Inputs, nodes: dict[str, Node]
+) -> list[Rule]:
+    rules = []
+    for file in files:
+        parser = RuleParser(file, section, vocabulary, inputs)
+        for node in file.root.at(section).each():
+            rule = parser.rule(node)
+            if rule.id and (first := nodes.setdefault(rule.id, node)) is not node:
+                # Point at the one that the user can edit.
+                mine, other = (first, node) if rule.file.startswith("builtin:") else (node, first)
+                help = f"it is also at {other.document.name}:{other.line}; to replace a rule, `disable` it and use a new id"
+                mine.at("id").fail(f"two rules have the id `{rule.id}`", help)
+            rules.append(rule)
+    return rules

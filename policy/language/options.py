@@ -1,0 +1,124 @@
+"""Parsing the keys of an `options` rule into settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..engine import templates
+from ..engine.errors import suggest
+from ..engine.kinds import parse_boolean
+from ..engine.plan import PROBE_TIMEOUT
+from ..engine.rules import Setting
+from ..engine.settings import DISABLED_OPTIMIZERS, FREE_DIMENSIONS, SESSION_FIELDS, Key, session_kind
+from .documents import Node
+from .policy_spec import OptionsRuleSpec, RuleSpec
+from .specs import found
+from .vocabulary import Vocabulary, WordError
+from .when import WhenParser, reported
+
+OPTION_KEYS = tuple(key for key in OptionsRuleSpec.model_fields if key not in RuleSpec.model_fields)
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class OptionsParser:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def settings(self, rule: Node) -> tuple[Setting, ...]:
+        found = [
+            each for name, node in rule.items() if name in OPTION_KEYS for each in self._section(name, node)
+        ]
+        return tuple(sorted(found, key=lambda setting: setting.key))
+
+    def _section(self, name: str, node: Node) -> Iterator[Setting]:
+        if node.value is None:
+            yield Setting((name,), line=node.line)
+        elif name == "with_devices":
+            yield Setting((name,), True, WhenParser(self._vocabulary).condition(node), node.line)
+        elif name == "provider_options":
+            yield from self._leaves((name,), node)
+        elif name == "session":
+            for field, child in node.items():
+                yield from self._session(field, child)
+        elif name in ("config", "env", "hints"):
+            for key, child in node.items():
+                if name == "env" and not _VARIABLE.fullmatch(key):
+                    child.fail(
+                        f"`{key}` is not the name of a variable", "use letters, digits and `_`", key=True
+                    )
+                yield self._setting((name, key), child)
+        elif node.flawless:
+            yield Setting((name,), self._single(name, node), line=node.line)
+
+    def _single(self, name: str, node: Node) -> Any:
+        if name == "min_node_share":
+            return float(node.text)
+        if name == "probe":
+            return None if node.value is False else float(node.text_of("timeout") or PROBE_TIMEOUT)
+        if name != "with_providers":
+            return parse_boolean(node.text)
+        eps = []
+        for item in node.each():
+            with reported(item):
+                eps.append(self._vocabulary.ep(item.text))
+        return list(dict.fromkeys(eps))
+
+    def _leaves(self, key: Key, node: Node) -> Iterator[Setting]:
+        for name, child in node.items():
+            if isinstance(child.value, dict):
+                yield from self._leaves((*key, name), child)
+            else:
+                yield self._setting((*key, name), child)
+
+    def _session(self, field: str, node: Node) -> Iterator[Setting]:
+        key, fields = ("session", field), [*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS]
+        if field not in fields:
+            node.fail(f"unknown session field `{field}`", suggest(field, fields), key=True)
+        elif node.value is None or field in SESSION_FIELDS:
+            yield self._typed(key, node)
+        elif field == DISABLED_OPTIMIZERS:
+            for item in node.each():
+                if not item.scalar:
+                    item.fail(f"expected an optimizer's name, found {found(item.value)}")
+                yield Setting((*key, item.text), True, line=item.line)
+        elif isinstance(node.value, dict):
+            yield from (self._typed((*key, name), child) for name, child in node.items())
+        else:
+            node.fail(f"expected a map of dimensions, found {found(node.value)}", "for example `{batch: 1}`")
+
+    def _typed(self, key: Key, node: Node) -> Setting:
+        """A session value. Unless it is a template, it must be of the field's type now."""
+        kind, setting = session_kind(key), self._setting(key, node)
+        if node.value is None or kind is None or (node.scalar and "$" in node.text):
+            return setting
+        try:
+            if node.scalar:
+                return Setting(key, kind.parse(node.text), line=node.line)
+        except ValueError:
+            pass
+        node.fail(f"`{key[-1]}` takes {kind.noun}, not {found(node.value)}")
+        return setting
+
+    def _setting(self, key: Key, node: Node) -> Setting:
+        with reported(node):
+            try:
+                names = list(templates.names(node.value))
+            except ValueError:
+                raise WordError("a `${` is not closed", "for a dollar sign, write `$$`") from None
+            for name in names:
+                if name != templates.CACHE_DIR:
+                    self._check_template(name)
+        return Setting(key, node.value, line=node.line)
+
+    def _check_template(self, name: str) -> None:
+        try:
+            _, fact = self._vocabulary.fact(name)
+        except WordError as error:
+            help = "a template holds a fact or `cache_dir`; for a dollar sign, write `$$`"
+            near = suggest(name, [templates.CACHE_DIR], or_all=False)
+            raise WordError(error.message, near or (error.help if "." in name else help)) from None
+        if fact.many:
+            raise WordError(f"`{name}` is a set, and cannot stand in a template")

@@ -1,0 +1,169 @@
+"""The format of a rule file. Conditions and templates have parsers of their own."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+
+from .catalog_spec import EpSpec
+from .specs import (
+    SCALAR,
+    Boolean,
+    FormatVersion,
+    Name,
+    OneOf,
+    Several,
+    Spec,
+    Text,
+    defined,
+    found,
+    mistake,
+    parsed,
+)
+
+
+def _reason(value: Any) -> str:
+    # `deny: false` must not deny.
+    if not isinstance(value, str) or not value.strip():
+        raise mistake(f"expected a reason, found {found(value)}", "write why, in words; the trace shows them")
+    return value
+
+
+def _number(low: float, high: float, noun: str) -> PlainValidator:
+    def parse(text: str) -> float:
+        if not low <= (number := float(text)) <= high:
+            raise ValueError(text)
+        return number
+
+    return parsed(parse, noun)
+
+
+When = Annotated[Any, defined("When")]
+_Reason = Annotated[str, PlainValidator(_reason), WithJsonSchema({"type": ["string", "number"]})]
+_NUMBER = WithJsonSchema({"type": ["number", "string"]})
+_Share = Annotated[float, _number(0, 1, "a share from 0 to 1"), _NUMBER]
+_Seconds = Annotated[float, _number(0.001, 86_400, "seconds, up to a day"), _NUMBER]
+_Date = Annotated[date, parsed(date.fromisoformat, "a date such as 2027-06-01"), WithJsonSchema(SCALAR)]
+
+
+class RuleSpec(Spec):
+    id: Name
+    """Unique in the policy. Traces, audit records and `disable` name the rule by it."""
+    when: When = None
+    """All its entries must hold. Without it, the rule matches every candidate."""
+    if_unknown: Annotated[str, OneOf("match", "skip")] = "skip"
+    """What the rule does when a fact that `when` needs is unknown."""
+    description: Text | None = None
+    link: Text | None = None
+    """A ticket or page, shown with the rule's reason."""
+    review_by: _Date | None = None
+    """`ortpolicy check` warns after this date. Decisions never depend on it."""
+
+
+class BackendRuleSpec(RuleSpec):
+    backend: Several[Name] = Field(default=[])
+    """A list makes one candidate for each backend."""
+    table: Name | None = None
+    """A CSV file with a `backend` column."""
+
+
+class RankRuleSpec(RuleSpec):
+    deny: _Reason | None = None
+    """Remove matching candidates, for this reason."""
+    prefer: _Reason | None = None
+    """Put matching candidates first, for this reason."""
+    avoid: _Reason | None = None
+    """Put matching candidates last, for this reason."""
+    order: Annotated[Any, defined("Order")] = None
+    """Sort by `{fact: [value, ...]}`, `{fact: highest}`, `{fact: lowest}` or `[when, ...]`."""
+    table: Name | None = None
+    """A CSV file with `deny`, `prefer` or `avoid` columns."""
+
+
+class ProbeSpec(Spec):
+    timeout: _Seconds | None = None
+
+
+def _probe(value: Any) -> Any:
+    return {} if isinstance(value, bool) else value
+
+
+class OptionsRuleSpec(RuleSpec):
+    provider_options: dict[str, Any] | None = None
+    """The EP's options. Maps merge key by key and become JSON."""
+    session: Annotated[dict[str, Any] | None, defined("Session")] = None
+    """Fields of `SessionOptions`, `free_dimensions` and `disabled_optimizers`."""
+    config: dict[str, Text | None] | None = None
+    """Session config entries."""
+    env: dict[str, Text | None] | None = None
+    """Variables that must be set before the process starts; `ortpolicy exec` sets them."""
+    hints: dict[str, Any] | None = None
+    """Free-form values for the embedding program."""
+    with_devices: When = None
+    """Also bind this EP's other devices for which this holds."""
+    with_providers: Several[Name] = Field(default=[])
+    """EPs to put behind the chosen one, on the same device."""
+    cpu_nodes: Boolean | None = None
+    """False: no node may fall to ONNX Runtime's CPU EP."""
+    min_node_share: _Share | None = None
+    """The session fails if the plan's EPs take a smaller share of the nodes."""
+    probe: Annotated[ProbeSpec, BeforeValidator(_probe, json_schema_input_type=ProbeSpec | bool)] | None = (
+        None
+    )
+    """Build and run the session in a child process first."""
+    compile: Boolean | None = None
+    """Compile once to an EPContext model under `${cache_dir}`, and load that afterwards."""
+
+
+class ContextSpec(Spec):
+    type: Annotated[str, OneOf("text", "integer", "boolean")] = "text"
+    values: Several[Text] = Field(default=[])
+    default: Text | None = None
+    description: Text | None = None
+
+
+class DisableSpec(Spec):
+    id: Name
+    when: When = None
+    """Exempt only the candidates for which this is true."""
+
+
+def _by_id(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"id": value}
+
+
+_Disable = Annotated[DisableSpec, BeforeValidator(_by_id, json_schema_input_type=DisableSpec | Name)]
+
+
+class PolicySpec(Spec):
+    """An ortpolicy rule file. Within a section, the earlier rule wins."""
+
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+
+    version: FormatVersion
+    kind: Annotated[str, OneOf("policy")] = "policy"
+    description: Text | None = None
+    include: Several[Name] = Field(default=[])
+    """Files, folders or `builtin:` policies, whose rules come after this file's own."""
+    disable: Several[_Disable] = Field(default=[])
+    """Rules to remove, by id."""
+    context: dict[str, ContextSpec | None] | None = None
+    """What callers may pass."""
+    backends: list[BackendRuleSpec] | None = None
+    """Which backend an umbrella EP uses. The first match wins."""
+    devices: list[RankRuleSpec] | None = None
+    """Deny and rank EPs and devices."""
+    variants: list[RankRuleSpec] | None = None
+    """Deny and rank variants, after the place is chosen."""
+    options: list[OptionsRuleSpec] | None = None
+    """Every match contributes; for each key the earlier rule wins."""
+    catalog: dict[str, EpSpec | None] | None = None
+    """Add EPs by their exact name, or override fields of known ones."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_anchor_holders(cls, data: Any) -> Any:
+        """Keys that start with `x-` are a place to define YAML anchors."""
+        return {key: value for key, value in data.items() if not key.startswith("x-")}

@@ -1,0 +1,197 @@
+"""The building blocks of the file formats, and pydantic's errors in the user's words.
+
+A document's scalars are text, while an editor sees numbers where YAML reads them. Each type here
+therefore parses text, and publishes a schema that accepts both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, WithJsonSchema
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from ..engine import kinds
+from ..engine.errors import suggest
+from .documents import Node
+
+S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
+
+SCALAR = {"type": ["string", "number", "boolean"]}
+
+
+class Spec(BaseModel):
+    """A map with fixed keys."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, use_attribute_docstrings=True)
+
+
+def mistake(message: str, help: str | None = None) -> PydanticCustomError:
+    """What a validator raises."""
+    return PydanticCustomError("mistake", "mistake", {"message": message, "help": help})
+
+
+def found(value: Any) -> str:
+    """A value, as words that follow `found`."""
+    if isinstance(value, dict | list):
+        return "a map" if isinstance(value, dict) else "a list"
+    return "nothing" if value is None else f"`{as_text(value)[:80]}`"
+
+
+def as_text(value: object) -> str:
+    return kinds.show_boolean(value) if isinstance(value, bool) else str(value)
+
+
+def parsed(parse: Callable[[str], Any], noun: str, help: str | None = None) -> PlainValidator:
+    """Validate a scalar by its text. `parse` raises ValueError."""
+
+    def validator(value: Any) -> Any:
+        try:
+            if value is not None and not isinstance(value, dict | list):
+                return parse(as_text(value))
+        except ValueError:
+            pass
+        raise mistake(f"expected {noun}, found {found(value)}", help)
+
+    return PlainValidator(validator)
+
+
+def of_kind(kind: kinds.Kind) -> PlainValidator:
+    return parsed(kind.parse, kind.noun, f"for example `{kind.example}`")
+
+
+class OneOf:
+    """Annotates text that is one of some words, in any case."""
+
+    def __init__(self, *words: str) -> None:
+        self._words = words
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return PlainValidator(self._read).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, _schema: Any, _handler: Any) -> dict[str, Any]:
+        return words_schema(self._words)
+
+    def _read(self, value: Any) -> str:
+        if isinstance(value, str) and (word := kinds.fold(value)) in self._words:
+            return word
+        raise mistake(f"unknown value {found(value)}", suggest(as_text(value), self._words))
+
+
+def words_schema(words: Sequence[str]) -> dict[str, Any]:
+    """Editors complete from the `enum`; the pattern lets the other spellings pass."""
+    any_case = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in words)
+    return {
+        "anyOf": [{"enum": list(words)}, {"type": "string", "pattern": rf"^\s*({'|'.join(any_case)})\s*$"}]
+    }
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError(text)
+    return text.strip()
+
+
+def _format_version(value: Any) -> int:
+    if as_text(value).strip() not in ("1", "1.0"):
+        help = "this release reads `version: 1`; a later format needs a later ortpolicy"
+        raise mistake(f"unknown format version {found(value)}", help)
+    return 1
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+Text = Annotated[str, parsed(str, "text"), WithJsonSchema(SCALAR)]
+Name = Annotated[str, parsed(_filled, "a name"), WithJsonSchema(SCALAR)]
+Integer = Annotated[int, of_kind(kinds.INTEGER), WithJsonSchema({"type": ["integer", "string"]})]
+Size = Annotated[
+    int, of_kind(kinds.SIZE), WithJsonSchema({"type": ["integer", "string"], "examples": ["8GiB"]})
+]
+Boolean = Annotated[bool, of_kind(kinds.BOOLEAN), WithJsonSchema({"type": ["boolean", "string", "integer"]})]
+FormatVersion = Annotated[int, PlainValidator(_format_version), WithJsonSchema({"enum": [1, "1", "1.0"]})]
+TextMap = dict[str, Text]
+
+
+class _OneOrMany:
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(_listed).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        many = handler(schema)
+        return {"anyOf": [many, many["items"], {"type": "null"}]}
+
+
+Several = Annotated[list[T], _OneOrMany()]
+"""A list, which may be written as its one item."""
+
+
+def defined(name: str) -> WithJsonSchema:
+    """A value that ortpolicy's own parser reads. Its schema is under `$defs`, by that name."""
+    return WithJsonSchema({"x-defined": name})
+
+
+def validate(spec: type[S], node: Node) -> S | None:
+    """The node as that type; or None, with every mistake reported at its place."""
+    try:
+        return spec.model_validate(node.value)
+    except ValidationError as error:
+        for details in error.errors(include_url=False):
+            _report(spec, node, details)
+    return None
+
+
+def is_kind(root: Node, kind: str, noun: str) -> bool:
+    """Refuse another sort of file in one line, instead of one for each of its keys."""
+    if root.value is None:
+        root.fail("the file is empty", f"{noun} starts with `version: 1`")
+    elif not isinstance(root.value, dict):
+        root.fail(
+            f"expected {noun}, found {found(root.value)}", f"{noun} is a map that starts with `version: 1`"
+        )
+    elif (stated := root.text_of("kind")) is not None and kinds.fold(stated) != kind:
+        root.at("kind").fail(f"expected {noun}, but this file's kind is `{stated[:80]}`")
+    else:
+        return True
+    return False
+
+
+def _report(spec: type[BaseModel], node: Node, details: ErrorDetails) -> None:
+    for step in details["loc"]:
+        # One value that stands for a list, or for a map, has no place inside it.
+        if isinstance(node.value, list if isinstance(step, int) else dict):
+            node = node.at(step)
+    if not node.sound:
+        return
+    kind, name = details["type"], str(details["loc"][-1]) if details["loc"] else ""
+    if kind == "mistake":
+        node.fail(details["ctx"]["message"], details["ctx"]["help"])
+    elif kind == "extra_forbidden":
+        node.fail(f"unknown key `{name}`", suggest(name, _keys(spec, details["loc"][:-1])), key=True)
+    elif kind == "missing":
+        node.fail(
+            f"`{name}` is missing", "start the file with `version: 1`" if node.route == ("version",) else None
+        )
+    elif kind in ("model_type", "dict_type", "list_type"):
+        node.fail(f"expected {'a list' if kind == 'list_type' else 'a map'}, found {found(node.value)}")
+    elif kind == "too_short":
+        node.fail(f"`{name}` is empty")
+    else:
+        node.fail(details["msg"].lower())
+
+
+def _keys(spec: type[BaseModel], route: Sequence[str | int]) -> list[str]:
+    """The keys that the map at a route may have."""
+    for step in route:
+        if (field := spec.model_fields.get(str(step))) is not None:
+            spec = _inner_spec(field.annotation) or spec
+    return list(spec.model_fields)
+
+
+def _inner_spec(hint: Any) -> type[BaseModel] | None:
+    if isinstance(hint, type) and issubclass(hint, BaseModel):
+        return hint
+    return next(filter(None, map(_inner_spec, get_args(hint))), None)

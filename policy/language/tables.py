@@ -1,0 +1,153 @@
+"""From a sheet to a table of rule rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..engine.conditions import reference
+from ..engine.errors import suggest
+from ..engine.facts import FACTS
+from ..engine.kinds import fold
+from ..engine.table import Column, Table
+from .documents import Report
+from .sheets import Sheet
+from .vocabulary import Vocabulary, WordError
+from .when import ANYWHERE, BEFORE_BACKEND
+
+T = TypeVar("T")
+
+RANK_EFFECTS = ("deny", "prefer", "avoid")
+NOTE = "note"
+WILDCARD = "*"
+
+
+def is_heading(cell: str) -> bool:
+    name = fold(cell)
+    scoped = name.startswith(("host.", "ep.", "device.", "model.", "context.")) and not name.endswith(
+        (".csv", ".xlsx")
+    )
+    return scoped or name in (*RANK_EFFECTS, "backend", NOTE)
+
+
+class TableParser:
+    """Reads the table of a rule in one section: `backends`, `devices` or `variants`."""
+
+    def __init__(self, name: str, text: str, section: str, vocabulary: Vocabulary, report: Report) -> None:
+        self._sheet = Sheet(name, text, is_heading)
+        self._vocabulary, self._report = vocabulary, report
+        self._effects = ("backend",) if section == "backends" else RANK_EFFECTS
+        self._scope = BEFORE_BACKEND if section == "backends" else ANYWHERE
+
+    def table(self) -> Table | None:
+        """None after a mistake in the header; other mistakes only go to the report."""
+        sheet = self._sheet
+        headings = self._headings()
+        if headings is None:
+            return None
+        self._check_stray_cells(set(headings.values()))
+        effects = {name: index for (name, _), index in headings.items() if name in self._effects}
+        columns = [
+            self._column(name, operator, index)
+            for (name, operator), index in sorted(headings.items())
+            if name not in effects and name != NOTE
+        ]
+        notes = sheet.column(headings[NOTE, "is"]) if (NOTE, "is") in headings else [""] * len(sheet.rows)
+        return Table(sheet.name, tuple(columns), *self._outcomes(effects), tuple(notes), tuple(sheet.lines))
+
+    def _headings(self) -> dict[tuple[str, str], int] | None:
+        """Each column's index, by its fact (or effect) and operator."""
+        sheet, headings, sound = self._sheet, {}, True
+        for index, cell in enumerate(sheet.header):
+            try:
+                if cell and (heading := self._heading(fold(cell))) in headings:
+                    raise WordError(f"the column `{cell}` is given twice")
+            except WordError as error:
+                self._fail(sheet.header_line, index, error.message, error.help)
+                sound = False
+            else:
+                headings |= {heading: index} if cell else {}
+        names = {name for name, _ in headings}
+        if sound and (names.isdisjoint(self._effects) or names <= {*self._effects, NOTE}):
+            help = f"a header names facts and {' or '.join(f'`{effect}`' for effect in self._effects)}"
+            lacking = "effect" if names.isdisjoint(self._effects) else "fact"
+            self._fail(sheet.header_line, None, f"the table has no {lacking} column", help)
+            sound = False
+        return headings if sound else None
+
+    def _heading(self, cell: str) -> tuple[str, str]:
+        if cell in (*self._effects, NOTE):
+            return cell, "is"
+        if cell in RANK_EFFECTS:
+            raise WordError(f"a `backends` table cannot `{cell}`", "use it in a `devices` or `variants` rule")
+        name, _, operator = map(str.strip, cell.rpartition(":") if ":" in cell else (cell, "", ""))
+        if "." not in name and name not in FACTS:
+            raise WordError(f"unknown column `{cell}`", suggest(name, [*self._effects, NOTE, *FACTS]))
+        name, fact = self._vocabulary.fact(name)
+        self._scope.check(name)
+        return name, self._vocabulary.operator(name, fact, operator) if operator else "is"
+
+    def _check_stray_cells(self, named: set[int]) -> None:
+        sheet = self._sheet
+        gaps = len(named) < len(sheet.header)
+        for line, row in zip(sheet.lines, sheet.rows, strict=True):
+            if gaps or len(row) > len(named):
+                for index in (index for index, cell in enumerate(row) if index not in named and cell.strip()):
+                    help = f"put a cell in quotes if it holds `{sheet.separator}`"
+                    self._fail(line, index, "this cell is under no column of the header", help)
+
+    def _column(self, name: str, operator: str, index: int) -> Column:
+        _, fact = self._vocabulary.fact(name)
+
+        def read(cell: str) -> str | None:
+            if not cell:
+                raise WordError(f"the `{name}` cell is blank", f"write `{WILDCARD}` to match anything")
+            if cell == WILDCARD:
+                return None
+            operand = self._vocabulary.operand(name, fact, operator, cell)
+            self._scope.check(reference(operand) or name)
+            return operand
+
+        return Column(name, operator, tuple(self._cells(index, read)))
+
+    def _outcomes(self, effects: dict[str, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        read = self._backend if "backend" in effects else _reason
+        columns = [self._cells(index, read) for index in effects.values()]
+        names, values = [], []
+        for line, *cells in zip(self._sheet.lines, *columns, strict=True):
+            filled = [(name, cell) for name, cell in zip(effects, cells, strict=True) if cell != ""]
+            if len(filled) != 1:
+                which = ", ".join(f"`{name}`" for name in effects)
+                self._fail(line, None, f"the row fills {len(filled)} effects", f"fill exactly one of {which}")
+            name, value = filled[0] if filled else ("", "")
+            names.append(name)
+            values.append(value or "")
+        return tuple(names), tuple(values)
+
+    def _backend(self, cell: str) -> str:
+        return cell and self._vocabulary.backend(cell)
+
+    def _cells(self, index: int, read: Callable[[str], T]) -> list[T | None]:
+        """A column's values. Each distinct cell is read once, and its rows share the result."""
+        seen: dict[str, T] = {}
+        values: list[T | None] = []
+        for line, cell in zip(self._sheet.lines, self._sheet.column(index), strict=True):
+            if cell not in seen:
+                try:
+                    seen[cell] = read(cell)
+                except WordError as error:
+                    self._fail(line, index, error.message, error.help)
+            values.append(seen.get(cell))
+        return values
+
+    def _fail(self, line: int, index: int | None, message: str, help: str | None) -> None:
+        self._report.add(self._sheet.diagnostic(line, index, message, help))
+
+
+def _reason(cell: str) -> str:
+    if fold(cell) in ("false", "no"):
+        raise WordError(
+            f"`{cell}` is no reason",
+            "any text here applies the effect; leave the cell blank if it should not",
+        )
+    return cell

@@ -1,0 +1,122 @@
+"""The words that a policy may use: facts, operators, EPs, backends and values."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ..engine.catalog import Catalog
+from ..engine.conditions import Context, reference
+from ..engine.errors import suggest
+from ..engine.facts import CONTEXT, FACTS, FAMILIES, Fact, find_fact
+from ..engine.kinds import BOOLEAN, COMPARISONS, EP_NAME, OPERATORS, VERSION, ep_key, fold, show_boolean
+
+_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+|\d{11,15}", re.IGNORECASE)
+_OPERATOR_HABITS = {
+    "<": "lt",
+    "<=": "lte",
+    ">": "gt",
+    ">=": "gte",
+    "!=": "not",
+    "ne": "not",
+    "le": "lte",
+    "ge": "gte",
+}
+
+
+class WordError(Exception):
+    """A word is wrong. Whoever catches this knows where it stands."""
+
+    def __init__(self, message: str, help: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.help = message, help
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    context: Context
+    catalog: Catalog
+    complete: bool = True  # False: a file could not be read, and may declare more context
+
+    def fact(self, name: str) -> tuple[str, Fact]:
+        """A fact and its canonical name. The key of a label, library or context may be in any case."""
+        start = next((start for start in (*FAMILIES, CONTEXT) if name.startswith(start)), None)
+        canonical = name if start is None else start + fold(name.removeprefix(start))
+        if (fact := find_fact(canonical, self.context)) is not None:
+            return canonical, fact
+        declared = [CONTEXT + key for key in self.context]
+        if start == CONTEXT:
+            if not self.complete:
+                raise WordError(f"`{name}` is not declared in any file that could be read")
+            near = suggest(name.removeprefix(CONTEXT), self.context, or_all=False)
+            raise WordError(f"`{name}` is not declared", near or "declare it under `context:`")
+        key = name.rpartition(".")[2] or "KEY"
+        near = suggest(name, [*FACTS, *declared]) or suggest(
+            name, [start + key for start in FAMILIES], or_all=False
+        )
+        if near is None and (members := [known for known in FACTS if known.startswith(f"{name}.")]):
+            near = suggest(name, members)
+        raise WordError(f"unknown fact `{name}`", near or "docs/rules.md lists the facts")
+
+    def operator(self, name: str, fact: Fact, operator: str) -> str:
+        if operator in fact.operators:
+            return operator
+        if operator in OPERATORS:
+            holds = f"a set of {fact.kind.noun}" if fact.many else fact.kind.noun
+            raise WordError(
+                f"`{operator}` does not apply to `{name}`, which is {holds}", suggest("", fact.operators)
+            )
+        if operator in ("eq", "is", "in", "==", "equals", "contains"):
+            raise WordError(
+                f"unknown operator `{operator}`", "to test for a value, write it, or a list, by itself"
+            )
+        raise WordError(
+            f"unknown operator `{operator}`",
+            suggest(_OPERATOR_HABITS.get(operator, operator), fact.operators),
+        )
+
+    def operand(self, name: str, fact: Fact, operator: str, text: str) -> str:
+        """What a test compares with, as canonical text."""
+        if (other := reference(text.strip())) is not None and operator != "known":
+            return self._reference(name, fact, other.strip())
+        kind = BOOLEAN if operator == "known" else fact.kind
+        try:
+            value = kind.operand(operator, text)
+        except ValueError:
+            help = f"for example `{kind.example}`"
+            if kind.digits and _SPREADSHEET_NUMBER.fullmatch(text.strip()):
+                help = "a spreadsheet took the hash for a number; restore it, and write it with `0x` in front"
+            elif kind is VERSION and operator not in COMPARISONS and text.strip().endswith(("*", "x")):
+                help = "to match the start of a version, use `prefix`"
+            raise WordError(f"`{name}` takes {kind.noun} here, not `{text[:80]}`", help) from None
+        canonical = show_boolean(value) if isinstance(value, bool) else str(value)
+        return self._member(name, fact, canonical) if operator in ("is", "not", "has_all") else canonical
+
+    def ep(self, name: str) -> str:
+        if self.catalog.find(name) is None:
+            help = suggest(ep_key(name), self.catalog.by_key, or_all=False)
+            raise WordError(f"unknown EP `{name}`", help or "add it under `catalog:` to use it in rules")
+        return self.catalog.key(name)
+
+    def backend(self, name: str) -> str:
+        if (backend := self.catalog.backend(name)) is None:
+            raise WordError(f"unknown backend `{name}`", suggest(name, self.catalog.backend_names))
+        return backend
+
+    def _member(self, name: str, fact: Fact, value: str) -> str:
+        if fact.kind is EP_NAME:
+            return self.ep(value)
+        if name == "backend":
+            return self.backend(value)
+        if fact.values and value not in fact.values:
+            raise WordError(f"`{name}` is never `{value}`", suggest(value, fact.values))
+        return value
+
+    def _reference(self, name: str, fact: Fact, other_name: str) -> str:
+        other_name, other = self.fact(other_name)
+        if other.kind is not fact.kind or other.many:
+            holds = "a set" if other.many else other.kind.noun
+            raise WordError(
+                f"`{name}` is {fact.kind.noun} and cannot be compared with `{other_name}`, {holds}"
+            )
+        return f"${{{other_name}}}"

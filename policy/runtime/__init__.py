@@ -1,0 +1,1 @@
+"""Every call into onnxruntime: plugins, sessions and their verification."""

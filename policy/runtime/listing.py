@@ -1,0 +1,84 @@
+"""What ONNX Runtime lists, as plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..engine.inventory import Hardware
+from .library import native, ort
+
+_IDENTIFYING = ("pci_bus_id", "LUID", "is_virtual")
+
+
+@dataclass(frozen=True)
+class ListedDevice:
+    """An `OrtHardwareDevice`."""
+
+    type: str  # `cpu`, `gpu` or `npu`
+    vendor: str = ""
+    vendor_id: int = 0
+    product_id: int = 0
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def fits(self, hardware: Hardware) -> bool:
+        return (
+            self.type == hardware.type
+            and hardware.vendor_id in (None, self.vendor_id)
+            and hardware.product_id in (None, self.product_id)
+            and all(self.metadata.get(key) == value for key, value in hardware.metadata.items())
+        )
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An `OrtEpDevice`. `handle` is the object itself; a listing that was recorded has none."""
+
+    ep: str
+    device: ListedDevice
+    vendor: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+    handle: Any = field(default=None, repr=False, compare=False)
+
+
+def listed() -> list[Listed]:
+    """`get_ep_devices()`."""
+    return [snapshot(entry) for entry in ort().get_ep_devices()]
+
+
+def snapshot(entry: Any) -> Listed:
+    device = _device(entry.device)
+    return Listed(
+        entry.ep_name, device, entry.ep_vendor, dict(entry.ep_metadata), dict(entry.ep_options), entry
+    )
+
+
+def listed_hardware() -> list[ListedDevice]:
+    """All hardware, claimed by an EP or not. ONNX Runtime before 1.27 does not say."""
+    return [_device(device) for device in getattr(native(), "get_hardware_devices", list)()]
+
+
+def available_providers() -> list[str]:
+    return list(ort().get_available_providers())
+
+
+def identify(entry: Listed, listing: Sequence[Listed]) -> Hardware:
+    """What `find` needs to get from a plan back to this entry, in this process or another."""
+    device = entry.device
+    metadata = {key: device.metadata[key] for key in _IDENTIFYING if key in device.metadata}
+    hardware = Hardware(device.type, device.vendor_id, device.product_id, metadata)
+    alike = [other for other in listing if other.ep == entry.ep and other.device.fits(hardware)]
+    index = next(index for index, other in enumerate(alike) if other is entry)
+    return Hardware(device.type, device.vendor_id, device.product_id, metadata, index)
+
+
+def find(ep: str, hardware: Hardware, listing: Sequence[Listed]) -> Listed | None:
+    alike = [entry for entry in listing if entry.ep == ep and entry.device.fits(hardware)]
+    return alike[hardware.index] if 0 <= hardware.index < len(alike) else None
+
+
+def _device(device: Any) -> ListedDevice:
+    type = device.type.name.lower()
+    return ListedDevice(type, device.vendor, device.vendor_id, device.device_id, dict(device.metadata))

@@ -1,0 +1,49 @@
+"""Registering plugin libraries, each once.
+
+Nothing is ever unregistered: doing so under a live session can crash the process.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+from .library import brief, ort
+from .listing import listed
+
+
+class PluginError(Exception):
+    """ONNX Runtime could not load a library."""
+
+
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _lock  # the thread that held it is not in the child
+    _lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def register(name: str, library: str) -> None:
+    """Register a library, unless the process has it already, under this name or any other."""
+    # ORT resolves a relative path against its own folder, and refuses a Path.
+    path = os.path.abspath(library)  # noqa: PTH100 (a str is needed)
+    with _lock:
+        if any(same_file(path, entry.metadata.get("library_path")) for entry in listed()):
+            return
+        try:
+            ort().register_execution_provider_library(name, path)
+        except Exception as error:
+            if "already registered" not in str(error):
+                raise PluginError(brief(error)) from error
+
+
+def same_file(one: str, other: str | None) -> bool:
+    return other is not None and os.path.normcase(os.path.realpath(one)) == os.path.normcase(
+        os.path.realpath(other)
+    )

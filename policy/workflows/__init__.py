@@ -1,0 +1,1 @@
+"""What teams do with a policy besides applying it: check, test, compare, tune and export."""

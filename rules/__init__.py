@@ -1,0 +1,1 @@
+"""Built-in policies and the catalog of execution providers."""

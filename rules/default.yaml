@@ -1,0 +1,97 @@
+# builtin:default: what ortpolicy does until you say otherwise.
+#
+# Your own rules come before these, and within a section the earlier rule wins.
+# To drop one of these, name it under `disable:`.
+version: 1
+
+context:
+  goal: {values: [performance, efficiency], default: performance, description: What to rank devices for}
+
+devices:
+  # `deny` removes a candidate: one EP, on one device, with one variant of the model.
+  - id: builtin.virtual-device
+    when: {device.virtual: {known: true}, all: [{device.virtual: true}]}
+    deny: a virtual device can compile a model, but not run it
+  - id: builtin.basic-render-driver
+    when: {device.type: gpu, device.vendor_id: 0x1414, device.product_id: 0x008c}
+    deny: Microsoft's Basic Render Driver is software, not a GPU
+  - id: builtin.server-display
+    when: {device.type: gpu, device.vendor_id: [0x1a03, 0x102b]}  # ASPEED, Matrox
+    deny: a server's display chip cannot run models
+  # A test on an unknown fact is unknown, and the rule is then skipped with a warning.
+  # `known: true` skips it quietly.
+  - id: builtin.too-small
+    when:
+      device.type: [gpu, npu]
+      model.memory: {known: true}
+      device.memory: {known: true, lt: "${model.memory}"}
+    deny: the model does not fit in the device's memory
+
+  # Every other rule is a sort key. An earlier key outranks all later ones.
+  - id: builtin.performance
+    when: {context.goal: performance}
+    order:
+      - {device.type: gpu, device.discrete: true}
+      - {device.type: gpu}
+      - {device.type: npu}
+  - id: builtin.efficiency
+    when: {context.goal: efficiency}
+    order:
+      - {device.type: npu}
+      - {device.type: gpu, device.discrete: false}
+      - {device.type: gpu}
+  # The device vendor's own EP, then another vendor's, then the generic ones that come with ONNX Runtime.
+  - id: builtin.vendor-ep
+    order:
+      - {ep.vendor: "${device.vendor}"}
+      - {ep.vendor: {not: microsoft}}
+  - id: builtin.cuda-before-tensorrt
+    when: {ep.name: [tensorrt, nvtensorrtrtx]}
+    avoid: TensorRT builds an engine first, which can take minutes
+  - id: builtin.more-memory
+    order: {device.memory: highest}
+
+# These rank after `devices`: the place is chosen first. Ties go by the manifest's order,
+# so precision is never lowered unless it wins a better device.
+variants:
+  - id: builtin.verdict
+    order: {model.compatibility: [optimal, prefer_recompilation, not_applicable]}
+
+# Every matching rule contributes, and for each key the earlier rule wins.
+options:
+  - id: builtin.threads
+    description: ONNX Runtime counts the machine's cores, not the container's or the worker's share.
+    when: {host.cpus_limited: true}
+    session: {intra_op_num_threads: "${host.cpus_per_worker}"}
+
+  # AMD's EP stays on `auto`, and routes by a table of its own that is keyed on this option.
+  - id: builtin.amdgpu-family
+    when: {ep.name: amdgpu, model.arch: {known: true}}
+    provider_options: {model_arch: "${model.arch}"}
+  - id: builtin.amdgpu-signature
+    when: {ep.name: amdgpu}
+    provider_options: {model_arch: "${model.signature}"}
+
+  # ${cache_dir} changes with the weights, EP, driver and options, so a cache is never stale.
+  - id: builtin.tensorrt-cache
+    when: {ep.name: tensorrt}
+    provider_options:
+      trt_engine_cache_enable: true
+      trt_engine_cache_path: ${cache_dir}
+      trt_timing_cache_enable: true
+      trt_timing_cache_path: ${cache_dir}
+  - id: builtin.tensorrt-rtx-cache
+    when: {ep.name: nvtensorrtrtx}
+    provider_options: {nv_runtime_cache_path: "${cache_dir}"}
+  - id: builtin.openvino-cache
+    when: {ep.name: openvino, device.type: [gpu, npu]}
+    provider_options: {load_config: {GPU: {CACHE_DIR: "${cache_dir}"}, NPU: {CACHE_DIR: "${cache_dir}"}}}
+  - id: builtin.migraphx-wheel-cache
+    when: {ep.name: migraphx, ep.plugin: false}
+    provider_options: {migraphx_model_cache_dir: "${cache_dir}"}
+  - id: builtin.amd-cache
+    when: {any: [{ep.name: [amdgpu, vitisai]}, {ep.name: migraphx, ep.plugin: true}]}
+    provider_options: {cache_dir: "${cache_dir}"}
+  - id: builtin.coreml-cache
+    when: {ep.name: coreml}
+    provider_options: {ModelCacheDirectory: "${cache_dir}"}

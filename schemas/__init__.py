@@ -1,0 +1,1 @@
+"""JSON Schemas of every file that ortpolicy reads or writes, generated from its types."""
