@@ -1,0 +1,28 @@
+"""The `ORTPOLICY_*` variables, which give defaults to the command and the library alike."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from ..engine.errors import bad_input
+
+
+def variable(name: str) -> str | None:
+    """A variable's value. An empty one counts as unset, as deployment templates often leave it."""
+    return os.environ.get(name, "").strip() or None
+
+
+def pairs(name: str) -> dict[str, str]:
+    """A variable of the form `key=value,key=value`."""
+    return split_pairs(filter(str.strip, (variable(name) or "").split(",")), name)
+
+
+def split_pairs(items: Iterable[str], origin: str) -> dict[str, str]:
+    found = {}
+    for item in items:
+        key, equals, value = map(str.strip, item.partition("="))
+        if not key or not equals:
+            raise bad_input(f"`{origin}` takes KEY=VALUE, not `{item.strip()}`")
+        found[key] = value
+    return found
