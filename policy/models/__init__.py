@@ -1,0 +1,1 @@
+"""ONNX files, manifests, packages and folders, read into a Model."""

@@ -1,0 +1,204 @@
+"""The facts of an ONNX graph, found without reading its weights. Field numbers are onnx.proto's."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, field
+from itertools import islice
+from math import prod
+
+from ..engine import limits
+from .precision import PACKED_OPS, precision
+from .wire import VARINT, MalformedError, OverLimitError, Span, TruncatedError, Wire, key
+
+_GRAPH, _OPSET, _METADATA, _FUNCTION = key(7), key(8), key(14), key(25)
+_NODE, _INITIALIZER, _INPUT, _SPARSE_INITIALIZER = key(1), key(5), key(11), key(15)
+_FUNCTION_NODE, _FUNCTION_DEFAULT = key(7), key(11)
+_OP_TYPE, _ATTRIBUTE = key(4), key(5)
+_NAME, _INTEGER, _STRING = key(1), key(3, VARINT), key(4)
+_TENSORS, _GRAPHS, _SPARSE_TENSORS = {key(5), key(10)}, {key(6), key(11)}, {key(22), key(23)}
+_LISTS = {key(7, 5), key(8, VARINT), key(9)}
+_DIM, _DIMS, _DATA_TYPE, _STRINGS = key(1, VARINT), key(1), key(2, VARINT), key(6)
+_EXTERNAL_DATA, _DATA_LOCATION = key(13), key(14, VARINT)
+_FIRST, _SECOND = key(1), key(2)
+
+COMPATIBILITY = "ep_compatibility_info."
+_METADATA_BYTES = 1024  # longer values are vocabularies and label lists, which no rule tests
+_MAX_RANK = 64
+
+
+@dataclass(frozen=True)
+class Graph:
+    ops: tuple[str, ...] | None = None
+    opset: int | None = None
+    precision: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    compatibility: Mapping[str, str] = field(default_factory=dict)  # by EP
+    sources: tuple[str, ...] = ()  # the EPs that its EPContext nodes name
+    weights: Mapping[str, int] = field(default_factory=dict)  # external files, and the least size of each
+    binaries: tuple[str, ...] = ()  # the external files of its EPContext nodes
+
+
+def scan(wire: Wire) -> Graph:
+    """Raises MalformedError or OverLimitError."""
+    return _Scan(wire).model()
+
+
+class _Scan:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.ops: set[str] = set()
+        self.elements: Counter[int] = Counter()
+        self.packed: Counter[int] = Counter()
+        self.inputs: list[int] = []
+        self.opset: int | None = None
+        self.metadata: dict[str, str] = {}
+        self.compatibility: dict[str, str] = {}
+        self.sources: dict[str, None] = {}
+        self.weights: dict[str, int] = {}
+        self.binaries: set[str] = set()
+
+    def model(self) -> Graph:
+        readers = {_GRAPH: self.graph, _FUNCTION: self.function, _OPSET: self.imports, _METADATA: self.entry}
+        seen = set()
+        for found, start, end in self.wire.fields(self.wire.whole):
+            if found in readers:
+                seen.add(found)
+                readers[found]((start, end))
+        if _GRAPH not in seen:
+            raise MalformedError
+        if _OPSET not in seen:  # it follows the graph, and ORT loads no model without it
+            raise TruncatedError
+        return Graph(
+            tuple(sorted(self.ops)),
+            self.opset,
+            precision(self.ops, self.elements, self.packed, self.inputs),
+            self.metadata,
+            self.compatibility,
+            tuple(self.sources),
+            self.weights,
+            tuple(sorted(self.binaries)),
+        )
+
+    def imports(self, span: Span) -> None:
+        version = self.wire.find(span, key(2, VARINT))
+        if version and self.text(span, _FIRST) in ("", "ai.onnx"):
+            self.opset = version[0]
+
+    def entry(self, span: Span) -> None:
+        name, value = self.text(span, _FIRST), self.wire.find(span, _SECOND) or (0, 0)
+        if name.startswith(COMPATIBILITY):
+            self.compatibility[name.removeprefix(COMPATIBILITY)] = self.wire.text(value)
+        elif max(len(name), value[1] - value[0]) <= _METADATA_BYTES:
+            self.metadata[name] = self.wire.text(value)
+        _at_most(limits.GRAPH_NAMES, "metadata entries", self.metadata, self.compatibility)
+
+    def function(self, span: Span) -> None:
+        for found, start, end in self.wire.fields(span):
+            if found == _FUNCTION_NODE:
+                self.node((start, end), 1)
+            elif found == _FUNCTION_DEFAULT:
+                self.attribute((start, end), 1)
+
+    def graph(self, span: Span, depth: int = 0) -> None:
+        if depth > limits.NESTING:
+            raise OverLimitError(f"subgraphs more than {limits.NESTING} deep")
+        for found, start, end in self.wire.fields(span):
+            if found == _NODE:
+                self.node((start, end), depth)
+            elif found == _INITIALIZER:
+                self.tensor((start, end))
+            elif found == _SPARSE_INITIALIZER:
+                self.sparse_tensor((start, end))
+            elif found == _INPUT and not depth and not self.elements:
+                # ValueInfoProto.type.tensor_type.elem_type
+                data_type = self.wire.find((start, end), _SECOND, _FIRST, key(1, VARINT))
+                self.inputs += data_type[:1] if data_type else ()
+
+    def node(self, span: Span, depth: int) -> None:
+        op, attributes = "", []
+        for found, start, end in self.wire.fields(span):
+            if found == _OP_TYPE:
+                op = self.wire.text((start, end))
+            elif found == _ATTRIBUTE:
+                attributes.append((start, end))
+        if op not in self.ops:
+            self.ops.add(op)
+            _at_most(limits.GRAPH_NAMES, "different operators", self.ops)
+        if op == "EPContext":
+            self.context(self.by_name(attributes))
+        elif op in PACKED_OPS:
+            self.packed[self.integer(self.by_name(attributes).get(PACKED_OPS[op] or ""), 4)] += 1
+        else:
+            for attribute in attributes:
+                self.attribute(attribute, depth)
+
+    def attribute(self, span: Span, depth: int) -> None:
+        for found, start, end in self.wire.fields(span):
+            if found in _LISTS:  # a tree ensemble has millions of these, and an attribute has one type
+                return
+            if found in _TENSORS:
+                self.tensor((start, end))
+            elif found in _GRAPHS:
+                self.graph((start, end), depth + 1)
+            elif found in _SPARSE_TENSORS:
+                self.sparse_tensor((start, end))
+
+    def context(self, attributes: Mapping[str, Span]) -> None:
+        if source := self.text(attributes.get("source"), _STRING):
+            self.sources[source] = None
+        # Of the nodes that share one binary, only the main one has to name it.
+        external = not self.integer(attributes.get("embed_mode"), 1)
+        if external and (binary := self.text(attributes.get("ep_cache_context"), _STRING)):
+            self.binaries.add(binary)
+        _at_most(limits.MODEL_FILES, "compiled parts", self.binaries, self.sources)
+
+    def sparse_tensor(self, span: Span) -> None:
+        for found, start, end in self.wire.fields(span):
+            if found in (_FIRST, _SECOND):
+                self.tensor((start, end))
+
+    def tensor(self, span: Span) -> None:
+        elements, data_type, external, entries = 1, 0, False, []
+        for found, value, end in self.wire.fields(span):
+            if found == _DIM:
+                elements = min(elements * value, 2**63)
+            elif found == _DATA_TYPE:
+                data_type = value & 0xFF
+            elif found == _DIMS:
+                elements = prod(islice(self.wire.packed((value, end)), _MAX_RANK))
+            elif found == _EXTERNAL_DATA:
+                entries.append((value, end))
+            elif found == _DATA_LOCATION:
+                external = value == 1
+            elif found == _STRINGS:
+                return
+        self.elements[data_type] += elements
+        if external:
+            self.external({self.text(entry, _FIRST): self.text(entry, _SECOND) for entry in entries})
+
+    def external(self, entries: Mapping[str, str]) -> None:
+        try:
+            name, end = entries["location"], sum(int(entries.get(part, 0)) for part in ("offset", "length"))
+        except (KeyError, ValueError):
+            raise MalformedError from None
+        self.weights[name] = max(self.weights.get(name, 0), min(end, 2**63))
+        _at_most(limits.MODEL_FILES, "external files", self.weights)
+
+    def by_name(self, attributes: list[Span]) -> dict[str, Span]:
+        return {self.text(attribute, _NAME): attribute for attribute in attributes}
+
+    def text(self, message: Span | None, wanted: int) -> str:
+        span = message and self.wire.find(message, wanted)
+        return self.wire.text(span) if span else ""
+
+    def integer(self, attribute: Span | None, default: int) -> int:
+        if attribute is None:
+            return default
+        return (self.wire.find(attribute, _INTEGER) or (0, 0))[0]
+
+
+def _at_most(limit: int, what: str, *collections: Sized) -> None:
+    if sum(map(len, collections)) > limit:
+        raise OverLimitError(f"more than {limit:,} {what}")

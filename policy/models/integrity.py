@@ -1,0 +1,66 @@
+"""Checksums: reading those that users declare, making a variant's digest, and holding files to both."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..engine.errors import bad_input
+from ..engine.kinds import parse_hex
+from ..engine.model import Variant
+from ..engine.plain import digest
+from ..storage.hashing import file_sha256
+from .onnx_files import OnnxFile, read_onnx
+
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+CHECKSUM = "a SHA-256, as 64 hex digits or as base64"
+
+
+def parse_checksum(text: str) -> str:
+    """Hex digits, from hex or base64. Raises ValueError."""
+    text = text.strip()
+    if text[:7].lower() in ("sha256:", "sha256-"):  # as registries and subresource integrity write it
+        text = text[7:]
+    if len(text) in (43, 44):
+        text = base64.b64decode(text.ljust(44, "="), altchars=b"-_", validate=True).hex()
+    return parse_hex(text, 64)
+
+
+def open_files(variant: Variant) -> list[OnnxFile]:
+    folder = variant.config.get(WEIGHTS_FOLDER)
+    return [read_onnx(Path(file.path), Path(folder) if folder else None) for file in variant.files]
+
+
+def variant_digest(files: Sequence[OnnxFile], checksums: Sequence[str]) -> str:
+    """One hash of the ONNX files, whose checksums are given, and of all the files that they need."""
+    hashes = {path: file_sha256(path) for file in files for path in file.companions.values()}
+    return digest(
+        [
+            [checksum, {name: hashes[path] for name, path in file.companions.items()}]
+            for file, checksum in zip(files, checksums, strict=True)
+        ]
+    )
+
+
+def verify(variant: Variant) -> str:
+    """The digest of the variant's files as they are on disk. Raises if they are not the ones described."""
+    help = (
+        "the model has changed since it was described; restore it, or update the checksum and load it again"
+    )
+    checksums = [file_sha256(Path(file.path)) for file in variant.files]
+    for file, actual in zip(variant.files, checksums, strict=True):
+        if file.sha256 not in (None, actual):
+            raise bad_input(f"the sha256 of `{file.path}` is `{actual}`, not `{file.sha256}`", help)
+    files = open_files(variant)
+    actual = variant_digest(files, checksums)
+    if variant.digest not in (None, actual):
+        message = (
+            f"the digest of variant `{variant.name}` and its weights is `{actual}`, not `{variant.digest}`"
+        )
+        raise bad_input(message, help)
+    # With no digest, `${cache_dir}` is named by the ONNX files' checksums, which must then cover everything.
+    if variant.digest is None and any(f.companions for f in files) | any(not f.sha256 for f in variant.files):
+        message = f"variant `{variant.name}` was loaded as not present, so no checksum covers all its files"
+        raise bad_input(message, "load the model again, without `present: false`, or declare its `digest`")
+    return actual

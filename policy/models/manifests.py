@@ -1,0 +1,125 @@
+"""The format of a model manifest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, WithJsonSchema
+
+from ..engine import limits
+from ..engine.errors import InputError
+from ..engine.facts import DEVICE_TYPES
+from ..engine.kinds import fold
+from ..engine.model import Model, Variant
+from ..engine.plain import from_plain
+from ..language.documents import Node
+from ..language.specs import (
+    SCALAR,
+    Boolean,
+    FormatVersion,
+    Integer,
+    Name,
+    OneOf,
+    Size,
+    Spec,
+    Text,
+    TextMap,
+    is_kind,
+    parsed,
+    validate,
+)
+from .integrity import CHECKSUM, parse_checksum
+from .variants import complete
+
+_Checksum = Annotated[str, parsed(parse_checksum, CHECKSUM), WithJsonSchema(SCALAR)]
+
+
+class FileSpec(Spec):
+    path: Name
+    """An ONNX file, relative to the manifest. Its external weights are found from it."""
+    role: Name | None = None
+    """What this sub-model does, such as `prefill`. Needed if the variant has several files."""
+    sha256: _Checksum | None = None
+    """Hex or base64. With it, the file is not hashed for a decision, and need not exist."""
+    compatibility_info: Text | None = None
+    """What the EP is asked about; by default the file's own `ep_compatibility_info`."""
+    metadata: TextMap | None = None
+
+
+class VariantSpec(Spec):
+    name: Name
+    files: list[FileSpec] = Field(min_length=1)
+    """One session each, all with the same plan."""
+    precision: Text | None = None
+    ep: Name | None = None
+    """Only this EP can run the variant."""
+    device_type: Annotated[str, OneOf(*DEVICE_TYPES)] | None = None
+    """Only this type of device can run the variant."""
+    memory: Size | None = None
+    """What the variant needs on its device; by default its size."""
+    size: Size | None = None
+    ops: list[Text] | None = None
+    opset: Integer | None = None
+    compiled: Boolean | None = None
+    present: Boolean | None = None
+    digest: _Checksum | None = None
+    """Covers every file, external weights included. With it, they are not hashed for a decision."""
+    metadata: TextMap | None = None
+    provider_options: TextMap | None = None
+    """The variant's own options for its EP. Rules outrank them."""
+    config: TextMap | None = None
+    """The variant's own session config entries. Rules outrank them."""
+
+
+class ManifestSpec(Spec):
+    """A model and its variants, as `ortpolicy model --json` saves it. What it declares is not read again."""
+
+    version: FormatVersion
+    kind: Annotated[str, OneOf("model")] = "model"
+    name: Name
+    arch: Text | None = None
+    """The model's family, such as `llama`."""
+    model_version: Text | None = None
+    variants: list[VariantSpec] = Field(min_length=1)
+    """In order of preference."""
+
+
+def parse_manifest(node: Node, folder: Path) -> Model | None:
+    """A manifest at any place of a document; None if it has mistakes, which are then reported."""
+    if not is_kind(node, "model", "a model manifest") or (spec := validate(ManifestSpec, node)) is None:
+        return None
+    places = node.at("variants")
+    if len(spec.variants) > limits.VARIANTS:
+        places.fail(f"there are more variants than the limit of {limits.VARIANTS:,}", key=True)
+        return None
+    _check_unique(places.each(), "name", "two variants are named")
+    variants = [
+        _variant(each, places.at(index), folder.absolute()) for index, each in enumerate(spec.variants)
+    ]
+    return Model(spec.name, tuple(variants), spec.arch, spec.model_version) if node.flawless else None
+
+
+def _variant(spec: VariantSpec, node: Node, folder: Path) -> Variant:
+    for index, file in enumerate(spec.files):
+        file.path = str(folder / file.path)
+        if file.role is None and len(spec.files) > 1:
+            help = "each file of a variant is a sub-model; external weights are found without being listed"
+            node.at("files").at(index).fail("`role` is missing", help)
+    _check_unique(node.at("files").each(), "role", "two files have the role")
+    variant = from_plain(Variant, spec.model_dump(exclude_none=True))
+    try:
+        return complete(variant) if node.flawless else variant
+    except InputError as error:
+        for found in error.diagnostics:
+            node.at("files").fail(found.message, found.help, key=True)
+        return variant
+
+
+def _check_unique(items: Iterable[Node], key: str, complaint: str) -> None:
+    seen = set()
+    for node in filter(None, (item.get(key) for item in items)):
+        if fold(node.text) in seen:
+            node.fail(f"{complaint} `{node.text}`")
+        seen.add(fold(node.text))

@@ -1,0 +1,98 @@
+"""Completing a variant: what was not declared is read from its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..engine.kinds import ep_key
+from ..engine.model import ModelFile, Variant
+from ..storage.files import reading
+from ..storage.hashing import file_sha256
+from .graph import Graph
+from .integrity import open_files, variant_digest
+from .onnx_files import OnnxFile
+from .paths import exists
+
+_RESERVED = ("num_models", "role")  # they would change the meaning of a key-value candidate
+
+
+def complete(variant: Variant) -> Variant:
+    if variant.present is False or _saved(variant):
+        return variant
+    absent = [file for file in variant.files if not exists(Path(file.path))]
+    if absent and all(file.sha256 for file in absent):
+        files = tuple(replace(file, sha256=_checksum(file)) for file in variant.files)
+        return _fill(replace(variant, files=files), present=False)
+
+    opened = open_files(variant)
+    graphs = [file.graph for file in opened]
+    checksums = [_checksum(file) for file in variant.files]
+    variant = _fill(
+        variant,
+        **_graph_facts(graphs),
+        precision=_precision(opened),
+        size=_size(opened),
+        present=True,
+        digest=variant.digest or variant_digest(opened, checksums),
+    )
+    described = zip(variant.files, graphs, checksums, strict=True)
+    return replace(variant, files=tuple(_describe(*each, variant.ep) for each in described))
+
+
+def _saved(variant: Variant) -> bool:
+    """Whether it says all that `ortpolicy model --json` would, so that a fact left out has no value."""
+    facts = (variant.present, variant.digest, variant.size, variant.compiled)
+    return None not in facts and all(file.sha256 for file in variant.files)
+
+
+def _fill(variant: Variant, **facts: Any) -> Variant:
+    return replace(variant, **{name: fact for name, fact in facts.items() if getattr(variant, name) is None})
+
+
+def _checksum(file: ModelFile) -> str:
+    return file.sha256 or file_sha256(Path(file.path))
+
+
+def _graph_facts(graphs: Sequence[Graph]) -> dict[str, Any]:
+    ops = {op for graph in graphs for op in graph.ops or ()}
+    eps = [*(ep for g in graphs for ep in g.compatibility), *(ep for g in graphs for ep in g.sources)]
+    return {
+        "ops": None if any(graph.ops is None for graph in graphs) else tuple(sorted(ops)),
+        "opset": max((graph.opset for graph in graphs if graph.opset is not None), default=None),
+        "compiled": bool(eps) or "EPContext" in ops,
+        "ep": next(filter(None, map(_plain_ep, eps)), None),
+    }
+
+
+def _plain_ep(name: str) -> str:
+    """`OpenVINOExecutionProvider.AUTO` is a way to call an EP, not another one."""
+    start, suffix, _ = name.strip().partition("ExecutionProvider")
+    return start + suffix
+
+
+def _precision(files: Sequence[OnnxFile]) -> str | None:
+    """That of the largest sub-model that has one."""
+    known = [file for file in files if file.graph.precision]
+    return max(known, key=lambda file: _size([file])).graph.precision if known else None
+
+
+def _size(files: Iterable[OnnxFile]) -> int:
+    """Weights that sub-models share count once."""
+    sizes = {}
+    for path in (path for file in files for path in (file.path, *file.companions.values())):
+        with reading(path):
+            sizes[path.resolve()] = path.stat().st_size
+    return sum(sizes.values())
+
+
+def _describe(file: ModelFile, graph: Graph, checksum: str, ep: str | None) -> ModelFile:
+    # The variant may call its EP by an alias, which only the catalog knows.
+    strings = sorted(graph.compatibility.items(), key=lambda item: ep_key(item[0]) != ep_key(ep or ""))
+    info = file.compatibility_info
+    if info is None and strings:
+        info = strings[0][1] or None
+    metadata = {key: value for key, value in graph.metadata.items() if key not in _RESERVED}
+    return replace(file, sha256=checksum, compatibility_info=info, metadata={**metadata, **file.metadata})
