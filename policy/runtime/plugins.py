@@ -6,9 +6,8 @@ Nothing is ever unregistered: doing so under a live session can crash the proces
 from __future__ import annotations
 
 import os
-import sys
-import threading
 
+from ..storage.locks import Lock
 from .library import brief, ort
 from .listing import listed
 
@@ -17,16 +16,7 @@ class PluginError(Exception):
     """ONNX Runtime could not load a library."""
 
 
-_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _lock  # the thread that held it is not in the child
-    _lock = threading.Lock()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_renew_lock)
+_lock = Lock()
 
 
 def register(name: str, library: str) -> None:

@@ -1,0 +1,128 @@
+"""Finding the catalog's plugin libraries, and registering them."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+
+from ..engine.catalog import Catalog, Ep, Plugin
+from ..engine.conditions import compile_condition
+from ..engine.facts import normalise
+from ..engine.inventory import Host, PluginStatus
+from ..engine.kinds import short_ep
+from ..runtime.library import brief, ort
+from ..runtime.listing import Listed, listed
+from ..runtime.plugins import PluginError, register, same_file
+from ..storage.environment import variable
+
+_FILE_NAMES = {"win32": "{}.dll", "darwin": "lib{}.dylib", "linux": "lib{}.so"}
+
+
+def load_plugins(catalog: Catalog, host: Host, problems: list[str]) -> list[PluginStatus]:
+    """Register each plugin that is meant for this host, unless the program has done so."""
+    loaded: dict[str, str] = {}
+    for entry in listed():
+        if (library := entry.metadata.get("library_path")) and (ep := owner(entry, catalog, ())):
+            loaded.setdefault(ep.name, library)
+    statuses = []
+    for ep in catalog.eps:
+        if ep.name in loaded:
+            statuses.append(PluginStatus(ep.name, "registered", loaded[ep.name]))
+        elif ep.plugin and ep.plugin.search and _meant_for(ep.plugin, host):
+            statuses.append(_load(ep.name, ep.plugin, problems))
+    return statuses
+
+
+def owner(entry: Listed, catalog: Catalog, statuses: Sequence[PluginStatus]) -> Ep | None:
+    """The catalog's EP for an entry. Some plugins take whatever name a program registers them under."""
+    if (ep := catalog.find(entry.ep)) or (library := entry.metadata.get("library_path")) is None:
+        return ep
+    for status in statuses:
+        if same_file(library, status.library):
+            return catalog.find(status.ep)
+    name = PureWindowsPath(library).name.lower()  # which splits at either slash
+    for ep in catalog.eps:
+        stem = ep.plugin and ep.plugin.library
+        if stem and name in (pattern.format(stem).lower() for pattern in _FILE_NAMES.values()):
+            return ep
+    return None
+
+
+def _meant_for(plugin: Plugin, host: Host) -> bool:
+    return plugin.when is None or bool(compile_condition(plugin.when, {}).holds(normalise(host.stated)))
+
+
+def _load(name: str, plugin: Plugin, problems: list[str]) -> PluginStatus:
+    library = None
+    for place in plugin.search:
+        try:
+            if library := _search(place, plugin):
+                break
+        except PluginError as error:
+            problems.append(f"the {short_ep(name)} plugin: {error}")
+    if library is None:
+        return PluginStatus(name, "not_found")
+    try:
+        register(name, library)
+    except PluginError as error:
+        problems.append(f"the {short_ep(name)} plugin: cannot load `{library}`: {error}")
+        return PluginStatus(name, "found", library)
+    return PluginStatus(name, "registered", library)
+
+
+def _search(place: str, plugin: Plugin) -> str | None:
+    if place == "variable":
+        value = variable(plugin.variable) if plugin.variable else None
+        # `set NAME="C:\Program Files\..."` keeps its quotes.
+        return _named(value.strip('"'), f"`{plugin.variable}`", plugin) if value else None
+    if place == "path":
+        return _named(plugin.path, "its `path`", plugin) if plugin.path else None
+    if place == "module":
+        return _from_module(plugin.module) if plugin.module else None
+    return next(filter(None, (_inside(folder, plugin) for folder in _folders(place))), None)
+
+
+def _named(text: str, origin: str, plugin: Plugin) -> str:
+    """A library that the user named, by its file or its folder. That it is missing is a mistake."""
+    try:
+        path = Path(text).expanduser().absolute()
+        if library := str(path) if path.is_file() else _inside(path, plugin):
+            return library
+        lack = f"holds no `{_file_name(plugin)}`" if plugin.library else "is a folder, not the library"
+        raise PluginError(f"{origin} names `{text}`, which {lack if path.is_dir() else 'does not exist'}")
+    except (OSError, RuntimeError) as error:  # RuntimeError: `~name` of no user
+        raise PluginError(f"{origin} names `{text}`, which cannot be read: {brief(error)}") from error
+
+
+def _from_module(name: str) -> str | None:
+    try:
+        return str(Path(importlib.import_module(name).get_library_path()).absolute())
+    except Exception as error:  # a vendor's module can raise anything
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            return None
+        raise PluginError(f"the module `{name}` failed: {brief(error)}") from error
+
+
+def _folders(place: str) -> Iterator[Path]:
+    if place == "genai":
+        # Only its place is needed, and importing it loads ONNX Runtime a second time.
+        spec = importlib.util.find_spec("onnxruntime_genai")
+        yield from map(Path, (spec and spec.submodule_search_locations) or ())
+    elif place == "onnxruntime":
+        yield Path(ort().__file__).with_name("capi")
+    elif place == "executable" and sys.executable:
+        yield Path(sys.executable).parent
+    elif place == "cwd":
+        yield Path()
+
+
+def _inside(folder: Path, plugin: Plugin) -> str | None:
+    path = folder / _file_name(plugin)
+    return str(path.absolute()) if plugin.library and path.is_file() else None
+
+
+def _file_name(plugin: Plugin) -> str:
+    return _FILE_NAMES.get(sys.platform, _FILE_NAMES["linux"]).format(plugin.library)

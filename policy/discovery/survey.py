@@ -1,0 +1,69 @@
+"""All that was probed on a machine, as plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..engine.inventory import Host, PluginStatus
+from ..runtime.listing import Listed, ListedDevice
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one source knows of one device. Most fields become the `Device`'s of the same name."""
+
+    type: str
+    vendor: str | None = None
+    vendor_id: int | None = None
+    product_id: int | None = None
+    name: str | None = None
+    arch: str | None = None
+    capability: str | None = None
+    discrete: bool | None = None
+    virtual: bool | None = None
+    memory: int | None = None
+    driver: str | None = None
+    pci: str | None = None
+    uuid: str | None = None
+    luid: str | None = None  # Windows' name for an adapter, until the next start
+    obstacle: str | None = None  # why no EP could use it, whatever were installed
+
+    def over(self, other: Finding) -> Finding:
+        """These facts, with the other's where they are missing."""
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+@dataclass
+class Report:
+    """What the sources found. Where two state a fact, the earlier holds.
+
+    `orders` has, for `cuda` and `hip`, the GPUs that the runtime sees, by ordinal. Each is a PCI
+    address or, for want of one, a UUID. A runtime whose order is not known is left out.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    orders: dict[str, Sequence[str]] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def gpus(self, vendor_id: int) -> list[Finding]:
+        return [each for each in self.findings if each.type == "gpu" and each.vendor_id == vendor_id]
+
+
+@dataclass(frozen=True)
+class Survey:
+    host: Host
+    listing: Sequence[Listed]  # `get_ep_devices()`
+    hardware: Sequence[ListedDevice] = ()  # `get_hardware_devices()`
+    providers: Sequence[str] = ()  # `get_available_providers()`
+    findings: Sequence[Finding] = ()
+    orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    plugins: Sequence[PluginStatus] = ()
+    problems: Sequence[str] = ()
+
+
+def pci_address(text: str) -> str:
+    """As Linux writes it: `0000:c1:00.0`. NVML and CUDA pad the domain, and write capitals."""
+    domain, _, rest = text.strip().lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}" if ":" in rest else f"0000:{domain}:{rest}"

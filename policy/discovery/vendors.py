@@ -1,0 +1,45 @@
+"""One name for each vendor, however ONNX Runtime, a driver or an EP spells it."""
+
+from __future__ import annotations
+
+import re
+
+AMD, APPLE, INTEL, NVIDIA = 0x1002, 0x106B, 0x8086, 0x10DE
+
+_BY_ID = {
+    AMD: "AMD",
+    0x1022: "AMD",  # CPUs and NPUs
+    APPLE: "Apple",
+    INTEL: "Intel",
+    NVIDIA: "NVIDIA",
+    0x1014: "IBM",
+    0x102B: "Matrox",
+    0x1234: "QEMU",
+    0x13B5: "Arm",
+    0x1414: "Microsoft",
+    0x15AD: "VMware",
+    0x17CB: "Qualcomm",
+    0x5143: "Qualcomm",
+    0x4D4F4351: "Qualcomm",  # `QCOM`, an ACPI id
+    0x1A03: "ASPEED",
+    0x1AF4: "Virtio",
+    0x1D0F: "Amazon",
+    0x1DA3: "Habana",
+}
+_TITLES = {title.lower(): title for title in _BY_ID.values()}
+_SPELLINGS = {"advanced micro devices": "amd", "authenticamd": "amd", "genuineintel": "intel"}
+
+
+def vendor_name(text: str | None = None, vendor_id: int | None = None) -> str | None:
+    """By the id if it is known, else by the text: `Intel Corporation` and `Intel(R)` are `intel`."""
+    if vendor_id in _BY_ID:
+        return _BY_ID[vendor_id].lower()
+    folded = (text or "").strip().lower()
+    if (word := re.split(r"\W", folded)[0]) in _TITLES:
+        return word
+    spelt = next((name for start, name in _SPELLINGS.items() if folded.startswith(start)), folded)
+    return spelt or (f"{vendor_id:#06x}" if vendor_id else None)
+
+
+def vendor_title(name: str) -> str:
+    return _TITLES.get(name, name)

@@ -1,0 +1,19 @@
+# Core ML, which is part of ONNX Runtime's macOS wheel. The chosen device sets `MLComputeUnits`.
+version: 1
+catalog:
+  CoreMLExecutionProvider:
+    vendor: apple
+    hardware:
+      - {type: gpu, vendor: apple}
+      - {type: npu, vendor: apple}
+    address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}}
+    several_devices: true
+    builtin: {package: onnxruntime}
+    options:
+      AllowLowPrecisionAccumulationOnGPU: boolean
+      EnableOnSubgraphs: boolean
+      ModelCacheDirectory: folder
+      ModelFormat: [MLProgram, NeuralNetwork]
+      ProfileComputePlan: boolean
+      RequireStaticInputShapes: boolean
+      SpecializationStrategy: [Default, FastPrediction]

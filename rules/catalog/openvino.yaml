@@ -1,0 +1,34 @@
+# Intel's OpenVINO. Its own properties go in `load_config`, by device: {GPU: {PERFORMANCE_HINT: LATENCY}}.
+version: 1
+catalog:
+  OpenVINOExecutionProvider:
+    vendor: intel
+    hardware:
+      - {type: cpu}
+      - {type: gpu, vendor: intel}
+      - {type: npu, vendor: intel}
+    booleans: ["true", "false"]
+    several_devices: true
+    group_name: OpenVINOExecutionProvider.AUTO
+    options:
+      load_config: json
+      reshape_input: text
+    builtin:
+      package: onnxruntime-openvino
+      address: {option: device_type, by_type: {cpu: CPU, gpu: GPU, npu: NPU}}
+      options:
+        cache_dir: folder
+        disable_dynamic_shapes: boolean
+        enable_causallm: boolean
+        enable_opencl_throttling: boolean
+        enable_qdq_optimizer: boolean
+        layout: text
+        model_priority: [LOW, MEDIUM, HIGH, DEFAULT]
+        num_of_threads: integer
+        num_streams: integer
+        precision: [FP32, FP16, ACCURACY]
+    plugin:
+      package: onnxruntime-ep-openvino
+      module: onnxruntime_ep_openvino
+      library: onnxruntime_providers_openvino_plugin
+      ignores: [cache_dir, device_type, num_of_threads, precision]

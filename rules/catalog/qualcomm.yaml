@@ -1,0 +1,43 @@
+# Qualcomm's QNN, for the Hexagon NPU (`htp`) and the Adreno GPU.
+version: 1
+catalog:
+  QNNExecutionProvider:
+    vendor: qualcomm
+    hardware:
+      - {type: npu, vendor: qualcomm}
+      - {type: gpu, vendor: qualcomm}
+    several_devices: false
+    builtin:
+      address: {option: backend_type, by_type: {npu: htp, gpu: gpu}}
+    plugin:
+      package: onnxruntime-qnn
+      module: onnxruntime_qnn
+      library: onnxruntime_providers_qnn
+      search: [variable, path, module]  # the 1.x wheels have a built-in EP in a file of the same name
+      options:
+        backend_path: file
+        backend_type: [htp, gpu, cpu]
+    options:
+      enable_htp_fp16_precision: boolean
+      enable_htp_shared_memory_allocator: boolean
+      enable_htp_spill_fill_buffer: boolean
+      htp_arch: integer
+      htp_graph_finalization_optimization_mode: ["0", "1", "2", "3"]
+      htp_performance_mode:
+        - burst
+        - sustained_high_performance
+        - high_performance
+        - balanced
+        - low_balanced
+        - high_power_saver
+        - power_saver
+        - low_power_saver
+        - extreme_power_saver
+        - default
+      offload_graph_io_quantization: boolean
+      profiling_file_path: text
+      profiling_level: ["off", basic, detailed, optrace]
+      qnn_context_priority: [low, normal, normal_high, high]
+      rpc_control_latency: integer
+      soc_model: integer
+      vtcm_mb: integer

@@ -1,0 +1,21 @@
+# WebGPU, on any GPU with Vulkan, Direct3D 12 or Metal. Only `powerPreference` sways which one it takes.
+version: 1
+catalog:
+  WebGpuExecutionProvider:
+    vendor: microsoft
+    hardware: {type: gpu}
+    steerable: false
+    several_devices: false
+    builtin: {package: onnxruntime-webgpu}
+    plugin:
+      package: onnxruntime-ep-webgpu
+      module: onnxruntime_ep_webgpu
+      library: onnxruntime_providers_webgpu
+    options:
+      dawnBackendType: [D3D12, Vulkan]
+      enableGraphCapture: boolean
+      enableInt64: boolean
+      forceCpuNodeNames: text
+      powerPreference: [high-performance, low-power]
+      preferredLayout: [NCHW, NHWC]
+      validationMode: [disabled, wgpuOnly, basic, full]
