@@ -1,0 +1,38 @@
+"""Decide, explain and verify where an ONNX Runtime model runs. Only the names in `__all__` are public."""
+
+from .api import apply, create_session, discover, load_inventory, load_model, load_policy, session_args
+from .engine.decision import Decision
+from .engine.errors import Error, InputError
+from .engine.inventory import Inventory
+from .engine.model import Model
+from .engine.plan import Plan
+from .engine.policy import Policy
+from .engine.release import VERSION
+from .runtime.outcomes import Applied, ApplyError, Attempt
+from .workflows.reloading import LivePolicy
+from .workflows.selection import Selection, select_best_candidate
+
+__version__ = VERSION
+
+__all__ = [
+    "Applied",
+    "ApplyError",
+    "Attempt",
+    "Decision",
+    "Error",
+    "InputError",
+    "Inventory",
+    "LivePolicy",
+    "Model",
+    "Plan",
+    "Policy",
+    "Selection",
+    "apply",
+    "create_session",
+    "discover",
+    "load_inventory",
+    "load_model",
+    "load_policy",
+    "select_best_candidate",
+    "session_args",
+]

@@ -72,14 +72,16 @@ class Decision:
 
         return tuple(trace(self))
 
-    def explain(self, *, full: bool = False, why_not: str | None = None) -> str:
-        """The ranking with its reasons and the plan's options, as text.
+    def explain(self, *, full: bool = False, why_not: str | None = None, warnings: bool = True) -> str:
+        """The ranking with its reasons, the plan's options and the warnings, as text.
 
         `full` adds every rule's outcome on every candidate. `why_not` answers for one EP instead.
         """
         from . import explain
 
-        return explain.explain(self, full=full) if why_not is None else explain.why_not(self, why_not)
+        if why_not is not None:
+            return explain.why_not(self, why_not)
+        return explain.explain(self, full=full, warnings=warnings)
 
     def to_dict(self) -> dict[str, Any]:
         """What `ortpolicy decide --json` prints."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from .candidates import FIT, PIN, TIE
 from .kinds import short_ep
+from .plan import Plan
 from .request import read_eps
 from .standings import Standing
 from .text import columns, printable
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from .decision import Decision
 
 
-def explain(decision: Decision, *, full: bool) -> str:
+def explain(decision: Decision, *, full: bool, warnings: bool) -> str:
     blocks = [[headline(decision)], _ranking(decision, decision.candidates), _options(decision)]
     if full:
         blocks += [_steps(decision, index) for index in range(len(decision.candidates))]
-    blocks.append([printable(f"warning: {warning}") for warning in decision.warnings])
+    if warnings:
+        blocks.append([printable(f"warning: {warning}") for warning in decision.warnings])
     return _joined(blocks)
 
 
@@ -41,11 +43,13 @@ def headline(decision: Decision) -> str:
         why = "" if decision.candidates else ": no EP has a device"
         return printable(f"{decision.model.name}  ->  nothing is eligible{why}")
     name = _device_names(decision).get(plan.device)
-    device = f"{name} ({plan.device})" if name else plan.device
+    return printable(f"{decision.model.name}  ->  {describe_plan(plan, name)}")
+
+
+def describe_plan(plan: Plan | Standing, device_name: str | None = None) -> str:
+    device = f"{device_name} ({plan.device})" if device_name else plan.device
     backend = f", backend {plan.backend}" if plan.backend else ""
-    return printable(
-        f"{decision.model.name}  ->  {short_ep(plan.ep)} on {device}, variant {plan.variant}{backend}"
-    )
+    return f"{short_ep(plan.ep)} on {device}, variant {plan.variant}{backend}"
 
 
 def cause(standing: Standing) -> str:
@@ -97,8 +101,6 @@ def _value(value: object) -> str:
 
 
 def _steps(decision: Decision, index: int) -> list[str]:
-    standing = decision.candidates[index]
-    backend = f", backend {standing.backend}" if standing.backend else ""
     rows = []
     for step in decision.trace:
         if step.candidate == index:
@@ -106,8 +108,7 @@ def _steps(decision: Decision, index: int) -> list[str]:
             place = f"{step.file}:{step.line}" if step.file else ""
             outcome = step.outcome.replace("_", " ")
             rows.append([step.stage, step.rule, place, outcome, "; ".join(filter(None, said))])
-    title = f"{short_ep(standing.ep)} on {standing.device}, variant {standing.variant}{backend}"
-    return [printable(title), *columns(rows)] if rows else []
+    return [printable(describe_plan(decision.candidates[index])), *columns(rows)] if rows else []
 
 
 def _absence(decision: Decision, key: str) -> Iterator[str]:

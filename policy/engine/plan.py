@@ -21,7 +21,7 @@ class Provider:
     devices: tuple[str, ...]
     options: Mapping[str, str]
     ort_name: str  # what `get_ep_devices()` and `get_providers()` call it
-    library: str | None = None  # a plugin, to register under `name`
+    library: str | None = None  # a plugin, to register under `ort_name`
     hardware: tuple[Hardware, ...] = ()  # one for each of `devices`
 
 

@@ -1,0 +1,5 @@
+"""`python -m ortpolicy`."""
+
+from .cli import main
+
+main(prog_name="ortpolicy")

@@ -1,0 +1,69 @@
+"""`ortpolicy apply`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import api
+from ..engine.kinds import short_ep
+from ..engine.text import counted, printable
+from ..runtime.outcomes import Applied, ApplyError
+from ..workflows.demo import DEMO_MODEL, run_demo
+from .flags import PATH, decided, decision_flags, json_flag
+from .output import show, show_json, warn
+
+
+@click.command("apply")
+@click.argument("model", type=PATH, required=False)
+@click.option("--demo", is_flag=True, help="Use a small embedded model, and run it.")
+@decision_flags
+@click.option("--no-fallback", is_flag=True, help="Fail if the winner does, instead of taking the next plan.")
+@click.option("--audit", type=PATH, metavar="DIR", help="Record it in this folder. [default: $ORTPOLICY_AUDIT]")
+@click.option("--audit-best-effort", is_flag=True, help="Carry on if the record cannot be written.")
+@click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")
+@json_flag
+def command(
+    model: Path | None,
+    demo: bool,
+    no_fallback: bool,
+    audit: Path | None,
+    audit_best_effort: bool,
+    why_not: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Decide, build the session, verify it and report.
+
+    Exits 1 if nothing is eligible or every plan fails.
+
+    \b
+    Example:
+      ortpolicy apply model.onnx --policy site.yaml --audit audit/
+    """
+    if demo == (model is not None):
+        raise click.UsageError("give a MODEL or --demo")
+    decision = decided(model or DEMO_MODEL, **flags)
+    explanation = decision.explain(why_not=why_not, warnings=False)
+    try:
+        applied = api.apply(decision, fallback=not no_fallback, audit=audit, audit_best_effort=audit_best_effort)
+    except ApplyError as error:
+        if as_json:
+            show_json(error.to_dict())
+        raise
+    ran = run_demo(applied) if demo else ""
+    if as_json:
+        show_json(applied.to_dict())
+    else:
+        show(explanation, _report(applied), ran)
+        warn([*decision.warnings, *["the winner was not used"] * applied.degraded])
+
+
+def _report(applied: Applied) -> Iterator[str]:
+    yield from map(str, applied.attempts)
+    last = applied.attempts[-1]
+    nodes = ", ".join(f"{short_ep(ep)} took {counted(count, 'node')}" for ep, count in last.nodes.items())
+    yield from (printable(f"  {line}") for line in (f"built in {last.seconds:.2f} s; {nodes}", *last.notes))

@@ -1,0 +1,91 @@
+"""`ortpolicy cache`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import click
+
+from ..engine.kinds import parse_size, short_ep, show_size
+from ..engine.text import columns, counted, printable
+from ..storage.cache import cache_root
+from ..storage.cache_dirs import CacheDir, list_cache, remove, surplus
+from ..storage.files import reason
+from .flags import json_flag
+from .output import NO, show, show_json, warn
+
+
+@click.group("cache", invoke_without_command=True)
+@json_flag
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List or prune the compiled models in the cache folder.
+
+    Nothing there is needed: what is missing is made again. $ORTPOLICY_CACHE moves the folder.
+
+    \b
+    Example:
+      ortpolicy cache prune --unused-days 30
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(list_, as_json=as_json)
+
+
+@command.command("list")
+@json_flag
+def list_(as_json: bool) -> None:
+    """List the entries, most recently used first.
+
+    \b
+    Example:
+      ortpolicy cache list
+    """
+    _show(list_cache(cache_root()), "holds", as_json)
+
+
+@command.command()
+@click.option("--unused-days", type=click.FloatRange(0), metavar="N", help="Remove what was not used for N days.")
+@click.option("--max-size", type=parse_size, metavar="SIZE", help="Remove the least recently used beyond SIZE.")
+@click.option("--all", "everything", is_flag=True, help="Remove every entry.")
+@json_flag
+def prune(unused_days: float | None, max_size: int | None, everything: bool, as_json: bool) -> None:
+    """Remove entries; with no flag, those unused for 30 days.
+
+    Exits 1 if one could not be removed, as while a process compiles there.
+
+    \b
+    Example:
+      ortpolicy cache prune --max-size 20GiB
+    """
+    days = 0 if everything else 30 if unused_days is None and max_size is None else unused_days
+    doomed = surplus(list_cache(cache_root()), unused_for=days and days * 86_400, max_size=max_size)
+    removed = []
+    for entry in doomed:
+        try:
+            remove(entry)
+            removed.append(entry)
+        except OSError as error:
+            warn([f"kept `{entry.path}`: {reason(error)}"])
+    _show(removed, "was pruned of", as_json)
+    if len(removed) < len(doomed):
+        raise SystemExit(NO)
+
+
+def _show(entries: Sequence[CacheDir], verb: str, as_json: bool) -> None:
+    if as_json:
+        listed = [{**each.label, "path": str(each.path), "size": each.size, "used": _used(each)} for each in entries]
+        show_json({"version": 1, "kind": "cache", "root": str(cache_root()), "entries": listed})
+        return
+    total = show_size(sum(entry.size for entry in entries))
+    rows = ([entry.path.name[:12], show_size(entry.size), _used(entry), _purpose(entry)] for entry in entries)
+    show(printable(f"{cache_root()} {verb} {counted(len(entries), 'folder')}, {total}"), columns(rows))
+
+
+def _used(entry: CacheDir) -> str:
+    return datetime.fromtimestamp(entry.used, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _purpose(entry: CacheDir) -> str:
+    model, variant, ep, device = (entry.label.get(key, "?") for key in ("model", "variant", "ep", "device"))
+    return f"{model}, variant {variant}: {short_ep(ep)} on {device}" if entry.label else "hashes, policies and probes"

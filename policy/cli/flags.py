@@ -1,0 +1,79 @@
+"""The flags that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from .. import api
+from ..engine.decision import Decision
+from ..engine.model import Model
+from ..storage.environment import split_pairs
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+policy_flag = click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A rule file, a folder of them or builtin:NAME; repeat it, earlier wins. "
+    "[default: $ORTPOLICY_POLICY, else builtin:default]",
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+inventory_flag = click.option(
+    "--inventory", type=PATH, help="Decide for a machine that `devices --json` saved, not for this one."
+)
+context_flag = click.option(
+    "--set",
+    "context",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda _context, _flag, items: split_pairs(items, "--set"),
+    help="Pass a context value that the policy declares.",
+)
+model_flags = together(
+    click.option("--arch", metavar="FAMILY", help="The model's family, such as llama."),
+    click.option("--component", metavar="NAME", help="One component of a model package."),
+)
+request_flags = together(
+    context_flag,
+    click.option("--ep", multiple=True, metavar="EP", help="Only this EP; repeat it to allow several."),
+    click.option("--device", multiple=True, metavar="ID|TYPE", help="Only this device, or type of device."),
+    click.option("--variant", multiple=True, metavar="NAME", help="Only this variant of the model."),
+    click.option("--backend", metavar="NAME", help="Only this backend of an umbrella EP."),
+    click.option("--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."),
+    click.option("--workers", type=int, metavar="N", help="How many workers share the CPUs."),
+)
+decision_flags = together(policy_flag, model_flags, request_flags)
+"""What `decided` takes."""
+
+
+def decided(
+    model: Path | Model,
+    policies: tuple[str, ...],
+    arch: str | None,
+    component: str | None,
+    inventory: Path | None = None,
+    **request: Any,
+) -> Decision:
+    policy = api.load_policy(*policies)
+    if not isinstance(model, Model):
+        model = api.load_model(model, arch=arch, component=component)
+    machine = api.discover(policy, [model]) if inventory is None else api.load_inventory(inventory)
+    return policy.decide(machine, model, **request)

@@ -1,0 +1,75 @@
+"""From a plan to what ONNX Runtime's constructors take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..engine.kinds import short_ep
+from ..engine.plan import Plan, Provider
+from ..engine.settings import DISABLED_OPTIMIZERS, FREE_DIMENSIONS
+from .library import ort
+from .listing import find, listed
+from .plugins import register
+
+_ENUMS = {
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+    "graph_optimization_level": "GraphOptimizationLevel",
+}
+
+
+def session_arguments(plan: Plan, path: str) -> dict[str, Any]:
+    """The keyword arguments of `InferenceSession`, with its own retries on the CPU off."""
+    arguments = {
+        "path_or_bytes": path,
+        "enable_fallback": 0,
+        "read_config_from_model": 0,  # models are not trusted to configure their own session
+        DISABLED_OPTIMIZERS: plan.session.get(DISABLED_OPTIMIZERS),
+    }
+    if any(provider.hardware for provider in plan.providers):
+        return arguments | {"sess_options": with_providers(plan)}
+    # Only `providers=` also registers TensorRT's custom operators.
+    by_name = [(provider.ort_name, dict(provider.options)) for provider in plan.providers]
+    return arguments | {"sess_options": _options(plan), "providers": by_name}
+
+
+def with_providers(plan: Plan) -> Any:
+    """`SessionOptions` that hold the plan's EPs, in order."""
+    options = _options(plan)
+    for provider in plan.providers:
+        if provider.hardware:
+            options.add_provider_for_devices(ep_devices(provider), dict(provider.options))
+        else:
+            options.add_provider(provider.ort_name, dict(provider.options))
+    return options
+
+
+def ep_devices(provider: Provider) -> Sequence[Any]:
+    """The provider's `OrtEpDevice`s in this process, which need not be the one that discovered them."""
+    if provider.library is not None:
+        register(provider.ort_name, provider.library)
+    listing = listed()
+    entries = [find(provider.ort_name, hardware, listing) for hardware in provider.hardware]
+    if None in entries:
+        absent = provider.devices[entries.index(None)]
+        raise LookupError(f"ONNX Runtime does not list {short_ep(provider.name)} on {absent}")
+    return [entry.handle for entry in entries if entry]
+
+
+def _options(plan: Plan) -> Any:
+    options = ort().SessionOptions()
+    for name, value in plan.session.items():
+        if name == FREE_DIMENSIONS:
+            for dimension, size in value.items():
+                options.add_free_dimension_override_by_name(dimension, size)
+        elif name in _ENUMS:
+            setattr(options, name, getattr(getattr(ort(), _ENUMS[name]), value))
+        elif name != DISABLED_OPTIMIZERS:
+            setattr(options, name, value)
+    config = {**plan.config, "session.record_ep_graph_assignment_info": "1"}
+    if not plan.cpu_nodes:
+        config["session.disable_cpu_ep_fallback"] = "1"
+    for key, value in config.items():
+        options.add_session_config_entry(key, value)
+    return options

@@ -1,0 +1,111 @@
+"""`compile: true`: an EPContext model that is written once, and loaded from then on.
+
+An entry is a folder under `${cache_dir}`. Its seal, written last and in one step, lists every file
+with its hash. A folder that a killed process left has no seal, and a damaged one does not match it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..engine.errors import Error
+from ..engine.plain import digest
+from ..engine.plan import Plan, PlanFile
+from ..storage.cache_dirs import locked
+from ..storage.files import write_atomically
+from ..storage.hashing import file_sha256
+from .arguments import with_providers
+from .library import brief, ort
+from .verification import PlanError
+
+_MODEL, _SEAL = "model.onnx", "seal.json"
+
+
+class CompiledModel:
+    def __init__(self, plan: Plan, file: PlanFile) -> None:
+        assert plan.cache_dir is not None
+        self._plan, self._source = plan, file.path
+        self._folder = Path(plan.cache_dir, f"compiled-{_key(plan, file)}")
+        self.path = str(self._folder / _MODEL)
+
+    def ensure(self, *, again: bool = False) -> bool:
+        """Compile, unless a sound entry is there or another process makes one first. True if it did."""
+        if not again and self._sound():
+            return False
+        try:
+            with locked(self._folder.parent):
+                if not again and self._sound():
+                    return False
+                self._write()
+        except Exception as error:
+            raise PlanError(brief(error)) from error
+        return True
+
+    def _sound(self) -> bool:
+        try:
+            return bool(json.loads((self._folder / _SEAL).read_bytes()) == self._hashes())
+        except (OSError, ValueError, Error):
+            return False
+
+    def _hashes(self) -> dict[str, str]:
+        return {path.relative_to(self._folder).as_posix(): file_sha256(path) for path in self._files()}
+
+    def _files(self) -> list[Path]:
+        return [path for path in self._folder.rglob("*") if path.is_file() and path.name != _SEAL]
+
+    def _write(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        try:
+            self._folder.mkdir()
+            self._compiler().compile_to_file(self.path)
+            for path in self._files():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+            write_atomically(self._folder / _SEAL, json.dumps(self._hashes()).encode(), durable=True)
+        except BaseException:
+            shutil.rmtree(self._folder, ignore_errors=True)  # on a full disk, give the space back
+            raise
+
+    def _compiler(self) -> Any:
+        options = with_providers(self._plan)
+        chosen = "graph_optimization_level" in self._plan.session
+        return ort().ModelCompiler(
+            options,
+            self._source,
+            embed_compiled_data_into_model=False,  # an embedded one loads ten times slower
+            external_initializers_file_path="weights.data",  # what stays on the CPU may pass 2 GB
+            flags=ort().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
+            **({"graph_optimization_level": options.graph_optimization_level} if chosen else {}),
+        )
+
+
+def _key(plan: Plan, file: PlanFile) -> str:
+    """`${cache_dir}` covers the model and the versions. This adds what only `apply` can know."""
+    providers = [[each.ort_name, len(each.devices), each.options] for each in plan.providers]
+    # The size of a thread pool changes with `workers`, and is no part of a compiled model.
+    session = {name: value for name, value in plan.session.items() if not name.endswith("_op_num_threads")}
+    values = [*plan.config.values(), *(value for each in plan.providers for value in each.options.values())]
+    named = {
+        text: file_sha256(Path(text))
+        for text in _texts(values)
+        if os.path.isfile(text) and not text.startswith(plan.cache_dir or "")  # noqa: PTH113 (it never raises)
+    }
+    return digest([file.role, file.sha256, providers, session, plan.config, plan.env, named])[:16]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Every text in some options, those inside JSON included: any of them may name a file."""
+    if isinstance(value, str):
+        yield value
+        if value.startswith(("{", "[")):
+            with suppress(ValueError):
+                yield from _texts(json.loads(value))
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

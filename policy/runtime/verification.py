@@ -1,0 +1,60 @@
+"""Checking that a session is what its plan says. ONNX Runtime has several silent ways to the CPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..engine.catalog import CPU_EP
+from ..engine.kinds import short_ep
+from ..engine.plan import Plan
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What sessions say of themselves: the EPs that they hold, and how many nodes each took."""
+
+    providers: tuple[str, ...] = ()
+    nodes: Mapping[str, int] = field(default_factory=dict)
+
+    def __add__(self, other: Observation) -> Observation:
+        providers = tuple(dict.fromkeys(self.providers + other.providers))
+        return Observation(providers, dict(Counter(self.nodes) + Counter(other.nodes)))
+
+    def share(self, plan: Plan) -> float:
+        """The part of the nodes that the plan's EPs took. The CPU EP counts only as the winner."""
+        own = [provider for provider in plan.providers if provider.name != CPU_EP or plan.ep == CPU_EP]
+        names = {name for provider in own for name in (provider.name, provider.ort_name)}
+        total = sum(self.nodes.values())
+        return sum(self.nodes.get(name, 0) for name in names) / total if total else float(plan.ep == CPU_EP)
+
+
+class PlanError(Exception):
+    """A plan did not give a session that can be trusted."""
+
+    def __init__(self, message: str, observed: Observation | None = None) -> None:
+        super().__init__(message)
+        self.observed = observed or Observation()
+
+
+def observe(session: Any) -> Observation:
+    nodes: Counter[str] = Counter()
+    for part in session.get_provider_graph_assignment_info():
+        nodes[part.ep_name] += len(part.get_nodes())
+    return Observation(tuple(session.get_providers()), dict(nodes))
+
+
+def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:
+    """Raises PlanError. A `compiled` model is a few EPContext nodes, so a share of them means nothing."""
+    for provider in plan.providers:
+        if provider.name not in observed.providers and provider.ort_name not in observed.providers:
+            held = ", ".join(map(short_ep, observed.providers))
+            raise PlanError(f"ONNX Runtime left {short_ep(provider.name)} out, and used {held}", observed)
+    share, name = observed.share(plan), short_ep(plan.ep)
+    if not share:
+        raise PlanError(f"{name} took none of the {sum(observed.nodes.values())} nodes", observed)
+    if not compiled and plan.min_node_share is not None and share < plan.min_node_share:
+        message = f"{name} took {share:.1%} of the nodes, and `min_node_share` is {plan.min_node_share:g}"
+        raise PlanError(message, observed)

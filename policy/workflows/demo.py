@@ -1,0 +1,22 @@
+"""A model small enough to ship: one layer, y = relu(x @ w + b)."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..engine.errors import Error
+from ..runtime.library import brief
+from ..runtime.outcomes import Applied
+
+DEMO_MODEL = Path(__file__).with_name("demo.onnx")
+
+_X = [[1.0, 2.0, 3.0, 4.0]]
+
+
+def run_demo(applied: Applied) -> str:
+    """Run the session once, and say what came out."""
+    try:
+        (y,) = applied.session.run(None, {"x": _X})
+    except Exception as error:
+        raise Error(f"the session was built, but did not run: {brief(error)}") from error
+    return f"ran it: x = {_X[0]}  ->  y = {y[0].tolist()}"

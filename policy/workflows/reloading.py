@@ -1,0 +1,32 @@
+"""A policy that a long-running service can reload."""
+
+from __future__ import annotations
+
+from ..api import load_policy, policy_sources
+from ..engine.errors import InputError
+from ..engine.policy import Policy
+from ..storage.files import StrPath
+from ..storage.locks import Lock
+
+
+class LivePolicy:
+    """Holds the last policy that loaded. Takes the sources of `load_policy`, which must load at first."""
+
+    def __init__(self, *sources: StrPath) -> None:
+        self._sources = policy_sources(sources)
+        self._lock = Lock()
+        self.current: Policy = load_policy(*self._sources)
+        self.error: InputError | None = None
+        """What is wrong with the files, while `current` is older than they are."""
+
+    def reload(self) -> bool:
+        """Read the files again. True if `current` changed; a broken edit leaves it, and sets `error`."""
+        with self._lock:
+            try:
+                loaded = load_policy(*self._sources)
+            except InputError as error:
+                self.error = error
+                return False
+            changed = loaded.digest != self.current.digest
+            self.current, self.error = loaded, None
+            return changed
