@@ -64,6 +64,11 @@ options:
     when: {host.cpus_limited: true}
     session: {intra_op_num_threads: "${host.cpus_per_worker}"}
 
+  - id: builtin.openvino-precision
+    description: On these CPUs OpenVINO would compute an fp32 model in bf16, without a word.
+    when: {ep.name: openvino, device.type: cpu, host.cpu_flags: [avx512_bf16, amx_bf16]}
+    provider_options: {load_config: {CPU: {INFERENCE_PRECISION_HINT: f32}}}
+
   # AMD's EP stays on `auto`, and routes by a table of its own that is keyed on this option.
   - id: builtin.amdgpu-family
     when: {ep.name: amdgpu, model.arch: {known: true}}

@@ -3,17 +3,25 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import standin
+from standin import intel_cpu
 from support import SHARED
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _CHILD = "ORTPOLICY_TEST_CHILD"
 _LIBRARY = "ORTPOLICY_TEST_STANDIN"
+
+
+def pytest_configure(config):
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    intel_cpu.install(Path(folder.name))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -22,7 +22,7 @@ from ..models.manifests import ManifestSpec
 class SavedPlan(Plan):
     """All that a program needs to build and check the sessions."""
 
-    id: str
+    id: str = field()
 
 
 @dataclass
