@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..engine.inventory import Device, Host
 from .cards import Card
 from .products import product
-from .reported import dedicated_memory, from_ep
+from .reported import from_ep
 from .survey import Finding
 from .vendors import vendor_name, vendor_title
 
@@ -51,7 +51,7 @@ def _device(id: str, facts: Finding, card: Card, host: Host) -> Device:
         capability=facts.capability,
         discrete=facts.discrete,
         virtual=bool(facts.virtual),
-        memory=host.memory if id == "cpu" else _memory(facts, card),
+        memory=host.memory if id == "cpu" else _memory(facts),
         driver=facts.driver,
         pci=facts.pci,
         uuid=facts.uuid,
@@ -59,6 +59,10 @@ def _device(id: str, facts: Finding, card: Card, host: Host) -> Device:
     )
 
 
-def _memory(facts: Finding, card: Card) -> int | None:
-    # An integrated GPU's dedicated memory is a sliver of what it can use, and would get it denied.
-    return facts.memory or (dedicated_memory(card.listed) if card.listed and facts.discrete else None)
+def _memory(facts: Finding) -> int | None:
+    """An integrated GPU's dedicated memory can be a sliver of what it uses, and would get it denied."""
+    if facts.discrete:
+        return facts.memory or facts.dedicated_memory or None
+    if facts.dedicated_memory is None or facts.shared_memory is None:
+        return facts.memory
+    return facts.memory or facts.dedicated_memory + facts.shared_memory or None

@@ -9,13 +9,16 @@ from pathlib import Path
 from ..engine.catalog import Catalog
 from ..engine.inventory import EpDevice, Inventory
 from ..engine.kinds import short_ep
+from ..runtime.library import ort
 from ..runtime.listing import Listed, available_providers, find, listed, listed_hardware
 from ..runtime.verdicts import VerdictError, verdict
 from .assembly import assemble
 from .cpu import cpu
 from .host import host
 from .plugins import load_plugins
-from .survey import Report, Survey
+from .sources import guarded, probe_accelerators
+from .survey import Finding, Report, Survey
+from .wheels import clash
 
 
 def discover_inventory(
@@ -36,10 +39,15 @@ def discover_inventory(
 
 def survey_machine(catalog: Catalog, root: Path) -> Survey:
     """`root` is where `sys`, `proc` and `dev` are."""
-    hardware = listed_hardware()
-    processor, flags = cpu(root)
-    report = Report([processor])
+    site, hardware = Path(ort().__file__).parent.parent, listed_hardware()
+    report, chip, flags = Report(), Finding("cpu"), None
+    with guarded("the CPU's description", report):
+        chip, flags = cpu(root)
+    report.findings.append(chip)
+    probe_accelerators(root, site, chip, hardware, report)
     this = host(root, flags, report.libraries)
+    if problem := clash(site, this.ort_package):
+        report.problems.append(problem)
     plugins = load_plugins(catalog, this, report.problems)
     return Survey(
         this,

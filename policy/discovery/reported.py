@@ -12,6 +12,7 @@ _FLAGS = {"1": True, "0": False}
 
 def from_device(device: ListedDevice) -> Finding:
     metadata = device.metadata
+    mebibytes = re.fullmatch(r"(\d+) MB", metadata.get("DxgiVideoMemory", ""))
     return Finding(
         device.type,
         vendor=device.vendor or None,
@@ -20,6 +21,7 @@ def from_device(device: ListedDevice) -> Finding:
         name=_tidy(metadata.get("Description")),
         discrete=_FLAGS.get(metadata.get("Discrete", "")),
         virtual=metadata.get("is_virtual") == "1",
+        dedicated_memory=int(mebibytes[1]) << 20 if mebibytes else None,
         pci=pci_address(address) if (address := metadata.get("pci_bus_id")) else None,
         luid=metadata.get("LUID"),
     )
@@ -43,12 +45,6 @@ def from_ep(entry: Listed) -> Finding:
         discrete={"discrete": True, "integrated": False}.get(metadata.get("DEVICE_TYPE", "")),
         memory=int(memory) or None if memory.isdecimal() else None,
     )
-
-
-def dedicated_memory(device: ListedDevice) -> int | None:
-    """DXGI's figure, which leaves out shared memory. Its `MB` are MiB."""
-    match = re.fullmatch(r"(\d+) MB", device.metadata.get("DxgiVideoMemory", ""))
-    return int(match[1]) << 20 or None if match else None
 
 
 def sm(capability: str) -> str:

@@ -9,6 +9,10 @@ from ..engine.inventory import Host, PluginStatus
 from ..runtime.listing import Listed, ListedDevice
 
 
+class SourceError(Exception):
+    """A source could not answer. The message is the entry for `problems`."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """What one source knows of one device. Most fields become the `Device`'s of the same name."""
@@ -23,6 +27,8 @@ class Finding:
     discrete: bool | None = None
     virtual: bool | None = None
     memory: int | None = None
+    dedicated_memory: int | None = None
+    shared_memory: int | None = None  # counts only for a device that is not discrete
     driver: str | None = None
     pci: str | None = None
     uuid: str | None = None

@@ -1,0 +1,70 @@
+"""Linux: AMD's compute driver, whose topology gives each GPU's architecture and HIP's order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .survey import Finding, Report
+from .sysfs import children, read
+from .vendors import AMD
+from .visibility import visible
+
+
+def probe(root: Path, report: Report) -> None:
+    found, usable, complete = [], [], True
+    for node in sorted(children(root / "sys/class/kfd/kfd/topology/nodes"), key=lambda n: n.name.zfill(9)):
+        # In a container, the kernel refuses to describe a GPU that was not passed in.
+        properties = _properties(node / "properties")
+        if not properties.get("simd_count"):
+            continue
+        if "location_id" not in properties:
+            report.problems.append(f"KFD node {node.name} gives no PCI address, so HIP's order is unknown")
+            complete = False
+            continue
+        found.append(finding := _finding(node, properties, _address(properties, report)))
+        if _may_open(root / f"dev/dri/renderD{properties.get('drm_render_minor')}"):
+            usable.append(finding)
+    # These come first: a model can use the memory of a partition, not of the whole card.
+    report.findings[:0] = found
+    if complete:
+        report.orders["hip"] = _order(usable) if _may_open(root / "dev/kfd") else []
+
+
+def _finding(node: Path, properties: Mapping[str, int], pci: str) -> Finding:
+    version, unique = properties.get("gfx_target_version"), properties.get("unique_id")
+    return Finding(
+        "gpu",
+        vendor_id=AMD,
+        product_id=properties.get("device_id"),
+        arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None,
+        dedicated_memory=_properties(node / "mem_banks/0/properties").get("size_in_bytes") or None,
+        pci=pci,
+        uuid=f"GPU-{unique:016x}" if unique else None,
+    )
+
+
+def _address(properties: Mapping[str, int], report: Report) -> str:
+    """The function bits number a card's partitions, unless the bus has a device at that very function."""
+    location = properties["location_id"]
+    slot = f"{properties.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}"
+    exact = f"{slot}.{location & 7}"
+    return exact if any(gpu.pci == exact for gpu in report.gpus(AMD)) else f"{slot}.0"
+
+
+def _order(gpus: Sequence[Finding]) -> list[str]:
+    """The runtime under HIP filters first. HIP then filters what is left, by CUDA's variable if need be."""
+    hip = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
+    for setting in (os.environ.get("ROCR_VISIBLE_DEVICES"), hip):
+        gpus = [gpus[place] for place in dict.fromkeys(visible(setting, [gpu.uuid for gpu in gpus]))]
+    return [gpu.pci or "" for gpu in gpus]
+
+
+def _properties(path: Path) -> dict[str, int]:
+    lines = (line.partition(" ") for line in (read(path) or "").splitlines())
+    return {name: int(value) for name, _, value in lines if value.isdecimal()}
+
+
+def _may_open(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.W_OK)

@@ -1,0 +1,75 @@
+"""Asking CUDA or HIP itself for its order of GPUs, where nothing else tells it.
+
+A child process asks: once CUDA has started in a process, none that is forked from it can use a GPU.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ..storage.cache import recall, remember
+from .survey import Finding, SourceError, pci_address
+
+_TIMEOUT = 30
+# The libraries to try, then the functions that start the runtime, count GPUs and give an address.
+_RUNTIMES = {
+    "cuda": ("libcuda.so.1,nvcuda.dll", "cuInit", "cuDeviceGetCount", "cuDeviceGetPCIBusId"),
+    "hip": (
+        "amdhip64_7.dll,amdhip64_6.dll,amdhip64.dll",
+        "hipInit",
+        "hipGetDeviceCount",
+        "hipDeviceGetPCIBusId",
+    ),
+}
+_VARIABLES = ("CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_PROGRAM = """
+import ctypes, sys
+libraries, start, count, address = sys.argv[1:]
+for name in libraries.split(","):
+    try:
+        runtime = ctypes.CDLL(name)
+        break
+    except OSError:
+        pass
+else:
+    sys.exit()
+gpus, text = ctypes.c_int(), ctypes.create_string_buffer(64)
+if runtime[start](0) == 0 and runtime[count](ctypes.byref(gpus)) == 0:
+    for ordinal in range(gpus.value):
+        if runtime[address](text, len(text), ordinal) != 0:
+            sys.exit("GPU %d has no PCI address" % ordinal)
+        print("gpu", text.value.decode())
+"""
+
+
+def ask_runtime(runtime: str, gpus: Sequence[Finding]) -> list[str]:
+    """Empty if the runtime is not installed. The answer is kept while the GPUs and their drivers stay."""
+    key = (runtime, [[gpu.pci, gpu.uuid, gpu.product_id, gpu.driver] for gpu in gpus])
+    settings = [os.environ.get(name) for name in _VARIABLES]
+    if order := recall(*key, settings):
+        return list(order)
+    order = _ask(runtime)
+    if order and gpus:
+        remember(order, *key, settings)
+    return order
+
+
+def _ask(runtime: str) -> list[str]:
+    import subprocess
+
+    failure = f"the order of {runtime.upper()}'s GPUs is unknown"
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise SourceError(f"{failure}: there is no Python interpreter to ask it with")
+    command = [sys.executable, "-I", "-S", "-c", _PROGRAM, *_RUNTIMES[runtime]]
+    try:
+        child = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise SourceError(f"{failure}: it gave no answer in {_TIMEOUT} seconds") from None
+    if child.returncode:
+        last = child.stderr.strip().rpartition("\n")[2]
+        raise SourceError(f"{failure}: {last or f'asking it ended with status {child.returncode}'}")
+    return [pci_address(line[4:]) for line in child.stdout.splitlines() if line.startswith("gpu ")]
