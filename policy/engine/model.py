@@ -38,6 +38,7 @@ class Variant:
     metadata: Mapping[str, str] = field(default_factory=dict)
     provider_options: Mapping[str, str] = field(default_factory=dict)  # the variant's own; rules outrank them
     config: Mapping[str, str] = field(default_factory=dict)
+    session: Mapping[str, Any] = field(default_factory=dict)  # fields of SessionOptions, already typed
 
     @property
     def stated(self) -> Facts:

@@ -56,7 +56,7 @@ class Options:
                 [entry.ep, entry.version, candidate.backend],
                 [device.type, device.vendor_id, device.product_id, device.arch, device.driver],
                 [host.libraries, host.ort_version],
-                [variant.provider_options, variant.config],
+                [variant.provider_options, variant.config, variant.session],
                 [
                     [key, choice.setting.value, to_plain(choice.setting.condition)]
                     for key, choice in sorted(self.chosen.items())
@@ -166,7 +166,7 @@ class Draft:
         entry, variant = candidate.place.entry, candidate.build.variant
         providers = tuple([self._provider(options) for options in self.stack])
 
-        session = values.get("session", {})
+        session = own.section("session", variant.session)
         if DISABLED_OPTIMIZERS in session:
             session[DISABLED_OPTIMIZERS] = sorted(session[DISABLED_OPTIMIZERS])
         config = _as_text(own.section("config", variant.config))
