@@ -66,9 +66,7 @@ class _Scan:
             if found in readers:
                 seen.add(found)
                 readers[found]((start, end))
-        if _GRAPH not in seen:
-            raise MalformedError
-        if _OPSET not in seen:  # it follows the graph, and ORT loads no model without it
+        if not seen >= {_GRAPH, _OPSET}:  # ORT needs both; a file cut between two fields lacks the later
             raise TruncatedError
         return Graph(
             tuple(sorted(self.ops)),
@@ -149,8 +147,8 @@ class _Scan:
         if source := self.text(attributes.get("source"), _STRING):
             self.sources[source] = None
         # Of the nodes that share one binary, only the main one has to name it.
-        external = not self.integer(attributes.get("embed_mode"), 1)
-        if external and (binary := self.text(attributes.get("ep_cache_context"), _STRING)):
+        main, embedded = (self.integer(attributes.get(name), 1) for name in ("main_context", "embed_mode"))
+        if main and not embedded and (binary := self.text(attributes.get("ep_cache_context"), _STRING)):
             self.binaries.add(binary)
         _at_most(limits.MODEL_FILES, "compiled parts", self.binaries, self.sources)
 

@@ -12,8 +12,8 @@ from ..engine.model import Variant
 from ..engine.plain import digest
 from ..storage.hashing import file_sha256
 from .onnx_files import OnnxFile, read_onnx
+from .options import WEIGHTS_FOLDER
 
-WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 CHECKSUM = "a SHA-256, as 64 hex digits or as base64"
 
 
@@ -60,7 +60,8 @@ def verify(variant: Variant) -> str:
         )
         raise bad_input(message, help)
     # With no digest, `${cache_dir}` is named by the ONNX files' checksums, which must then cover everything.
-    if variant.digest is None and any(f.companions for f in files) | any(not f.sha256 for f in variant.files):
+    covered = all(file.sha256 for file in variant.files) and not any(file.companions for file in files)
+    if variant.digest is None and not covered:
         message = f"variant `{variant.name}` was loaded as not present, so no checksum covers all its files"
         raise bad_input(message, "load the model again, without `present: false`, or declare its `digest`")
     return actual

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
 
 from ..engine import limits
-from ..engine.errors import InputError
 from ..engine.facts import DEVICE_TYPES
 from ..engine.kinds import fold
-from ..engine.model import Model, Variant
+from ..engine.model import Model
 from ..engine.plain import from_plain
 from ..language.documents import Node
 from ..language.specs import (
@@ -30,8 +30,8 @@ from ..language.specs import (
     parsed,
     validate,
 )
+from .declared import realise
 from .integrity import CHECKSUM, parse_checksum
-from .variants import complete
 
 _Checksum = Annotated[str, parsed(parse_checksum, CHECKSUM), WithJsonSchema(SCALAR)]
 
@@ -69,6 +69,8 @@ class VariantSpec(Spec):
     metadata: TextMap | None = None
     provider_options: TextMap | None = None
     """The variant's own options for its EP. Rules outrank them."""
+    session: TextMap | None = None
+    """The variant's own `SessionOptions` fields. Rules outrank them."""
     config: TextMap | None = None
     """The variant's own session config entries. Rules outrank them."""
 
@@ -88,33 +90,34 @@ class ManifestSpec(Spec):
 
 def parse_manifest(node: Node, folder: Path) -> Model | None:
     """A manifest at any place of a document; None if it has mistakes, which are then reported."""
+    if (model := parse_declared(node)) is None:
+        return None
+    places = map(node.at("variants").at, range(len(model.variants)))
+    variants = [
+        realise(each, folder.absolute(), place) for each, place in zip(model.variants, places, strict=True)
+    ]
+    return replace(model, variants=tuple(variants)) if node.flawless else None
+
+
+def parse_declared(node: Node) -> Model | None:
+    """What the manifest says, with no look at the files that it names."""
     if not is_kind(node, "model", "a model manifest") or (spec := validate(ManifestSpec, node)) is None:
         return None
-    places = node.at("variants")
+    variants = node.at("variants")
     if len(spec.variants) > limits.VARIANTS:
-        places.fail(f"there are more variants than the limit of {limits.VARIANTS:,}", key=True)
+        variants.fail(f"there are more variants than the limit of {limits.VARIANTS:,}", key=True)
         return None
-    _check_unique(places.each(), "name", "two variants are named")
-    variants = [
-        _variant(each, places.at(index), folder.absolute()) for index, each in enumerate(spec.variants)
-    ]
-    return Model(spec.name, tuple(variants), spec.arch, spec.model_version) if node.flawless else None
-
-
-def _variant(spec: VariantSpec, node: Node, folder: Path) -> Variant:
-    for index, file in enumerate(spec.files):
-        file.path = str(folder / file.path)
-        if file.role is None and len(spec.files) > 1:
-            help = "each file of a variant is a sub-model; external weights are found without being listed"
-            node.at("files").at(index).fail("`role` is missing", help)
-    _check_unique(node.at("files").each(), "role", "two files have the role")
-    variant = from_plain(Variant, spec.model_dump(exclude_none=True))
-    try:
-        return complete(variant) if node.flawless else variant
-    except InputError as error:
-        for found in error.diagnostics:
-            node.at("files").fail(found.message, found.help, key=True)
-        return variant
+    _check_unique(variants.each(), "name", "two variants are named")
+    for variant in variants.each():
+        files = list(variant.at("files").each())
+        _check_unique(files, "role", "two files have the role")
+        for file in files if len(files) > 1 else ():
+            if file.at("role").value is None:
+                help = (
+                    "each file of a variant is a sub-model; external weights are found without being listed"
+                )
+                file.fail("`role` is missing", help)
+    return from_plain(Model, spec.model_dump(exclude_none=True, exclude={"version", "kind"}))
 
 
 def _check_unique(items: Iterable[Node], key: str, complaint: str) -> None:

@@ -13,7 +13,7 @@ from ..engine.plain import from_plain, to_plain
 from ..storage.cache import about_file, code_stamp
 from ..storage.files import open_regular, reading
 from .graph import Graph, scan
-from .paths import inside, is_absolute
+from .paths import exists, inside, is_absolute
 from .wire import MalformedError, OverLimitError, TruncatedError, Wire
 
 _CACHED_FROM = 2**14  # bytes; below this, scanning is as quick as looking it up
@@ -45,7 +45,10 @@ def read_onnx(path: Path, weights_folder: Path | None = None) -> OnnxFile:
         name: _companion(path, weights_folder or path.parent, name, size, "weights")
         for name, size in graph.weights.items()
     }
-    companions |= {name: _companion(path, path.parent, name, 1, "compiled code") for name in graph.binaries}
+    # An EPContext node may wrap OpenVINO's own format: a graph in XML, with its weights beside it.
+    beside = (name.removesuffix(".xml") + ".bin" for name in graph.binaries if name.endswith(".xml"))
+    binaries = [*graph.binaries, *(name for name in beside if exists(path.parent / name))]
+    companions |= {name: _companion(path, path.parent, name, 1, "compiled code") for name in binaries}
     return OnnxFile(path, graph, companions)
 
 
@@ -97,6 +100,8 @@ def _companion(model: Path, folder: Path, name: str, least: int, what: str) -> P
     if head == _LFS_POINTER:
         what, help = _IMPOSTORS[_LFS_POINTER]
         raise bad_input(f"`{path}` is {what}", help)
+    if least and not size:
+        raise bad_input(f"`{path}` is empty", _FETCH_AGAIN)
     if size < least:
         message = f"`{path}` is truncated: it has {size:,} bytes, and `{model.name}` needs {least:,}"
         raise bad_input(message, _FETCH_AGAIN)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path, PureWindowsPath
 
+# Unlike Path's methods, these are false for a name that no file can have, such as one that is too long.
+exists, is_file, is_folder = os.path.exists, os.path.isfile, os.path.isdir
+
 
 def is_absolute(text: str) -> bool:
     """Whether any system would take the text as a path from a root, a drive or a share."""
@@ -17,10 +20,13 @@ def climbs(text: str) -> bool:
 
 def inside(path: Path, *folders: Path) -> bool:
     """Whether a path, with its links followed, is one of the folders or below one."""
-    real = Path(os.path.realpath(path))
-    return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+    try:
+        real = Path(os.path.realpath(path))
+        return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+    except ValueError:  # a NUL, or half of a surrogate pair
+        return False
 
 
-def exists(path: Path) -> bool:
-    """False too for a name that no file can have."""
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises if the name is too long)
+def below(folder: Path, text: str) -> str:
+    """A path as a manifest gives it. An absolute one stays as it is, for it may be another system's."""
+    return text if is_absolute(text) else str(folder / text.replace("\\", "/"))

@@ -40,6 +40,11 @@ def precision(
     return _commonest(weights, _FLOATS) or _commonest(Counter(inputs), _FLOATS)
 
 
+def widest_first(name: str | None) -> int:
+    """A sort key: the wider a precision, the nearer its results are to the original's."""
+    return -int("".join(filter(str.isdigit, name or "")) or 0)
+
+
 def _commonest(counts: Mapping[int, int], names: Mapping[int, str]) -> str | None:
     totals: Counter[str] = Counter()
     for data_type in counts.keys() & names.keys():

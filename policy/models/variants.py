@@ -16,6 +16,7 @@ from .integrity import open_files, variant_digest
 from .onnx_files import OnnxFile
 from .paths import exists
 
+DEFAULT = "default"  # the variant that has no other name
 _RESERVED = ("num_models", "role")  # they would change the meaning of a key-value candidate
 
 
