@@ -92,6 +92,16 @@ def test_weights_in_a_shared_asset_count_and_run():
     assert ortpolicy.load_model(saved) == model
 
 
+@pytest.mark.isolated
+def test_weights_in_a_shared_asset_run_with_compile_on(openvino):
+    folder = package(variant=body(OPENVINO, session_options={WEIGHTS_FOLDER: ASSET}))
+    matmul(
+        "pkg/cpu/model.onnx", weights="w.bin", folder=f"pkg/shared_assets/{ASSET.replace(':', '-')}", scale=4
+    )
+    rules = policy("options: [{id: once, compile: true}]")
+    assert [scale_of(ortpolicy.create_session(folder, policy=rules)) for _ in range(2)] == [4, 4]
+
+
 def test_components_that_ask_for_the_same_are_roles():
     matmul("pkg/cpu/decoder.onnx", scale=2)
     decoder = body(model_file="decoder.onnx", additional_metadata={"kv": "int8"})

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ..engine.kinds import short_ep
+from ..engine.kinds import Version, short_ep
 from ..engine.plan import Plan, Provider
 from ..engine.settings import DISABLED_OPTIMIZERS, FREE_DIMENSIONS
+from ..models.options import WEIGHTS_FOLDER
 from .library import ort
 from .listing import find, listed
 from .plugins import register
@@ -21,8 +24,14 @@ _ENUMS = {
 
 def session_arguments(plan: Plan, path: str) -> dict[str, Any]:
     """The keyword arguments of `InferenceSession`, with its own retries on the CPU off."""
+    model: str | bytes = path
+    if WEIGHTS_FOLDER in plan.config:
+        if all(file.path != path for file in plan.files):  # a compiled copy, whose weights are beside it
+            plan = replace(plan, config={k: v for k, v in plan.config.items() if k != WEIGHTS_FOLDER})
+        elif Version(ort().__version__) < Version("1.32"):  # 1.24 heeds the folder only for a model in memory
+            model = Path(path).read_bytes()
     arguments = {
-        "path_or_bytes": path,
+        "path_or_bytes": model,
         "enable_fallback": 0,
         "read_config_from_model": 0,  # models are not trusted to configure their own session
         DISABLED_OPTIMIZERS: plan.session.get(DISABLED_OPTIMIZERS),
