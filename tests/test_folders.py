@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from model_support import as_hub_cache, matmul, only, refusal, scale_of
 
@@ -86,6 +87,8 @@ def test_the_hub_caches_links_work_and_stay_links():
         "tiny",
         str(snapshot.absolute() / "onnx/model.onnx"),
     )
+    if onnxruntime.__version__ == "1.24.1":
+        pytest.skip("this release of ORT refuses weights behind a link")
     assert scale_of(ortpolicy.create_session(snapshot, policy=policy(with_plugins(), default=True))) == 3
 
 
