@@ -41,9 +41,9 @@ def gather(survey: Survey) -> list[Card]:
 
 def _listed(survey: Survey) -> Iterable[Card]:
     cards: dict[Hashable, Card] = {}
-    by_ep: dict[str, list[Listed]] = {}
+    by_ep: dict[Hashable, list[Listed]] = {}
     for entry in survey.listing:
-        by_ep.setdefault(entry.ep, []).append(entry)
+        by_ep.setdefault((entry.ep, entry.metadata.get("library_path")), []).append(entry)
     for key, device in _keyed(survey.hardware):
         cards.setdefault(key, Card(from_device(device), device))
     for entries in by_ep.values():

@@ -27,7 +27,7 @@ def _facts(card: Card) -> Finding:
     facts = card.facts
     for entry in sorted(card.entries, key=lambda entry: entry.ep):
         facts = facts.over(from_ep(entry))
-    return facts.over(product(facts.type, facts.vendor_id, facts.product_id))
+    return facts.over(product(facts))
 
 
 def _id(facts: Finding) -> str:

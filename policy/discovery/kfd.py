@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from .survey import Finding, Report
@@ -13,6 +13,7 @@ from .visibility import visible
 
 
 def probe(root: Path, report: Report) -> None:
+    cards = {card.pci: card for card in report.gpus(AMD)}
     found, usable, complete = [], [], True
     for node in sorted(children(root / "sys/class/kfd/kfd/topology/nodes"), key=lambda n: n.name.zfill(9)):
         # In a container, the kernel refuses to describe a GPU that was not passed in.
@@ -23,34 +24,37 @@ def probe(root: Path, report: Report) -> None:
             report.problems.append(f"KFD node {node.name} gives no PCI address, so HIP's order is unknown")
             complete = False
             continue
-        found.append(finding := _finding(node, properties, _address(properties, report)))
+        found.append(finding := _finding(node, properties, cards))
         if _may_open(root / f"dev/dri/renderD{properties.get('drm_render_minor')}"):
             usable.append(finding)
-    # These come first: a model can use the memory of a partition, not of the whole card.
-    report.findings[:0] = found
+    report.findings[:0] = found  # so that their memory holds
     if complete:
         report.orders["hip"] = _order(usable) if _may_open(root / "dev/kfd") else []
 
 
-def _finding(node: Path, properties: Mapping[str, int], pci: str) -> Finding:
+def _finding(node: Path, properties: Mapping[str, int], cards: Mapping[str | None, Finding]) -> Finding:
+    pci = _address(properties, cards)
+    # A partition's bank is less than the card's memory. An APU's may be its shared memory instead.
+    bank = _properties(node / "mem_banks/0/properties").get("size_in_bytes")
+    sizes = bank, cards[pci].dedicated_memory if pci in cards else None
     version, unique = properties.get("gfx_target_version"), properties.get("unique_id")
     return Finding(
         "gpu",
         vendor_id=AMD,
         product_id=properties.get("device_id"),
         arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None,
-        dedicated_memory=_properties(node / "mem_banks/0/properties").get("size_in_bytes") or None,
+        dedicated_memory=min(filter(None, sizes), default=None),
         pci=pci,
         uuid=f"GPU-{unique:016x}" if unique else None,
     )
 
 
-def _address(properties: Mapping[str, int], report: Report) -> str:
+def _address(properties: Mapping[str, int], known: Container[str]) -> str:
     """The function bits number a card's partitions, unless the bus has a device at that very function."""
     location = properties["location_id"]
     slot = f"{properties.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}"
     exact = f"{slot}.{location & 7}"
-    return exact if any(gpu.pci == exact for gpu in report.gpus(AMD)) else f"{slot}.0"
+    return exact if exact in known else f"{slot}.0"
 
 
 def _order(gpus: Sequence[Finding]) -> list[str]:

@@ -5,31 +5,40 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..storage.files import reason
 from .names import pci_name
 from .products import is_npu
-from .survey import Finding, Report
+from .survey import Finding, Report, SourceError
 from .sysfs import children, number, read
 from .vendors import AMD, INTEL, NVIDIA
 
 _DISPLAY = 0x03
 _ACCELERATOR = 0x12  # AMD's Instinct GPUs have this class, as NPUs do
+_OTHER_NPU_CLASSES = (0x0B, 0x11)  # processors, and signal processors
 _INTEL_INTEGRATED = "0000:00:02.0"
 
 
 def probe(root: Path, report: Report) -> None:
     for folder in children(root / "sys/bus/pci/devices"):
-        kind = (number(folder / "class") or 0) >> 16
-        driven = (folder / "accel").is_dir()
-        # Of NPUs without a driver, Intel's have class 0x0b or 0x12, and AMD's 0x11.
-        if kind not in (_DISPLAY, _ACCELERATOR, 0x0B, 0x11) and not driven:
-            continue
-        vendor_id, product_id = number(folder / "vendor"), number(folder / "device")
-        if vendor_id is None or product_id is None:
-            report.problems.append(f"PCI device {folder.name} is left out: sysfs does not give its ids")
-        elif driven or is_npu(vendor_id, product_id):
-            report.findings.append(_finding(root, folder, "npu", vendor_id, product_id))
-        elif kind == _DISPLAY or (kind, vendor_id) == (_ACCELERATOR, AMD):
-            report.findings.append(_finding(root, folder, "gpu", vendor_id, product_id))
+        try:
+            if finding := _accelerator(root, folder):
+                report.findings.append(finding)
+        except (OSError, SourceError) as error:
+            report.problems.append(f"PCI device {folder.name} is left out: {reason(error)}")
+
+
+def _accelerator(root: Path, folder: Path) -> Finding | None:
+    kind = (number(folder / "class") or 0) >> 16
+    if kind not in (_DISPLAY, _ACCELERATOR, *_OTHER_NPU_CLASSES):
+        return None
+    vendor_id, product_id = number(folder / "vendor"), number(folder / "device")
+    if vendor_id is None or product_id is None:
+        raise SourceError("sysfs does not give its ids")
+    if is_npu(vendor_id, product_id) or (folder / "accel").is_dir():
+        return _finding(root, folder, "npu", vendor_id, product_id)
+    if kind == _DISPLAY or (kind, vendor_id) == (_ACCELERATOR, AMD):
+        return _finding(root, folder, "gpu", vendor_id, product_id)
+    return None
 
 
 def _finding(root: Path, folder: Path, type: str, vendor_id: int, product_id: int) -> Finding:

@@ -61,7 +61,7 @@ def _load(name: str, plugin: Plugin, problems: list[str]) -> PluginStatus:
         try:
             if library := _search(place, plugin):
                 break
-        except PluginError as error:
+        except (PluginError, OSError) as error:
             problems.append(f"the {short_ep(name)} plugin: {error}")
     if library is None:
         return PluginStatus(name, "not_found")

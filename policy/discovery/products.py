@@ -54,15 +54,18 @@ _NPUS = {
 }
 
 
-def product(type: str, vendor_id: int | None, product_id: int | None) -> Finding:
-    if type == "npu" and (npu := _NPUS.get((vendor_id or 0, product_id or 0))):
-        return Finding(type, name=npu[0], arch=npu[1], discrete=False)
-    if type == "gpu" and vendor_id == AMD and product_id:
-        for discrete, table in ((False, _AMD_INTEGRATED), (True, _AMD_DISCRETE)):
-            for arch, ids in table.items():
-                if f"{product_id:04x}" in ids.split():
-                    return Finding(type, arch=arch, discrete=discrete)
-    return Finding(type)
+def product(known: Finding) -> Finding:
+    if known.type == "npu" and (npu := _NPUS.get((known.vendor_id or 0, known.product_id or 0))):
+        return Finding("npu", name=npu[0], arch=npu[1], discrete=False)
+    if known.type != "gpu" or known.vendor_id != AMD:
+        return Finding(known.type)
+    for discrete, table in ((False, _AMD_INTEGRATED), (True, _AMD_DISCRETE)):
+        for arch, ids in table.items():
+            if f"{known.product_id or 0:04x}" in ids.split():
+                return Finding("gpu", arch=arch, discrete=discrete)
+    # A product that is newer than this file: its architecture tells, unless that comes in both forms.
+    discrete, integrated = known.arch in _AMD_DISCRETE, known.arch in _AMD_INTEGRATED
+    return Finding("gpu", discrete=None if discrete == integrated else discrete)
 
 
 def is_npu(vendor_id: int, product_id: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,7 @@ def probe_accelerators(
     if AMD in vendors:
         with guarded("AMD's driver", report):
             _amd(root, site, report)
-    if NVIDIA in vendors or any((root / name).exists() for name in _NVIDIA_FILES):
+    if NVIDIA in vendors or any(os.access(root / name, os.F_OK) for name in _NVIDIA_FILES):
         with guarded("NVIDIA's driver", report):
             from . import nvml
 

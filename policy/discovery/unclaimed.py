@@ -33,9 +33,13 @@ def unclaimed(device: Device, obstacle: str | None, survey: Survey, catalog: Cat
         return Unclaimed(
             device.id, f"{_names(installed)} is installed, but does not list it: check the driver"
         )
-    # Where there is a plugin, it spares the user a change of ONNX Runtime's wheel.
-    packages = ((ep.plugin and ep.plugin.package) or (ep.builtin and ep.builtin.package) for ep in suited)
-    return Unclaimed(device.id, f"it needs {_names(suited)}", tuple(dict.fromkeys(filter(None, packages))))
+    packages = dict.fromkeys(filter(None, map(_package, suited)))
+    return Unclaimed(device.id, f"it needs {_names(suited)}", tuple(packages))
+
+
+def _package(ep: Ep) -> str | None:
+    """A plugin if there is one: it spares the user a change of ONNX Runtime's wheel."""
+    return ep.form(plugin=True).package or ep.form(plugin=False).package
 
 
 def _installed(ep: Ep, survey: Survey) -> bool:

@@ -19,7 +19,7 @@ def visible(setting: str | None, uuids: Sequence[str | None]) -> list[int]:
             named = [int(item)] if int(item) < len(uuids) else []
         else:
             named = [place for place, uuid in enumerate(uuids) if uuid and uuid.lower().startswith(item)]
-        if len(named) != 1 or not (item.isdecimal() or item.startswith("gpu-")):
+        if len(named) != 1 or "gpu-".startswith(item):
             break
         places += named
     return places

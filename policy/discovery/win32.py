@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from .survey import SourceError
 from .windows import Node
 
 assert sys.platform == "win32"
@@ -17,10 +16,10 @@ assert sys.platform == "win32"
 import winreg  # noqa: E402 (type checkers for other systems stop at the assertion)
 
 _CLASSES = {
-    "gpu": "{4d36e968-e325-11ce-bfc1-08002be10318}",  # Display
-    "npu": "{f01a9d53-3ff6-48d2-9f97-c8a7004be10c}",  # ComputeAccelerator
+    "gpu": "4d36e968-e325-11ce-bfc1-08002be10318",  # Display
+    "npu": "f01a9d53-3ff6-48d2-9f97-c8a7004be10c",  # ComputeAccelerator
 }
-_PRESENT_OF_CLASS = 0x300  # CM_GETIDLIST_FILTER_PRESENT | CM_GETIDLIST_FILTER_CLASS
+_PRESENT = 2  # DIGCF_PRESENT
 _STRING = 0x12  # DEVPROP_TYPE_STRING
 _PROPERTIES = {
     "name": ("a45c254e-df1c-4efd-8020-67d146a850e0", 2),  # DEVPKEY_Device_DeviceDesc
@@ -32,15 +31,32 @@ _PROPERTIES = {
 }
 
 
+class _NodeHandle(ctypes.Structure):
+    """SP_DEVINFO_DATA."""
+
+    _fields_ = (("size", ctypes.c_ulong), ("opaque", ctypes.c_ulong * 5), ("reserved", ctypes.c_void_p))
+
+
 def nodes() -> Iterator[Node]:
-    manager = ctypes.WinDLL("cfgmgr32")
+    setup = ctypes.WinDLL("setupapi", use_last_error=True)
+    setup.SetupDiGetClassDevsW.restype = ctypes.c_ssize_t
     for type, guid in _CLASSES.items():
-        for id in _instances(manager, guid):
-            node = ctypes.c_ulong()
-            if manager.CM_Locate_DevNodeW(ctypes.byref(node), id, 0) == 0:
-                yield Node(
-                    type, id, **{name: _property(manager, node, *key) for name, key in _PROPERTIES.items()}
-                )
+        handle = setup.SetupDiGetClassDevsW(UUID(guid).bytes_le, None, None, _PRESENT)
+        if handle == -1:
+            raise ctypes.WinError(ctypes.get_last_error())
+        devices, node = ctypes.c_void_p(handle), ctypes.pointer(_NodeHandle(ctypes.sizeof(_NodeHandle)))
+        try:
+            index = 0
+            while setup.SetupDiEnumDeviceInfo(devices, index, node):
+                index += 1
+                id = ctypes.create_unicode_buffer(256)
+                setup.SetupDiGetDeviceInstanceIdW(devices, node, id, len(id), None)
+                properties = {
+                    name: _property(setup, devices, node, *key) for name, key in _PROPERTIES.items()
+                }
+                yield Node(type, id.value, **properties)
+        finally:
+            setup.SetupDiDestroyDeviceInfoList(devices)
 
 
 def memories() -> dict[int, tuple[int, int]]:
@@ -58,25 +74,14 @@ def memories() -> dict[int, tuple[int, int]]:
     return found
 
 
-def _instances(manager: Any, guid: str) -> list[str]:
-    size = ctypes.c_ulong()
-    if manager.CM_Get_Device_ID_List_SizeW(ctypes.byref(size), guid, _PRESENT_OF_CLASS):
-        return []  # this version of Windows has no such class
-    names = ctypes.create_unicode_buffer(size.value)
-    if status := manager.CM_Get_Device_ID_ListW(guid, names, size, _PRESENT_OF_CLASS):
-        raise SourceError(f"Windows does not list its devices: error {status}")
-    return list(filter(None, ctypes.wstring_at(names, size.value).split("\0")))
-
-
-def _property(manager: Any, node: ctypes.c_ulong, guid: str, number: int) -> Any:
+def _property(setup: Any, devices: object, node: object, guid: str, number: int) -> Any:
     key = UUID(guid).bytes_le + number.to_bytes(4, "little")
-    value = ctypes.create_string_buffer(1024)
-    type, size = ctypes.c_ulong(), ctypes.c_ulong(len(value))
-    if manager.CM_Get_DevNode_PropertyW(node, key, ctypes.byref(type), value, ctypes.byref(size), 0):
+    value, type, size = ctypes.create_string_buffer(1024), ctypes.c_ulong(), ctypes.c_ulong()
+    if not setup.SetupDiGetDevicePropertyW(
+        devices, node, key, ctypes.byref(type), value, len(value), ctypes.byref(size), 0
+    ):
         return None
     data = value.raw[: size.value]
-    return (
-        data.decode("utf-16-le", "replace").rstrip("\0")
-        if type.value == _STRING
-        else int.from_bytes(data, "little")
-    )
+    if type.value == _STRING:
+        return data.decode("utf-16-le", "replace").rstrip("\0")
+    return int.from_bytes(data, "little")

@@ -13,6 +13,7 @@ catalog:
       disable_caching: boolean
       exhaustive_tune: boolean
       force_recompile: boolean
+      mlss_use_specific_ops: text
       model_arch: text
       model_fw: text
     # Releases spell the profiles differently, and all take the number.

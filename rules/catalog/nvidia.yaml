@@ -99,3 +99,4 @@ catalog:
       nv_profile_opt_shapes: text
       nv_runtime_cache_path: folder
       nv_use_external_data_initializer: boolean
+      nv_weight_streaming_budget: text

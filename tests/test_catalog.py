@@ -1,0 +1,72 @@
+"""The built-in catalog, and what `builtin:default` does with it."""
+
+import pytest
+
+import ortpolicy
+from standin import npu
+from support import CPU, gpu, machine, model, onnx_file, policy
+
+EPS = "CPU CUDA Tensorrt NvTensorRTRTX Dml OpenVINO QNN VitisAI MIGraphX AMDGPU WebGpu CoreML"
+CACHING = "Tensorrt NvTensorRTRTX OpenVINO VitisAI MIGraphX AMDGPU CoreML"
+
+
+def catalog():
+    return ortpolicy.load_policy()._ruleset.catalog
+
+
+def plan(ep, rules="", plugin=None):
+    inventory = machine(CPU, gpu(eps=[{"ep": ep, "plugin": plugin}]))
+    return policy(rules, default=True).decide(inventory, model(), ep=ep).plan
+
+
+def test_every_ep_has_a_vendor_hardware_and_a_form():
+    assert {ep.name for ep in catalog().eps} == {f"{name}ExecutionProvider" for name in EPS.split()}
+    assert all(ep.vendor and ep.hardware and (ep.builtin or ep.plugin) for ep in catalog().eps)
+
+
+@pytest.mark.parametrize("plugin", [False, True], ids=["built in", "plugin"])
+@pytest.mark.parametrize("name", EPS.split()[1:])
+def test_the_default_policy_sets_only_options_that_the_ep_heeds(name, plugin):
+    made, form = plan(name, plugin=plugin), (ep := catalog().find(name)).form(plugin)
+    options = set(made.providers[0].options) - {ep.backends and ep.backends.option}
+    assert options <= set(form.options) - set(form.ignores)
+    assert (made.cache_dir in made.folders) == (name in CACHING.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "written", "sent"),
+    [
+        ("CUDA", "use_tf32", "false", "0"),
+        ("CUDA", "gpu_mem_limit", "2GiB", "2147483648"),
+        ("Tensorrt", "trt_fp16_enable", "true", "True"),
+        ("Dml", "disable_metacommands", "true", "true"),
+        ("CoreML", "RequireStaticInputShapes", "true", "1"),
+    ],
+)
+def test_a_value_is_spelt_as_the_ep_needs(name, option, written, sent):
+    rules = f"options: [{{id: mine, provider_options: {{{option}: {written}}}}}]"
+    assert plan(name, rules).providers[0].options[option] == sent
+
+
+@pytest.mark.parametrize(
+    ("alias", "name"), [("directml", "Dml"), ("trt", "Tensorrt"), ("TensorRT-RTX", "NvTensorRTRTX")]
+)
+def test_an_ep_answers_to_its_everyday_name(alias, name):
+    assert catalog().find(alias).name == f"{name}ExecutionProvider"
+
+
+@pytest.mark.isolated
+def test_a_new_ep_takes_only_yaml(stand_in):
+    ep = stand_in(name="AcmeExecutionProvider", devices=[npu(0xACE, 1)])
+    rules = f"""
+        catalog:
+          AcmeExecutionProvider:
+            booleans: ["on", "off"]
+            options: {{turbo: boolean, arena: size}}
+            plugin: {{path: plugins/{ep.path.name}}}
+        options:
+          - {{id: acme, when: {{ep.name: acme}}, provider_options: {{turbo: true, arena: 1KiB}}}}
+    """
+    session = ortpolicy.create_session(onnx_file(), policy=policy(rules), ep="acme", fallback=False)
+    assert session.get_providers()[0] == ep.name
+    assert ep.sessions()[-1].options == {"turbo": "on", "arena": "1024"}
