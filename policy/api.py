@@ -70,12 +70,16 @@ def discover(policy: PolicySource = None, models: Iterable[Model] = ()) -> Inven
 
 
 def apply(
-    decision: Decision, *, fallback: bool = True, audit: StrPath | None = None, audit_best_effort: bool = False
+    decision: Decision,
+    *,
+    fallback: bool = True,
+    audit: StrPath | None = None,
+    audit_best_effort: bool = False,
 ) -> Applied:
     """Build the decision's sessions and check them. If the winner fails, take the next plan.
 
     `audit` is a folder to record this in (by default `ORTPOLICY_AUDIT`); if that cannot be done, it
-    is an error, unless `audit_best_effort`. Raises ApplyError if no plan gives a session.
+    is an AuditError, unless `audit_best_effort`. Raises ApplyError if no plan gives a session.
     """
     folder = audit or variable("ORTPOLICY_AUDIT")
     if folder and decision.plan is not None and not obstacle(decision, decision.plan):
@@ -84,7 +88,7 @@ def apply(
     journal.decided()
     attempts = Attempts(decision, fallback=fallback, check_hashes=bool(folder))
     try:
-        applied = attempts.run(before=journal.attempting)
+        applied = attempts.run(before=lambda plan: journal.attempting(plan, attempts.made))
     except Error as error:
         journal.failed(attempts.made, error)
         raise
@@ -122,7 +126,9 @@ def create_session(
         workers=workers,
     )
     if decision.plan is not None and len(decision.plan.files) > 1:
-        message = f"variant `{decision.plan.variant}` has {len(decision.plan.files)} sub-models, a session each"
+        message = (
+            f"variant `{decision.plan.variant}` has {len(decision.plan.files)} sub-models, a session each"
+        )
         raise bad_input(message, "use `apply(decision).sessions`")
     return apply(decision, fallback=fallback, audit=audit, audit_best_effort=audit_best_effort).session
 

@@ -98,3 +98,18 @@ def cli(*arguments, **options):
     """Run the command in a process of its own."""
     command = [sys.executable, "-m", "ortpolicy", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def schema_errors(kind, data):
+    """What the published schema of that kind finds wrong with some data."""
+    import jsonschema
+
+    schema = json.loads((ROOT / "schemas" / f"{kind}.schema.json").read_text(encoding="utf-8"))
+    return [error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(data)]
+
+
+def decide_here(*stand_ins, rules="", path=None, **request):
+    """A decision for this machine with these stand-ins on it, under some rules and then the default ones."""
+    loaded = policy(with_plugins(*stand_ins) + textwrap.dedent(rules), default=True)
+    facts = ortpolicy.load_model(path or onnx_file())
+    return loaded.decide(ortpolicy.discover(loaded, [facts]), facts, **request)

@@ -52,7 +52,9 @@ class _Commands(click.Group):
             ctx.exit(NO if isinstance(error, ApplyError) else BAD_INPUT)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(VERSION, message="ortpolicy %(version)s")
 def main() -> None:
     """Decide, explain and verify where an ONNX Runtime model runs.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from .. import api
+from ..audit.events import LOGGER
 from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
 from ..runtime.outcomes import Applied, ApplyError
@@ -22,8 +24,11 @@ from .output import show, show_json, warn
 @click.option("--demo", is_flag=True, help="Use a small embedded model, and run it.")
 @decision_flags
 @click.option("--no-fallback", is_flag=True, help="Fail if the winner does, instead of taking the next plan.")
-@click.option("--audit", type=PATH, metavar="DIR", help="Record it in this folder. [default: $ORTPOLICY_AUDIT]")
+@click.option(
+    "--audit", type=PATH, metavar="DIR", help="Record it in this folder. [default: $ORTPOLICY_AUDIT]"
+)
 @click.option("--audit-best-effort", is_flag=True, help="Carry on if the record cannot be written.")
+@click.option("--log", is_flag=True, help="Print each event on stderr, as a line of JSON.")
 @click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")
 @json_flag
 def command(
@@ -32,6 +37,7 @@ def command(
     no_fallback: bool,
     audit: Path | None,
     audit_best_effort: bool,
+    log: bool,
     why_not: str | None,
     as_json: bool,
     **flags: Any,
@@ -48,8 +54,12 @@ def command(
         raise click.UsageError("give a MODEL or --demo")
     decision = decided(model or DEMO_MODEL, **flags)
     explanation = decision.explain(why_not=why_not, warnings=False)
+    if log or audit_best_effort:
+        _listen(everything=log)
     try:
-        applied = api.apply(decision, fallback=not no_fallback, audit=audit, audit_best_effort=audit_best_effort)
+        applied = api.apply(
+            decision, fallback=not no_fallback, audit=audit, audit_best_effort=audit_best_effort
+        )
     except ApplyError as error:
         if as_json:
             show_json(error.to_dict())
@@ -60,6 +70,19 @@ def command(
     else:
         show(explanation, _report(applied), ran)
         warn([*decision.warnings, *["the winner was not used"] * applied.degraded])
+
+
+class _LostRecords(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if (event := getattr(record, LOGGER))["event"] == "audit_failed":
+            warn([f"the audit record is not in `{event['folder']}`: {event['error']}"])
+
+
+def _listen(*, everything: bool) -> None:
+    logger, handler = logging.getLogger(LOGGER), logging.StreamHandler() if everything else _LostRecords()
+    logger.setLevel(logging.INFO if everything else logging.WARNING)
+    logger.addHandler(handler)
+    click.get_current_context().call_on_close(lambda: logger.removeHandler(handler))
 
 
 def _report(applied: Applied) -> Iterator[str]:

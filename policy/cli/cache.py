@@ -45,8 +45,12 @@ def list_(as_json: bool) -> None:
 
 
 @command.command()
-@click.option("--unused-days", type=click.FloatRange(0), metavar="N", help="Remove what was not used for N days.")
-@click.option("--max-size", type=parse_size, metavar="SIZE", help="Remove the least recently used beyond SIZE.")
+@click.option(
+    "--unused-days", type=click.FloatRange(0), metavar="N", help="Remove what was not used for N days."
+)
+@click.option(
+    "--max-size", type=parse_size, metavar="SIZE", help="Remove the least recently used beyond SIZE."
+)
 @click.option("--all", "everything", is_flag=True, help="Remove every entry.")
 @json_flag
 def prune(unused_days: float | None, max_size: int | None, everything: bool, as_json: bool) -> None:
@@ -74,7 +78,9 @@ def prune(unused_days: float | None, max_size: int | None, everything: bool, as_
 
 def _show(entries: Sequence[CacheDir], verb: str, as_json: bool) -> None:
     if as_json:
-        listed = [{**each.label, "path": str(each.path), "size": each.size, "used": _used(each)} for each in entries]
+        listed = [
+            {**each.label, "path": str(each.path), "size": each.size, "used": _used(each)} for each in entries
+        ]
         show_json({"version": 1, "kind": "cache", "root": str(cache_root()), "entries": listed})
         return
     total = show_size(sum(entry.size for entry in entries))
@@ -88,4 +94,8 @@ def _used(entry: CacheDir) -> str:
 
 def _purpose(entry: CacheDir) -> str:
     model, variant, ep, device = (entry.label.get(key, "?") for key in ("model", "variant", "ep", "device"))
-    return f"{model}, variant {variant}: {short_ep(ep)} on {device}" if entry.label else "hashes, policies and probes"
+    return (
+        f"{model}, variant {variant}: {short_ep(ep)} on {device}"
+        if entry.label
+        else "hashes, policies and probes"
+    )

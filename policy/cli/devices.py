@@ -14,12 +14,18 @@ from ..engine.text import columns, counted, printable
 from .flags import PATH, json_flag, policy_flag
 from .output import show, show_json, warn
 
-_STAGES = {"found": "found, but not registered", "registered": "registered, with no device", "has_device": "has a device"}
+_STAGES = {
+    "found": "found, but not registered",
+    "registered": "registered, with no device",
+    "has_device": "has a device",
+}
 
 
 @click.command("devices")
 @policy_flag
-@click.option("--model", "models", multiple=True, type=PATH, help="Also save the EPs' verdicts on this model.")
+@click.option(
+    "--model", "models", multiple=True, type=PATH, help="Also save the EPs' verdicts on this model."
+)
 @json_flag
 def command(policies: tuple[str, ...], models: tuple[Path, ...], as_json: bool) -> None:
     """Show this machine's devices, and the EPs that drive them.
@@ -72,7 +78,9 @@ def _about(device: Device) -> str:
 
 def _entry(entry: EpDevice) -> str:
     address = (f"{name}={value}" for name, value in entry.options.items())
-    return " ".join(filter(None, [short_ep(entry.ep), entry.version, "(plugin)" if entry.plugin else "", *address]))
+    return " ".join(
+        filter(None, [short_ep(entry.ep), entry.version, "(plugin)" if entry.plugin else "", *address])
+    )
 
 
 def _plugins(inventory: Inventory) -> list[str]:

@@ -49,7 +49,7 @@ context_flag = click.option(
 )
 model_flags = together(
     click.option("--arch", metavar="FAMILY", help="The model's family, such as llama."),
-    click.option("--component", metavar="NAME", help="One component of a model package."),
+    click.option("--component", metavar="NAME", help="One component of a package, or one role of a folder."),
 )
 request_flags = together(
     context_flag,
@@ -57,7 +57,9 @@ request_flags = together(
     click.option("--device", multiple=True, metavar="ID|TYPE", help="Only this device, or type of device."),
     click.option("--variant", multiple=True, metavar="NAME", help="Only this variant of the model."),
     click.option("--backend", metavar="NAME", help="Only this backend of an umbrella EP."),
-    click.option("--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."),
+    click.option(
+        "--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."
+    ),
     click.option("--workers", type=int, metavar="N", help="How many workers share the CPUs."),
 )
 decision_flags = together(policy_flag, model_flags, request_flags)

@@ -35,7 +35,9 @@ def command(path: Path, arch: str | None, component: str | None, as_json: bool) 
     if as_json:
         show_json(model.to_dict())
         return
-    variants = ([printable(f"variant {build.variant.name}"), *columns(_rows(build))] for build in model._builds)
+    variants = (
+        [printable(f"variant {build.variant.name}"), *columns(_rows(build))] for build in model._builds
+    )
     show(printable(f"{model.name}: {counted(len(model.variants), 'variant')}"), *variants)
 
 

@@ -101,7 +101,7 @@ class OptionsRuleSpec(RuleSpec):
     """Variables that must be set before the process starts; `ortpolicy exec` sets them."""
     hints: dict[str, Any] | None = None
     """Free-form values for the embedding program."""
-    with_devices: When = None
+    with_devices: When | None = None
     """Also bind this EP's other devices for which this holds."""
     with_providers: Several[Name] = Field(default=[])
     """EPs to put behind the chosen one, on the same device."""

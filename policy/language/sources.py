@@ -11,6 +11,7 @@ from ..engine.errors import InputError, bad_input, suggest
 from ..storage.files import read_text, reading
 
 BUILTIN = "builtin:"
+TEST_SUFFIXES = (".test.yaml", ".test.yml")
 
 
 def packaged(folder: str) -> Path:
@@ -33,7 +34,7 @@ def rule_files(folder: Path) -> list[str]:
     with reading(folder):
         names = sorted(path.name for path in folder.iterdir())
     yaml = [name for name in names if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".")]
-    return [name for name in yaml if not name.lower().endswith((".test.yaml", ".test.yml"))]
+    return [name for name in yaml if not name.lower().endswith(TEST_SUFFIXES)]
 
 
 class Inputs:

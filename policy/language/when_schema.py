@@ -37,7 +37,9 @@ def _test_name(fact: Fact) -> str:
 
 
 def _test(operators: tuple[str, ...]) -> Schema:
-    operands = {name: SCALAR if name in (*COMPARISONS, "known") else reference("Values") for name in operators}
+    operands = {
+        name: SCALAR if name in (*COMPARISONS, "known") else reference("Values") for name in operators
+    }
     return {"anyOf": [reference("Values"), _map(operands) | {"minProperties": 1}]}
 
 
@@ -50,13 +52,17 @@ def _when() -> Schema:
 
     groups = {"type": "array", "items": reference("When")}
     return _map(
-        {name: entry(fact) for name, fact in FACTS.items()} | {"any": groups, "all": groups, "not": reference("When")},
-        {_family(start): entry(fact) for start, fact in FAMILIES.items()} | {_family(CONTEXT): reference("Test")},
+        {name: entry(fact) for name, fact in FACTS.items()}
+        | {"any": groups, "all": groups, "not": reference("When")},
+        {_family(start): entry(fact) for start, fact in FAMILIES.items()}
+        | {_family(CONTEXT): reference("Test")},
     )
 
 
 def _order() -> Schema:
-    how = {"anyOf": [{"type": "array", "items": SCALAR}, {"type": "string", "examples": ["highest", "lowest"]}]}
+    how = {
+        "anyOf": [{"type": "array", "items": SCALAR}, {"type": "string", "examples": ["highest", "lowest"]}]
+    }
     by_fact = _map(dict.fromkeys(FACTS, how), {_family(start): how for start in (*FAMILIES, CONTEXT)})
     one_fact = {"minProperties": 1, "maxProperties": 1}
     return {"anyOf": [by_fact | one_fact, {"type": "array", "items": reference("When")}]}

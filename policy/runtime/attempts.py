@@ -86,7 +86,9 @@ class Attempts:
                 raise
         plan = self._decision._draft(candidate, cache=False).plan
         built = self._build(candidate, plan)
-        return plan, built._replace(notes=(f"built without the cache, which takes no writes: {why}", *built.notes))
+        return plan, built._replace(
+            notes=(f"built without the cache, which takes no writes: {why}", *built.notes)
+        )
 
     def _build(self, candidate: Candidate, plan: Plan) -> Built:
         if plan.probe is None:
@@ -94,7 +96,14 @@ class Attempts:
         from .probe import probe
 
         host, entry, device = self._decision.inventory.host, candidate.place.entry, candidate.place.device
-        versions = [host.name, host.ort_version, host.libraries, entry.version, device.product_id, device.driver]
+        versions = [
+            host.name,
+            host.ort_version,
+            host.libraries,
+            entry.version,
+            device.product_id,
+            device.driver,
+        ]
         note = probe(plan, plan.probe.timeout, [*versions, verify(candidate.build.variant)])
         built = build(plan)
         return built._replace(notes=(note, *built.notes))

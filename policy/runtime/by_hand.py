@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ..engine.decision import Decision
@@ -21,7 +22,7 @@ def ready_plan(decision: Decision) -> Plan:
     if decision.plan is None:
         raise ApplyError(decision)
     winner = decision._ranked[0]
-    if decision.plan.cache_dir is not None:
+    if decision.plan.cache_dir is not None and all(Path(file.path).is_file() for file in decision.plan.files):
         verify(winner.build.variant)
     try:
         make_folders(decision, decision.plan)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from ..engine.errors import bad_input
@@ -35,5 +36,6 @@ def native() -> Any:
 
 def brief(error: BaseException) -> str:
     """One line of an error from ONNX Runtime, whose exceptions derive directly from Exception."""
-    text = " ".join(str(error).split()) or type(error).__name__
+    innermost = re.split(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", str(error))[-1]
+    text = " ".join(innermost.split()) or type(error).__name__
     return text if len(text) <= 600 else f"{text[:200]} ... {text[-395:]}"

@@ -88,7 +88,9 @@ class ApplyError(Error):
         return _report(self.decision, None, self.attempts, bool(self.attempts))
 
 
-def _report(decision: Decision, plan: Plan | None, attempts: Sequence[Attempt], degraded: bool) -> dict[str, Any]:
+def _report(
+    decision: Decision, plan: Plan | None, attempts: Sequence[Attempt], degraded: bool
+) -> dict[str, Any]:
     return {
         "version": 1,
         "kind": "applied",

@@ -69,3 +69,16 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: in
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def save(path: Path, data: bytes) -> None:
+    """Write a file that the user named. One that is there keeps its permissions, and its content on an error."""
+    try:
+        if not path.exists():
+            write_atomically(path, data, durable=True)
+        elif path.is_file():
+            write_atomically(path, data, durable=True, mode=stat.S_IMODE(path.stat().st_mode))
+        else:
+            path.write_bytes(data)  # a pipe or a device is written to, not replaced
+    except (OSError, ValueError) as error:
+        raise bad_input(f"cannot write `{path}`: {reason(error)}") from None

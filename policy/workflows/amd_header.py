@@ -93,7 +93,9 @@ class _Header:
         while not self._code.startswith("}", position):
             if (row := _ROW.match(self._code, position)) is None:
                 problem = "the array is not closed" if position == len(self._code) else "expected a row"
-                raise self._error(position, problem, 'a row is `{"gfx1100", 0x0123456789abcdefULL, Profile::DirectX}`')
+                raise self._error(
+                    position, problem, 'a row is `{"gfx1100", 0x0123456789abcdefULL, Profile::DirectX}`'
+                )
             yield self._route(row)
             position = self._after_gap(row.end())
 
@@ -124,8 +126,16 @@ def _table_routes(table: Table, report: Report) -> Iterator[Route]:
     for row, line in enumerate(table.lines):
         cells = {(c.fact, c.operator): cell for c in table.columns if (cell := c.cells[row]) is not None}
         prefix = cells.pop(_ARCH, "")
-        keys = [_KEYS[fact](cell) for (fact, operator), cell in cells.items() if fact in _KEYS and operator == "is"]
-        others = [f"{fact}:{operator}".removesuffix(":is") for fact, operator in cells if fact not in _KEYS or operator != "is"]
+        keys = [
+            _KEYS[fact](cell)
+            for (fact, operator), cell in cells.items()
+            if fact in _KEYS and operator == "is"
+        ]
+        others = [
+            f"{fact}:{operator}".removesuffix(":is")
+            for fact, operator in cells
+            if fact not in _KEYS or operator != "is"
+        ]
         if others:
             problem = f"the header cannot test `{others[0]}`"
         elif len(keys) != 1:

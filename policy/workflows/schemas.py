@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from ..audit.inputs import StoredInput
+from ..audit.records import Record
+from ..audit.verification import Verification
 from ..engine.plan import Plan
 from ..engine.standings import Standing
 from ..engine.trace import Step
@@ -16,6 +19,11 @@ from ..language.policy_spec import PolicySpec
 from ..language.sources import packaged
 from ..language.when_schema import definitions, reference
 from ..models.manifests import ManifestSpec
+from .lint.findings import SavedCheck
+from .replay import Replay
+from .testing.results import Results
+from .testing.spec import SuiteSpec
+from .tune.report import Merged, Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +31,16 @@ class SavedPlan(Plan):
     """All that a program needs to build and check the sessions."""
 
     id: str = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportedPlan(SavedPlan):
+    """What `ortpolicy export --format json` prints, and `ortpolicy exec` hands to its program."""
+
+    version: Literal[1]
+    kind: Literal["plan"]
+    decision_id: str
+    fallbacks: list[SavedPlan]
 
 
 @dataclass
@@ -76,6 +94,16 @@ FORMATS: dict[str, Any] = {
     "model": ManifestSpec,
     "decision": SavedDecision,
     "applied": SavedApplied,
+    "tuning": Tuning,
+    "merged": Merged,
+    "check": SavedCheck,
+    "test": SuiteSpec,
+    "test-results": Results,
+    "audit": Record,
+    "audit-input": StoredInput,
+    "audit-verification": Verification,
+    "audit-replay": Replay,
+    "plan": ExportedPlan,
 }
 """The type of each `kind` of file."""
 
@@ -103,4 +131,6 @@ def _tidied(schema: Any) -> Any:
 
 if __name__ == "__main__":
     for name in FORMATS:
-        (packaged("schemas") / f"{name}.schema.json").write_text(generate(name), encoding="utf-8", newline="\n")
+        (packaged("schemas") / f"{name}.schema.json").write_text(
+            generate(name), encoding="utf-8", newline="\n"
+        )

@@ -57,4 +57,6 @@ def _entry(inventory: Inventory, ep_device: Any) -> EpDevice:
     for entry in inventory.ep_devices:
         if entry.hardware and find(entry.ort_name or entry.ep, entry.hardware, listing) == wanted:
             return entry
-    raise bad_input(f"this entry of `{wanted.ep}` is no candidate on this machine", "`ortpolicy devices` lists them")
+    raise bad_input(
+        f"this entry of `{wanted.ep}` is no candidate on this machine", "`ortpolicy devices` lists them"
+    )

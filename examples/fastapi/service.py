@@ -1,0 +1,96 @@
+"""A service with several workers, each with its own session and its share of the CPUs and GPUs.
+
+    MODEL=model.onnx ORTPOLICY_POLICY=site.yaml WEB_CONCURRENCY=4 uvicorn service:app
+
+Each worker looks at the rule files every few seconds, and builds a new session if its plan changed.
+"""
+
+import asyncio
+import logging
+import os
+import tempfile
+from contextlib import asynccontextmanager
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from fastapi import FastAPI, HTTPException
+from filelock import FileLock, Timeout
+
+import ortpolicy
+
+WORKERS = int(os.environ.get("WEB_CONCURRENCY", 1))  # uvicorn reads it too
+RELOAD_SECONDS = float(os.environ.get("RELOAD_SECONDS", 5))
+
+
+def claim_number():
+    """uvicorn does not number its workers. A lock does, and frees the number when a worker dies."""
+    for number in count():
+        lock = FileLock(Path(tempfile.gettempdir(), f"service-{os.getppid()}-{number}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        return number, lock
+
+
+class Worker:
+    def __init__(self):
+        self.number, self._lock = claim_number()
+        self.policy = ortpolicy.LivePolicy()
+        self.model = ortpolicy.load_model(os.environ["MODEL"])
+        self.applied = ortpolicy.apply(self._decide())
+
+    def refresh(self):
+        if self.policy.reload() and (decision := self._decide()).plan != self.applied.decision.plan:
+            self.applied = ortpolicy.apply(decision)  # requests under way finish on the old session
+
+    def _decide(self):
+        policy = self.policy.current
+        inventory = ortpolicy.discover(policy, models=[self.model])
+        return policy.decide(inventory, self.model, worker=self.number, workers=WORKERS)
+
+
+async def follow_the_rules(worker):
+    while True:
+        await asyncio.sleep(RELOAD_SECONDS)
+        try:
+            await asyncio.to_thread(worker.refresh)
+        except ortpolicy.Error as error:
+            logging.getLogger(__name__).error("keeping the old session: %s", error)
+
+
+@asynccontextmanager
+async def lifespan(app):
+    app.state.worker = Worker()
+    follower = asyncio.create_task(follow_the_rules(app.state.worker))
+    yield
+    follower.cancel()
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+@app.get("/health")
+def health():
+    worker = app.state.worker
+    return {
+        "worker": worker.number,
+        "ep": worker.applied.plan.ep,
+        "device": worker.applied.plan.device,
+        "degraded": worker.applied.degraded,
+        "policy_broken": worker.policy.error is not None,
+    }
+
+
+@app.post("/run")
+def run(inputs: dict[str, list]):
+    session = app.state.worker.applied.session
+    try:
+        outputs = session.run(None, inputs)
+    except Exception as error:  # ONNX Runtime's exceptions have no common base
+        raise HTTPException(422, str(error)) from error
+    return {
+        wire.name: np.asarray(value).tolist()
+        for wire, value in zip(session.get_outputs(), outputs, strict=True)
+    }

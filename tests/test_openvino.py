@@ -1,0 +1,75 @@
+"""The real OpenVINO EP, as a plugin and as part of Intel's wheel, on a real model."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import ortpolicy
+from support import CPU, cli, machine, npu, onnx_file, policy, write
+
+OPENVINO = "OpenVINOExecutionProvider"
+TOKENS = np.random.default_rng(0).integers(1000, 30000, (2, 16))
+INPUTS = {
+    "input_ids": TOKENS,
+    "attention_mask": np.ones_like(TOKENS),
+    "token_type_ids": np.zeros_like(TOKENS),
+}
+
+
+def same_outputs_as_plain_onnxruntime(session, path):
+    plain = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return np.allclose(session.run(None, INPUTS)[0], plain.run(None, INPUTS)[0], atol=1e-4)
+
+
+def test_minilm_runs_on_the_plugin_with_the_same_outputs(openvino, minilm):
+    session = ortpolicy.create_session(minilm / "model.onnx")
+    assert session.get_providers()[0] == OPENVINO
+    assert same_outputs_as_plain_onnxruntime(session, minilm / "model.onnx")
+
+
+def test_one_deny_rule_moves_it_to_the_cpu_and_why_not_names_the_rule(openvino, minilm):
+    path = minilm / "model.onnx"
+    assert json.loads(cli("apply", path, "--json").stdout)["plan"]["ep"] == OPENVINO
+    policy("devices: [{id: no-openvino, when: {ep.name: openvino}, deny: not yet approved}]", default=True)
+    report = json.loads(cli("apply", path, "--policy", "site.yaml", "--json").stdout)
+    assert (report["plan"]["ep"], report["degraded"]) == ("CPUExecutionProvider", False)
+    answer = cli("decide", path, "--policy", "site.yaml", "--why-not", "openvino").stdout
+    assert "denied by `no-openvino` (site.yaml:3): not yet approved" in answer
+
+
+def test_the_plugin_named_as_a_built_in_ep_is_caught(openvino):
+    ortpolicy.discover()
+    host = machine(CPU | {"eps": ["OpenVINO", "CPU"]}, cache_root=None)
+    applied = ortpolicy.apply(ortpolicy.load_policy().decide(host, ortpolicy.load_model(onnx_file())))
+    assert applied.attempts[0].error == "ONNX Runtime left OpenVINO out, and used CPU"
+
+
+def test_options_reach_the_plugin(openvino):
+    rules = policy("options: [{id: a, provider_options: {load_config: {CPU: {NO_SUCH_PROPERTY: 1}}}}]")
+    with pytest.raises(ortpolicy.ApplyError, match="NO_SUCH_PROPERTY"):
+        ortpolicy.create_session(onnx_file(), policy=rules, ep="openvino")
+
+
+@pytest.fixture
+def intels_wheel():
+    if ortpolicy.discover().host.ort_package != "onnxruntime-openvino":
+        pytest.skip("needs the onnxruntime-openvino wheel")
+
+
+def test_the_built_in_ep_of_a_vendor_wheel_attaches(intels_wheel, minilm):
+    write("site.yaml", "version: 1\ninclude: [builtin:default]\ncatalog: {openvino: {hardware: {type: cpu}}}")
+    session = ortpolicy.create_session(minilm / "model.onnx", policy="site.yaml", fallback=False)
+    assert session.get_providers()[0] == OPENVINO
+    assert same_outputs_as_plain_onnxruntime(session, minilm / "model.onnx")
+
+
+def test_the_built_in_ep_on_an_absent_npu_is_caught(intels_wheel):
+    entry = {"ep": "OpenVINO", "plugin": False, "options": {"device_type": "NPU"}}
+    host = machine(CPU, npu(eps=[entry]), cache_root=None)
+    applied = ortpolicy.apply(ortpolicy.load_policy().decide(host, ortpolicy.load_model(onnx_file())))
+    assert [(each.plan.device, each.outcome) for each in applied.attempts] == [
+        ("npu:0", "failed"),
+        ("cpu", "applied"),
+    ]

@@ -1,0 +1,108 @@
+"""How `options` rules become a plan."""
+
+import json
+
+import pytest
+
+from support import CPU, gpu, machine, model, npu, policy, variant
+
+
+def decide(options, *devices, facts=None, **host):
+    return policy(f"options: [{options}]").decide(machine(*devices or [gpu()], **host), facts or model())
+
+
+def test_for_each_key_the_earlier_rule_wins():
+    plan = decide("""
+        {id: a, config: {one: a, gone: null}, provider_options: {load: {CPU: {X: 1}}},
+         session: {disabled_optimizers: [B], free_dimensions: {batch: 1}}},
+        {id: b, config: {one: b, two: true, gone: b}, provider_options: {load: {CPU: {X: 2, Y: 3}}},
+         session: {disabled_optimizers: [A], free_dimensions: {batch: 2, length: 8}}}
+    """).plan
+    assert plan.config == {"one": "a", "two": "1"}
+    assert json.loads(plan.providers[0].options["load"]) == {"CPU": {"X": "1", "Y": "3"}}
+    assert plan.session == {"disabled_optimizers": ["A", "B"], "free_dimensions": {"batch": 1, "length": 8}}
+
+
+@pytest.mark.parametrize(
+    ("ep", "spelt"), [("CUDA", "1"), ("Tensorrt", "True"), ("Dml", "true"), ("Other", "1")]
+)
+def test_a_boolean_is_spelt_as_the_ep_needs(ep, spelt):
+    assert decide("{id: a, provider_options: {x: true}}", gpu(eps=[ep])).plan.providers[0].options == {
+        "x": spelt
+    }
+
+
+def test_a_rule_cannot_move_the_session_to_another_device():
+    decision = decide(
+        "{id: a, provider_options: {device_id: 0}}", gpu(eps=[{"ep": "CUDA", "options": {"device_id": "1"}}])
+    )
+    assert decision.plan.providers[0].options == {"device_id": "1"}
+    assert "`provider_options.device_id` of rule `a` is left out" in decision.warnings[0]
+
+
+def test_templates_are_expanded_once():
+    plan = decide('{id: a, env: {A: "${host.name}-$$5-${model.name}"}}', name="${host.os}").plan
+    assert plan.env == {"A": "${host.os}-$5-m"}
+
+
+@pytest.mark.parametrize("name", ["../../etc", "..", "a b", "$(reboot)"])
+def test_a_models_text_enters_a_template_only_as_a_plain_name(name):
+    decision = decide('{id: a, env: {A: "/cache/${model.name}", B: b}}', facts=model(name=name))
+    assert decision.plan.env == {"B": "b"}
+    assert decision.warnings == ("`env.A` of rule `a` is left out: `model.name` is not a plain name",)
+
+
+def test_the_cache_dir_changes_with_all_that_makes_a_compiled_model_stale():
+    def folder(device=None, digest="a", more="", **host):
+        facts = model(variant(digest=digest * 64))
+        return decide(f"{{id: a, compile: true{more}}}", device or gpu(), facts=facts, **host).plan.cache_dir
+
+    others = [
+        folder(digest="b"),
+        folder(gpu(driver="550")),
+        folder(gpu(arch="sm_89")),
+        folder(gpu(product_id=1)),
+        folder(gpu(eps=["Dml"])),
+        folder(gpu(eps=[{"ep": "CUDA", "version": "2"}])),
+        folder(ort_version="1.28"),
+        folder(libraries={"cuda": "13"}),
+        folder(more=", provider_options: {use_tf32: false}"),
+    ]
+    assert len({folder(), *others}) == len(others) + 1
+    assert folder(gpu(1), name="another") == folder()
+    assert folder(cache_root=None) is None
+
+
+def test_with_providers_stacks_those_that_are_there_and_not_denied():
+    rules = """
+        devices:
+          - {id: first, when: {ep.name: tensorrt}, prefer: fastest}
+          - {id: never, when: {ep.name: dml}, deny: no}
+        options:
+          - {id: stack, when: {ep.name: tensorrt}, with_providers: [dml, webgpu, cuda]}
+          - {id: behind, when: {ep.name: cuda, ep.primary: false}, provider_options: {use_tf32: false}}
+    """.replace("deny: no", "deny: not here")
+    decision = policy(rules).decide(machine(gpu(eps=["CUDA", "Tensorrt", "Dml"])), model())
+    assert [(each.name[:4], each.options) for each in decision.plan.providers] == [
+        ("Tens", {}),
+        ("CUDA", {"use_tf32": "0"}),
+    ]
+    assert decision.fallbacks[0].providers[0].options == {}
+
+
+def test_with_devices_binds_openvino_under_its_group_name():
+    devices = CPU, gpu(eps=["OpenVINO"]), npu()
+    (provider,) = decide("{id: a, with_devices: {device.type: npu}}", *devices).plan.providers
+    assert (provider.devices, provider.ort_name) == (("gpu:0", "npu:0"), "OpenVINOExecutionProvider.AUTO")
+
+
+def test_an_ep_that_takes_one_device_gets_one():
+    decision = decide("{id: a, with_devices: {device.type: gpu}}", gpu(0), gpu(1))
+    assert decision.plan.providers[0].devices == ("gpu:0",)
+    assert "CUDA takes one device" in decision.warnings[0]
+
+
+def test_rules_outrank_a_variants_own_options():
+    facts = model(variant(ep="cuda", provider_options={"use_tf32": "1", "prefer_nhwc": "1"}))
+    plan = decide("{id: a, provider_options: {use_tf32: false}}", facts=facts).plan
+    assert plan.providers[0].options == {"use_tf32": "0", "prefer_nhwc": "1"}

@@ -1,0 +1,84 @@
+"""A cached policy is never stale, and a service can reload one."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import ortpolicy
+from support import CPU, gpu, machine, model, write
+
+SITE = "version: 1\ninclude: [more]\n"
+MORE = "version: 1\ndevices: [{id: rows, table: rows.csv}]\n"
+
+
+@pytest.fixture
+def site():
+    write("more/a.yaml", MORE)
+    write("more/rows.csv", "device.type,deny\nnpu,why\n")
+    return write("site.yaml", SITE)
+
+
+def device(policy):
+    return policy.decide(machine(CPU, gpu()), model()).plan.device
+
+
+def test_an_edit_is_noticed_even_with_the_old_size_and_time(site):
+    assert device(ortpolicy.load_policy(site)) == "gpu:0"
+    before = Path("more/rows.csv").stat()
+    os.utime(
+        write("more/rows.csv", "device.type,deny\ngpu,why\n"), ns=(before.st_atime_ns, before.st_mtime_ns)
+    )
+    assert device(ortpolicy.load_policy(site)) == "cpu"
+
+
+@pytest.mark.parametrize("name", ["site.yaml", "more/a.yaml", "more/new.yaml"])
+def test_an_edited_or_added_file_is_noticed(site, name):
+    assert device(ortpolicy.load_policy(site)) == "gpu:0"
+    write(name, "version: 1\ndevices: [{id: a, when: {device.type: gpu}, deny: why}]")
+    assert device(ortpolicy.load_policy(site)) == "cpu"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:40], lambda data: data.replace(b"npu", b"gpu"), lambda _: b""]
+)
+def test_a_damaged_cache_is_rebuilt(site, damage):
+    digest = ortpolicy.load_policy(site).digest
+    (entry,) = Path(os.environ["ORTPOLICY_CACHE"]).glob("*/*")
+    sound = entry.read_bytes()
+    assert ortpolicy.load_policy(site).digest == digest
+    entry.write_bytes(damage(sound))
+    assert ortpolicy.load_policy(site).digest == digest
+    assert entry.read_bytes() == sound
+
+
+def test_a_cache_that_cannot_exist_costs_only_speed(site, monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_CACHE", "site.yaml/cache")
+    assert device(ortpolicy.load_policy(site)) == "gpu:0"
+
+
+def test_a_broken_edit_leaves_the_last_good_policy_in_force(site):
+    live = ortpolicy.LivePolicy(site)
+    assert not live.reload()
+
+    write("more/rows.csv", "device.type,deny\ngpo,why\n")
+    assert not live.reload()
+    assert "rows.csv:2:1" in str(live.error)
+    assert device(live.current) == "gpu:0"
+
+    write("more/rows.csv", "device.type,deny\ngpu,why\n")
+    assert live.reload()
+    assert live.error is None
+    assert device(live.current) == "cpu"
+
+
+def test_threads_share_a_policy(site):
+    live, host, facts = ortpolicy.LivePolicy(site), machine(CPU, gpu(0), gpu(1)), model()
+
+    def work(worker):
+        live.reload()
+        return live.current.decide(host, facts, worker=worker).to_dict()["plan"]["device"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(32))) == ["gpu:0", "gpu:1"] * 16
