@@ -1,6 +1,7 @@
 """Decide, explain and verify where an ONNX Runtime model runs. Only the names in `__all__` are public."""
 
 from .api import apply, create_session, discover, load_inventory, load_model, load_policy, session_args
+from .audit.errors import AuditError
 from .engine.decision import Decision
 from .engine.errors import Error, InputError
 from .engine.inventory import Inventory
@@ -18,6 +19,7 @@ __all__ = [
     "Applied",
     "ApplyError",
     "Attempt",
+    "AuditError",
     "Decision",
     "Error",
     "InputError",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..api import load_policy, policy_sources
+from ..audit.events import WARNING, report
 from ..engine.errors import InputError
 from ..engine.policy import Policy
 from ..storage.files import StrPath
@@ -25,7 +26,10 @@ class LivePolicy:
             try:
                 loaded = load_policy(*self._sources)
             except InputError as error:
+                repeated = self.error is not None and self.error.diagnostics == error.diagnostics
                 self.error = error
+                if not repeated:  # a service that polls meets the same mistake until someone mends it
+                    report("reload_failed", WARNING, error=str(error), policy_digest=self.current.digest)
                 return False
             changed = loaded.digest != self.current.digest
             self.current, self.error = loaded, None

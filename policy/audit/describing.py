@@ -1,0 +1,147 @@
+"""What a record says about a decision and its attempts."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from ..engine.candidates import PIN
+from ..engine.decision import Decision
+from ..engine.errors import Error, InputError
+from ..engine.plain import to_plain
+from ..engine.plan import Plan
+from ..engine.release import VERSION
+from ..runtime.outcomes import Applied, ApplyError, Attempt
+from .records import Event, EventName, PassedOver, Setback, timestamp
+
+# These keep a record short. What a `decision` leaves out, its stored inputs still hold.
+_TEXT, _RIVALS, _PROBLEMS, _SETBACKS = 1000, 5, 10, 32
+
+
+class Describer:
+    """Makes the events of one `apply`."""
+
+    def __init__(self, decision: Decision) -> None:
+        self._decision = decision
+        self._run = os.urandom(8).hex()
+        self._rules = _deciding_rules(decision)
+
+    def decision(self) -> Event:
+        decision = self._decision
+        problems = tuple(map(_short, decision.inventory.problems[:_PROBLEMS]))
+        return self._event("decision", decision.plan, passed_over=_passed_over(decision), problems=problems)
+
+    def attempt(self, plan: Plan, earlier: Sequence[Attempt]) -> Event:
+        return self._event("attempt", plan, setbacks=_setbacks(earlier))
+
+    def applied(self, applied: Applied) -> Event:
+        *earlier, last = applied.attempts
+        return self._event(
+            "applied",
+            applied.plan,
+            setbacks=_setbacks(earlier),
+            degraded=applied.degraded,
+            providers=last.providers,
+            nodes=last.nodes,
+            seconds=last.seconds,
+            notes=tuple(map(_short, last.notes)),
+        )
+
+    def failed(self, attempts: Sequence[Attempt], error: Error) -> Event:
+        plan = self._decision.plan
+        return self._event(
+            "failed", plan, setbacks=_setbacks(attempts), degraded=plan is not None, error=_summary(error)
+        )
+
+    def _event(self, name: EventName, plan: Plan | None, **details: Any) -> Event:
+        decision, host = self._decision, self._decision.inventory.host
+        if plan is not None:
+            hashes = {"model_sha256": plan.files[0].sha256, "model_digest": plan.model_digest}
+            details |= _place(plan) | hashes
+        return Event(
+            version=1,
+            kind="audit",
+            event=name,
+            time=timestamp(datetime.now(UTC)),
+            host=host.name or platform.node(),
+            pid=os.getpid(),
+            run=self._run,
+            ortpolicy_version=VERSION,
+            ort_version=host.ort_version,
+            decision_id=decision.id,
+            policy_digest=decision.policy.digest,
+            model=decision.model.name,
+            request=decision._request,
+            rules=self._rules,
+            **details,
+        )
+
+
+def fields(event: Event) -> dict[str, Any]:
+    """As JSON data, without the fields that do not apply."""
+    return dict(to_plain(event, sparse=True))
+
+
+def _deciding_rules(decision: Decision) -> tuple[str, ...]:
+    """Those that removed or outranked a candidate, chose the winner's backend, or set one of its options."""
+    placing = [standing.rule for standing in decision.candidates if standing.rule]
+    shaping = [
+        step.rule
+        for step in decision.trace
+        if step.outcome in ("set", "unset")
+        or (step.candidate, step.stage, step.outcome) == (0, "backend", "matched")
+    ]
+    return tuple(dict.fromkeys(placing + shaping))
+
+
+def _passed_over(decision: Decision) -> tuple[PassedOver, ...]:
+    """Denials come first, since they are what an auditor asks about."""
+    winner = decision.plan and (decision.plan.ep, decision.plan.device)
+    rivals = [each for each in decision.candidates if (each.ep, each.device) != winner]
+    best: dict[tuple[str, str], PassedOver] = {}
+    for each in rivals:
+        best.setdefault(
+            (each.ep, each.device), PassedOver(each.ep, each.device, each.rule or "", not each.rank)
+        )
+    return tuple(sorted(best.values(), key=lambda each: (each.rule == PIN, not each.removed))[:_RIVALS])
+
+
+def _setbacks(attempts: Sequence[Attempt]) -> tuple[Setback, ...]:
+    """Any number of plans can be skipped; of those, the first are kept."""
+    return tuple(
+        Setback(
+            **_place(each.plan),
+            outcome=each.outcome,
+            error=each.error and _short(each.error),
+            providers=each.providers,
+            nodes=each.nodes,
+        )
+        for position, each in enumerate(attempts)
+        if position < _SETBACKS or each.outcome != "skipped"
+    )
+
+
+def _place(plan: Plan) -> dict[str, Any]:
+    return {
+        "plan_id": plan.id,
+        "ep": plan.ep,
+        "device": plan.device,
+        "variant": plan.variant,
+        "backend": plan.backend,
+    }
+
+
+def _summary(error: Error) -> str:
+    if isinstance(error, ApplyError):
+        return "no plan gave a session" if error.attempts else "nothing is eligible"
+    return _short(
+        error.diagnostics[0].message if isinstance(error, InputError) else str(error).partition("\n")[0]
+    )
+
+
+def _short(text: str) -> str:
+    """ORT's errors begin with a place in its source and end with the cause, so the middle goes."""
+    return text if len(text) <= _TEXT else f"{text[: _TEXT // 2]} ... {text[-_TEXT // 2 :]}"

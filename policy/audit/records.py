@@ -1,0 +1,102 @@
+"""Format 1 of the log's records. Every later release reads it: a new field needs a default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+from ..engine.request import Request
+
+EventName = Literal["decision", "attempt", "applied", "failed"]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The SHA-256 of each stored input, which is also its name in `inputs/`."""
+
+    policy: str
+    inventory: str
+    model: str
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """An EP on a device that `rule` removed, or else ranked behind the winner."""
+
+    ep: str
+    device: str
+    rule: str
+    removed: bool
+
+
+@dataclass(frozen=True)
+class Setback:
+    """A plan that gave no session."""
+
+    plan_id: str
+    ep: str
+    device: str
+    variant: str
+    backend: str | None
+    outcome: str
+    error: str | None
+    providers: tuple[str, ...] = ()
+    nodes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One step of one `apply`. Each names its host, model and plan, so that it can be read alone."""
+
+    version: Literal[1]
+    kind: Literal["audit"]
+    event: EventName
+    time: str
+    host: str
+    pid: int
+    run: str  # shared by the records of one `apply`
+    ortpolicy_version: str
+    ort_version: str | None = None
+    decision_id: str
+    policy_digest: str
+    model: str
+    request: Request = field(default_factory=Request)
+    rules: tuple[str, ...] = ()
+    # The plan that won, is about to be built, or was applied.
+    plan_id: str | None = None
+    ep: str | None = None
+    device: str | None = None
+    variant: str | None = None
+    backend: str | None = None
+    model_sha256: str | None = None
+    model_digest: str | None = None
+    # Of a `decision`.
+    passed_over: tuple[PassedOver, ...] = ()
+    problems: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    # Of the others.
+    setbacks: tuple[Setback, ...] = ()
+    degraded: bool | None = None
+    providers: tuple[str, ...] = ()
+    nodes: Mapping[str, int] = field(default_factory=dict)
+    seconds: float | None = None
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Event):
+    """One line of an audit log: an event, and its link in the hash chain."""
+
+    torn_bytes: int = 0  # of an unfinished line that was cut off to write this one
+    seq: int
+    prev: str | None
+    hash: str
+    mac: str | None = None
+
+
+def timestamp(moment: datetime) -> str:
+    """Of one length, so that text order is time order."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,137 @@
+"""Deciding again from an audit log's stored inputs, under the policy of the time or under a new one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..audit.inputs import Archive, distrusting
+from ..audit.records import Record
+from ..audit.search import Found
+from ..engine.decision import Decision
+from ..engine.errors import InputError
+from ..engine.explain import cause, describe_plan
+from ..engine.plain import to_plain
+from ..engine.plan import Plan
+from ..engine.policy import Policy
+from .history import where
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plan in brief. With no `plan_id`, nothing is eligible."""
+
+    plan_id: str | None
+    ep: str | None
+    device: str | None
+    variant: str | None
+    backend: str | None
+    text: str
+
+
+@dataclass(kw_only=True)
+class Difference:
+    """A decision that comes out otherwise. With no `now`, it cannot be made again and `details` say why."""
+
+    decision_id: str
+    host: str
+    model: str
+    times: int = 0
+    last_time: str = ""
+    was: Choice
+    now: Choice | None
+    details: list[str]
+
+
+@dataclass(kw_only=True)
+class Replay:
+    """What `ortpolicy audit replay --json` prints. `decisions` counts the different ones among `records`."""
+
+    version: Literal[1]
+    kind: Literal["audit-replay"]
+    records: int = 0
+    decisions: int = 0
+    differences: list[Difference] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(to_plain(self))
+
+
+def replay(records: Iterable[Found], policy: Policy | None = None) -> Replay:
+    """Compare each recorded plan with what its inputs give now. `policy` replaces the stored one."""
+    policy = policy and Policy(policy._ruleset)  # this machine's `ORTPOLICY_CONTEXT` was not the caller's
+    result, archive = Replay(version=1, kind="audit-replay"), Archive()
+    seen: dict[tuple[object, ...], Difference | None] = {}
+    for found in (found for found in records if found.record.event == "decision"):
+        record = found.record
+        if (key := (found.folder, record.decision_id, record.plan_id, record.inputs)) not in seen:
+            seen[key] = _compare(archive, found, policy)
+        if difference := seen[key]:
+            difference.times, difference.last_time = difference.times + 1, record.time
+        result.records += 1
+    result.decisions, result.differences = len(seen), list(filter(None, seen.values()))
+    return result
+
+
+def _compare(archive: Archive, found: Found, policy: Policy | None) -> Difference | None:
+    record = found.record
+    try:
+        with distrusting(record):
+            old = archive.decision(found.folder, record)
+            new = policy.decide(old.inventory, old.model, **vars(record.request)) if policy else old
+            if (new.plan and new.plan.id) == record.plan_id:
+                return None
+            now, details = _choice(new.plan), list(_reasons(record, old, new))
+    except InputError as error:
+        now, details = (
+            None,
+            [text for each in error.diagnostics for text in (each.message, each.help) if text],
+        )
+    was = Choice(record.plan_id, *_place(record), where(record))
+    return Difference(
+        decision_id=record.decision_id,
+        host=record.host,
+        model=record.model,
+        was=was,
+        now=now,
+        details=details,
+    )
+
+
+def _choice(plan: Plan | None) -> Choice:
+    if plan is None:
+        return Choice(None, None, None, None, None, "nothing is eligible")
+    return Choice(plan.id, plan.ep, plan.device, plan.variant, plan.backend, describe_plan(plan))
+
+
+def _place(plan: Any) -> tuple[Any, Any, Any, Any]:
+    return plan.ep, plan.device, plan.variant, plan.backend
+
+
+def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
+    """What now keeps the old winner from winning or, if it still wins, which settings differ."""
+    if old is new:
+        yield f"the record is by ortpolicy {record.ortpolicy_version}; its own inputs now give another plan"
+    if new.plan is None or _place(new.plan) != _place(record):
+        lost = (each for each in new.candidates if _place(each) == _place(record))
+        yield from (f"{describe_plan(each)}: {cause(each)}" for each in lost)
+    elif old.plan is not None:
+        before, after = dict(_settings(old.plan)), dict(_settings(new.plan))
+        for name in before | after:
+            if before.get(name) != after.get(name):
+                yield f"{name}: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
+
+
+def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
+    plain = to_plain(plan, without={"path", "hardware"})
+    return _flattened("", plain | {"providers": {each.pop("name"): each for each in plain["providers"]}})
+
+
+def _flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(f"{prefix}{key}.", value)
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
