@@ -1,4 +1,4 @@
-"""The published JSON Schemas, generated from the types. `python -m ortpolicy.workflows.schemas` writes them."""
+"""The published JSON Schemas, made from the types. `python -m ortpolicy.workflows.schemas` writes them."""
 
 from __future__ import annotations
 

@@ -1,0 +1,49 @@
+"""`ortpolicy init`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .. import api
+from ..engine.errors import Diagnostic, InputError
+from ..engine.inventory import Inventory
+from ..engine.policy import Policy
+from ..engine.text import printable
+from ..runtime.library import ort
+from ..workflows.starter import CPU_ONLY, create, starter_files, starter_policy
+from .flags import PATH
+from .output import note, show, warn
+
+
+@click.command("init")
+@click.argument("folder", type=PATH, default=".")
+def command(folder: Path) -> None:
+    """Start a policy in FOLDER, with this machine's inventory and tests that pass.
+
+    It overwrites nothing.
+
+    \b
+    Example:
+      ortpolicy init policy
+    """
+    policy = starter_policy()
+    inventory = _machine(policy)
+    files = starter_files(policy, inventory)
+    create(folder, files)
+    show([printable(f"wrote {folder / name}") for name in files])
+    warn(inventory.problems)
+    note("\nhelp: edit site.yaml; then, in its folder, run `ortpolicy check site.yaml` and `ortpolicy test`")
+
+
+def _machine(policy: Policy) -> Inventory:
+    try:
+        ort()
+    except InputError as error:
+        (why,) = error.diagnostics
+        note(
+            Diagnostic(f"{why.message}, so the inventory is of a made-up machine", why.help).render("warning")
+        )
+        return CPU_ONLY
+    return api.discover(policy)

@@ -1,0 +1,82 @@
+"""Driver versions that are compared across vendors or systems, each of which numbers its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ...engine.catalog import Catalog
+from ...engine.conditions import Condition, all_of
+from ...engine.kinds import COMPARISONS
+from ...engine.rules import Rule
+from ...language.documents import Node
+from .findings import Finding
+from .subject import Subject
+
+_DRIVER = "device.driver"
+_VENDOR, _OS = "device.vendor", "host.os"
+_TELL_THE_VENDOR = {
+    f"device.{name}" for name in ("vendor", "vendor_id", "product_id", "name", "arch", "capability", "uuid")
+}
+_HELP = "each vendor numbers its drivers differently, and differently on each OS"
+
+
+def unscoped_drivers(subject: Subject) -> Iterator[Finding]:
+    catalog = subject.ruleset.catalog
+    for rule in subject.own(subject.ruleset.rules):
+        entries = rule.order.entries if rule.order else ()
+        for condition in (rule.when, *(all_of([rule.when, entry]) for entry in entries)):
+            if message := _complaint(condition, catalog):
+                place = next(_driver_keys(subject.node(rule)), subject.node(rule))
+                yield Finding("unscoped-driver", place.diagnostic(message, _HELP, key=True), rule.id)
+                break
+        else:
+            yield from _in_rows(subject, rule)
+
+
+def _in_rows(subject: Subject, rule: Rule) -> Iterator[Finding]:
+    table = rule.table
+    if table is None or not any(c.fact == _DRIVER and c.operator in COMPARISONS for c in table.columns):
+        return
+    shapes = list(
+        zip(*(c.cells if c.fact == "ep.name" else map(bool, c.cells) for c in table.columns), strict=True)
+    )
+    firsts = dict(zip(reversed(shapes), reversed(range(len(shapes))), strict=True))
+    for row in sorted(firsts.values()):
+        if message := _complaint(all_of([rule.when, table.condition(row)]), subject.ruleset.catalog):
+            yield subject.at_row("unscoped-driver", rule, row, message, _HELP)
+
+
+def _complaint(condition: Condition, catalog: Catalog) -> str | None:
+    for scope in _scopes(condition, ()):
+        if lacking := [name for name in (_VENDOR, _OS) if name not in set(_told(scope, catalog))]:
+            return f"`{_DRIVER}` is compared with no test of {' or '.join(f'`{name}`' for name in lacking)}"
+    return None
+
+
+def _scopes(condition: Condition, beside: tuple[Condition, ...]) -> Iterator[tuple[Condition, ...]]:
+    """For each comparison of a driver, the tests that must hold with it."""
+    if condition.fact == _DRIVER and condition.operator in COMPARISONS:
+        yield beside
+    for part in (part for part in condition.parts if _DRIVER in part.facts()):
+        others = (other for other in condition.parts if other is not part and condition.operator == "all")
+        yield from _scopes(part, (*beside, *(test for other in others for test in other.tests())))
+
+
+def _told(tests: Iterable[Condition], catalog: Catalog) -> Iterator[str | None]:
+    """The facts that these tests settle. CUDA tells the vendor, and DirectML the OS."""
+    for test in tests:
+        yield _VENDOR if test.fact in _TELL_THE_VENDOR else test.fact
+        if test.fact == "ep.name" and test.operator == "is":
+            eps = filter(None, map(catalog.find, test.operands))
+            drives = [each for ep in eps for each in ep.hardware if each.type != "cpu"]
+            for name, values in ((_VENDOR, {d.vendor for d in drives}), (_OS, {d.os for d in drives})):
+                if len(values) == 1 and None not in values:
+                    yield name
+
+
+def _driver_keys(node: Node) -> Iterator[Node]:
+    if node.route[-1] == _DRIVER:
+        yield node
+    children = node.each() if isinstance(node.value, list) else (child for _, child in node.items())
+    for child in children:
+        yield from _driver_keys(child)

@@ -1,0 +1,1 @@
+"""`ortpolicy test`: holding a policy's decisions against what its authors expect."""

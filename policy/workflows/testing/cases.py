@@ -1,0 +1,122 @@
+"""From test files to cases that are ready to judge, with every mistake reported in one pass."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ...engine.decision import Decision
+from ...engine.errors import InputError, bad_input
+from ...engine.policy import Policy
+from ...engine.request import read_context
+from ...language.documents import Node, Report, read_document
+from ...language.inventories import parse_inventory, read_inventory
+from ...language.loader import Parsed, parse_policy
+from ...language.sources import BUILTIN, TEST_SUFFIXES
+from ...language.specs import is_kind, validate
+from ...models.manifests import parse_manifest
+from ...models.places import blaming
+from ...models.reader import read_model
+from .expectations import Check, read_checks
+from .spec import CaseSpec, SuiteSpec
+from .words import PLACE_KEYS, Words
+
+T = TypeVar("T")
+
+
+class Case(NamedTuple):
+    name: str
+    file: str
+    line: int
+    decision: Decision
+    checks: Sequence[Check]
+
+
+def read_cases(paths: Sequence[Path]) -> list[Case]:
+    """The cases of these files, and of the test files anywhere below these folders."""
+    reader = _Reader()
+    cases: list[Case] = []
+    for file in dict.fromkeys(chain.from_iterable(map(_test_files, paths))):
+        try:
+            cases += reader.file(file)
+        except InputError as error:
+            reader.report.add(*error.diagnostics)
+    reader.report.raise_any()
+    return cases
+
+
+def _test_files(path: Path) -> list[Path]:
+    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)
+        return [path]
+    files = []
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        visible = sorted(name for name in names if not name.startswith("."))
+        files += [Path(folder, name) for name in visible if name.lower().endswith(TEST_SUFFIXES)]
+    if not files:
+        raise bad_input(f"the folder `{path}` holds no test files", "test files end in `.test.yaml`")
+    return files
+
+
+class _Reader:
+    """Reads each policy, inventory and model once, however many cases name it."""
+
+    def __init__(self) -> None:
+        self.report = Report()
+        self._policy, self._inventory, self._model = cache(_policy), cache(read_inventory), cache(read_model)
+
+    def file(self, path: Path) -> Iterator[Case]:
+        root = read_document(path, self.report).root
+        if not is_kind(root, "test", "a test file") or (spec := validate(SuiteSpec, root)) is None:
+            return
+        sources = [name if name.startswith(BUILTIN) else str(_beside(path, name)) for name in spec.policy]
+        with blaming(root.at("policy")):
+            if not sources:
+                raise bad_input("`policy` is empty")
+            parsed, policy = self._policy(*sources)
+        if not root.flawless:
+            return
+        for node, case in zip(root.at("cases").each(), spec.cases, strict=True):
+            inventory = _input(node.at("inventory"), path, self._inventory, parse_inventory)
+            model = _input(
+                node.at("model"), path, self._model, lambda inline: parse_manifest(inline, path.parent)
+            )
+            if inventory is not None and model is not None:
+                yield from _case(node, case, policy, Words(parsed, inventory, model))
+
+
+def _policy(*sources: str) -> tuple[Parsed, Policy]:
+    """With none of the context that `ORTPOLICY_CONTEXT` would give: a test passes or fails everywhere."""
+    parsed = parse_policy(sources)
+    return parsed, Policy(parsed.ruleset)
+
+
+def _beside(file: Path, name: str) -> Path:
+    return file.parent / name.strip().replace("\\", "/")
+
+
+def _input(node: Node, file: Path, read: Callable[[Path], T], parse: Callable[[Node], T | None]) -> T | None:
+    with blaming(node):
+        if node.scalar:
+            return read(_beside(file, node.text))
+        return parse(Node(node.document, node.route, {"version": "1", **node.value}))
+    return None
+
+
+def _case(node: Node, spec: CaseSpec, policy: Policy, words: Words) -> Iterator[Case]:
+    checks = read_checks(node.at("expect"), words)
+    for key in PLACE_KEYS:
+        for pin in node.at(key).each():
+            words.read(key, pin)
+    for name, value in (spec.context or {}).items():
+        with blaming(node.at("context").at(name), key=True):
+            read_context({name: value}, words.policy.ruleset.context)
+    request: dict[str, Any] = spec.model_dump(include={"context", "worker", "workers", *PLACE_KEYS})
+    if node.flawless:
+        with blaming(node):
+            decision = policy.decide(words.inventory, words.model, **request)
+            yield Case(spec.name, node.document.name, node.line, decision, checks)

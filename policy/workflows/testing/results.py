@@ -1,0 +1,102 @@
+"""Judging cases, and the results as JSON and as JUnit XML."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree import ElementTree
+
+from ...engine.text import printable
+from ...language.sources import BUILTIN
+from .cases import Case
+
+
+@dataclass(frozen=True)
+class Result:
+    """One case. A failed one has its `failures`, and the decision's `explanation` with the trace."""
+
+    name: str
+    file: str
+    line: int
+    passed: bool
+    failures: list[str]
+    explanation: str | None
+
+
+@dataclass(frozen=True)
+class RuleCoverage:
+    """One rule that is not built in, and the number of cases in which it matched a candidate."""
+
+    rule: str
+    file: str
+    line: int
+    cases: int
+
+
+@dataclass(frozen=True)
+class Results:
+    """What `ortpolicy test --json` prints. `coverage` is null without `--coverage`."""
+
+    version: Literal[1]
+    kind: Literal["test-results"]
+    passed: int
+    failed: int
+    cases: list[Result]
+    coverage: list[RuleCoverage] | None
+
+
+def run(cases: Sequence[Case], *, coverage: bool) -> Results:
+    results = list(map(_judged, cases))
+    passed = sum(result.passed for result in results)
+    return Results(
+        1, "test-results", passed, len(results) - passed, results, _coverage(cases) if coverage else None
+    )
+
+
+def _judged(case: Case) -> Result:
+    failures = [failure for check in case.checks if (failure := check(case.decision))]
+    explanation = case.decision.explain(full=True) if failures else None
+    return Result(case.name, case.file, case.line, not failures, failures, explanation)
+
+
+def _coverage(cases: Sequence[Case]) -> list[RuleCoverage]:
+    """A rule counts once, by whichever paths several test files reach it."""
+    rules: dict[tuple[str, str], RuleCoverage] = {}
+    for decision in (case.decision for case in cases):
+        matched = {step.rule for step in decision.trace if step.outcome == "matched"}
+        for rule in (rule for rule in decision.policy._ruleset.rules if not rule.file.startswith(BUILTIN)):
+            key = os.path.realpath(rule.file), rule.id
+            before = rules.get(key) or RuleCoverage(rule.id, rule.file, rule.line, 0)
+            rules[key] = RuleCoverage(rule.id, before.file, rule.line, before.cases + (rule.id in matched))
+    return list(rules.values())
+
+
+def to_junit(results: Results) -> bytes:
+    """A suite for each file. XML cannot hold control characters, so those are spelt out."""
+    root = ElementTree.Element("testsuites", _counts(results.cases), name="ortpolicy")
+    files: dict[str, list[Result]] = {}
+    for result in results.cases:
+        files.setdefault(printable(result.file), []).append(result)
+    for file, own in files.items():
+        suite = ElementTree.SubElement(root, "testsuite", _counts(own), name=file)
+        for result in own:
+            place = {"classname": file, "file": file, "line": str(result.line)}
+            case = ElementTree.SubElement(suite, "testcase", place, name=printable(result.name))
+            if not result.passed:
+                failure = ElementTree.SubElement(
+                    case, "failure", message=printable("; ".join(result.failures))
+                )
+                failure.text = result.explanation
+    ElementTree.indent(root)
+    xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return xml + b"\n"
+
+
+def _counts(results: Sequence[Result]) -> dict[str, str]:
+    return {
+        "tests": str(len(results)),
+        "failures": str(sum(not each.passed for each in results)),
+        "errors": "0",
+    }

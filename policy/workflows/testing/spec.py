@@ -1,0 +1,117 @@
+"""The format of a `*.test.yaml` file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+
+from ...language.inventories import InventorySpec
+from ...language.specs import (
+    Boolean,
+    FormatVersion,
+    Integer,
+    Name,
+    OneOf,
+    Several,
+    Spec,
+    Text,
+    defined,
+    found,
+    mistake,
+)
+from ...models.manifests import ManifestSpec
+
+
+class InlineInventory(InventorySpec):
+    """A machine. A field left out is a missing fact."""
+
+    version: FormatVersion = 1
+
+
+class InlineModel(ManifestSpec):
+    """A model and its variants. A file with a `sha256` need not exist."""
+
+    version: FormatVersion = 1
+
+
+def _path_or_map(value: Any) -> Any:
+    """A map is read later, by the parser of its own format."""
+    if isinstance(value, dict) or (isinstance(value, str) and value.strip()):
+        return value
+    raise mistake(f"expected a path or a map, found {found(value)}")
+
+
+class PlaceSpec(Spec):
+    ep: Name | None = None
+    device: Name | None = None
+    """An id or a type."""
+    variant: Name | None = None
+    backend: Name | None = None
+
+
+class DenialSpec(PlaceSpec):
+    """The rule denies every candidate that the other keys describe; with none of them, at least one."""
+
+    rule: Name
+
+
+def _by_rule(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"rule": value}
+
+
+_Denial = Annotated[DenialSpec, BeforeValidator(_by_rule, json_schema_input_type=DenialSpec | Name)]
+
+
+class ExpectSpec(PlaceSpec):
+    """What must hold of the decision. An option that is `null` must not be set."""
+
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1})
+
+    eligible: Boolean | None = None
+    """False: no candidate is left."""
+    denied: Several[_Denial] = Field(default=[])
+    provider_options: dict[str, Any] | None = None
+    session: Annotated[dict[str, Any] | None, defined("Session")] = None
+    config: dict[str, Text | None] | None = None
+    env: dict[str, Text | None] | None = None
+    hints: dict[str, Any] | None = None
+    with_providers: Several[Name] = Field(default=[])
+    """The EPs behind the winner, in order."""
+    cpu_nodes: Boolean | None = None
+    compile: Boolean | None = None
+
+
+class CaseSpec(Spec):
+    name: Name
+    inventory: Annotated[Any, PlainValidator(_path_or_map, json_schema_input_type=str | InlineInventory)]
+    """What `ortpolicy devices --json` saved, or the same inline."""
+    model: Annotated[Any, PlainValidator(_path_or_map, json_schema_input_type=str | InlineModel)]
+    """The path of any model, or a manifest inline."""
+    context: dict[str, Text | None] | None = None
+    ep: Several[Name] = Field(default=[])
+    """The caller's pin, like `device`, `variant` and `backend`. What should win goes under `expect`."""
+    device: Several[Name] = Field(default=[])
+    variant: Several[Name] = Field(default=[])
+    backend: Name | None = None
+    worker: Integer | None = None
+    workers: Integer | None = None
+    expect: ExpectSpec
+
+
+class SuiteSpec(Spec):
+    """Tests of an ortpolicy policy. Paths are relative to this file."""
+
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+
+    version: FormatVersion
+    kind: Annotated[str, OneOf("test")] = "test"
+    description: Text | None = None
+    policy: Several[Name]
+    """A rule file, a folder or a `builtin:` policy; or several, the earlier winning."""
+    cases: list[CaseSpec] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_anchor_holders(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if not key.startswith("x-")}

@@ -1,0 +1,70 @@
+"""The names that one case may use. A name that nothing has is a slip, and might never let it fail."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ...engine.errors import bad_input, suggest
+from ...engine.facts import DEVICE_TYPES
+from ...engine.inventory import Inventory
+from ...engine.kinds import fold
+from ...engine.model import Model
+from ...engine.request import NO_PIN, read_backend, read_eps
+from ...engine.settings import DISABLED_OPTIMIZERS, FREE_DIMENSIONS, SESSION_FIELDS, Key
+from ...language.documents import Node
+from ...language.loader import Parsed
+from ...models.places import blaming
+
+PLACE_KEYS = ("ep", "device", "variant", "backend")
+SESSION_KEYS = (*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS)
+
+
+@dataclass(frozen=True)
+class Words:
+    policy: Parsed
+    inventory: Inventory
+    model: Model
+
+    def read(self, key: str, node: Node) -> str:
+        """The canonical name of an `ep`, `device`, `variant`, `backend` or `rule`; else a report."""
+        with blaming(node):
+            return self._canonical(key, node.text.strip())
+        return node.text
+
+    def settable(self, parent: Key) -> set[str]:
+        """The keys below this one that a rule (even a disabled one), a variant or the catalog knows."""
+        holders = list(self.policy.nodes.values())
+        for step in parent:
+            holders = [holder.at(step) for holder in holders]
+        keys = {key for holder in holders for key, _ in holder.items()}
+        if len(parent) == 1:
+            keys.update(key for variant in self.model.variants for key in getattr(variant, parent[0], ()))
+        if parent == ("provider_options",):
+            forms = (ep.form(plugin) for ep in self.policy.ruleset.catalog.eps for plugin in (False, True))
+            keys.update(key for form in forms for key in form.options)
+        return keys | set(SESSION_KEYS if parent == ("session",) else ())
+
+    def _canonical(self, key: str, name: str) -> str:
+        catalog = self.policy.ruleset.catalog
+        if key == "ep":
+            return read_eps(name, catalog, self.inventory)[0]
+        if key == "backend":
+            return read_backend(name, catalog) or NO_PIN
+        if key == "device":
+            ids = [*DEVICE_TYPES, *(device.id for device in self.inventory.devices)]
+            return _among(name, ids, "the inventory has no device")
+        if key == "variant":
+            return _among(name, (variant.name for variant in self.model.variants), "the model has no variant")
+        if name not in self.policy.nodes:
+            raise bad_input(
+                f"the policy has no rule `{name}`", suggest(name, self.policy.nodes, or_all=False)
+            )
+        return name
+
+
+def _among(name: str, names: Iterable[str], complaint: str) -> str:
+    known = list(names)
+    if fold(name) not in map(fold, known):
+        raise bad_input(f"{complaint} `{name}`", suggest(name, known))
+    return fold(name)

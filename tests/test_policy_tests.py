@@ -1,0 +1,221 @@
+"""`ortpolicy test`."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+
+from ortpolicy.cli import main
+from support import CPU, gpu, inventory_data, model_data, npu, onnx_file, schema_errors, variant, write
+
+POLICY = """
+version: 1
+include: [builtin:default]
+context: {workload: {values: [batch, live], default: live}}
+devices:
+  - {id: no-npu, when: {device.type: npu}, deny: broken}
+  - {id: batch, when: {ep.name: tensorrt, context.workload: batch}, prefer: faster}
+variants:
+  - {id: no-int8-cpu, when: {device.type: cpu, model.variant: int8}, deny: saturates}
+options:
+  - id: tuned
+    provider_options: {gpu_mem_limit: 1GiB, use_tf32: false, nested: {a: {b: 1}, list: [x]}}
+    session: {graph_optimization_level: basic, disabled_optimizers: [B, A], free_dimensions: {n: 1}}
+    config: {some.flag: true}
+    hints: {batch: 8}
+    cpu_nodes: false
+  - {id: behind, when: {ep.name: tensorrt}, with_providers: cuda, env: {TRT: "1"}}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _site():
+    write("site/site.yaml", POLICY)
+    write("site/host.json", inventory_data(CPU, gpu(eps=["CUDA", "Tensorrt"]), npu()))
+    write("site/model.json", model_data(variant("fp32"), variant("int8")))
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["test", *map(str, arguments)], catch_exceptions=False)
+
+
+def suite(*cases, name="site/site.test.yaml", policy="site.yaml"):
+    """Each case is the text of its keys. It has the site's host and model unless it names others."""
+    usual = "<<: {name: the case, inventory: host.json, model: model.json}"
+    lines = "".join(f"- {{{usual}, {case}}}\n" for case in cases)
+    return write(name, f"version: 1\npolicy: {policy}\ncases:\n{lines}")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "expect: {ep: CUDAExecutionProvider, device: 'GPU:0', variant: fp32, eligible: true}",
+        "expect: {ep: trt, device: gpu, with_providers: [cuda], env: {TRT: 1}}, context: {workload: batch}",
+        "expect: {provider_options: {trt_engine_cache_path: '${cache_dir}'}}, ep: tensorrt",
+        "expect: {provider_options: {gpu_mem_limit: 1024MiB, use_tf32: false, prefer_nhwc: null}}",
+        "expect: {provider_options: {use_tf32: 0, nested: {a: {b: 1}, list: [x]}}, with_providers: []}",
+        "expect: {session: {graph_optimization_level: ORT_ENABLE_BASIC, disabled_optimizers: [B, A]}}",
+        "expect: {session: {intra_op_num_threads: 2, free_dimensions: {n: 1}, logid: null}}, workers: 4",
+        "expect: {config: {some.flag: true}, hints: {batch: 8}, env: {TRT: null}, cpu_nodes: false}",
+        "expect: {denied: [no-int8-cpu, {rule: no-npu, device: npu}]}",
+        "expect: {eligible: false}, device: npu",
+    ],
+)
+def test_an_expectation_that_holds_passes(case):
+    result = run(suite(case))
+    assert (result.output, result.exit_code) == ("1 passed\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "failure"),
+    [
+        ("expect: {ep: cpu}", "expected ep `cpu`, found `cuda`"),
+        ("expect: {device: npu}", "expected device `npu`, found `gpu:0`"),
+        ("expect: {variant: int8}", "expected variant `int8`, found `fp32`"),
+        ("expect: {backend: directml}", "expected backend `directx`, found nothing"),
+        ("expect: {with_providers: cpu}", "expected [cpu] behind CUDA, found []"),
+        ("expect: {compile: true}", "expected `compile` to be `true`, found it `false`"),
+        ("expect: {hints: {batch: 4}}", "expected `hints.batch` to be `4`, found it `8`"),
+        ("expect: {hints: {batch: null}}", "expected `hints.batch` to be unset, found it `8`"),
+        ("expect: {env: {TRT: 1}}", "expected `env.TRT` to be `1`, found it unset"),
+        ("expect: {provider_options: {use_tf32: true}}", "to be `true`, found it `0`"),
+        ("expect: {provider_options: {nested: {a: {b: 2}}}}", "nested.a.b` to be `2`, found it `1`"),
+        ("expect: {eligible: false}", "expected nothing to be eligible, found CUDA on gpu:0"),
+        ("expect: {session: {logid: null}}, device: npu", "expected a winner, but nothing is eligible"),
+        ("expect: {denied: batch}", "expected `batch` to deny a candidate, but it denies none"),
+        ("expect: {denied: {rule: no-int8-cpu, variant: int8}}", "variant int8, but it is eligible"),
+        ("expect: {denied: {rule: no-int8-cpu, device: npu}}", "but `no-npu` denies it first"),
+        ("expect: {denied: {rule: no-npu, ep: qnn}}", "to deny qnn, but that is no candidate"),
+    ],
+)
+def test_an_expectation_that_does_not_hold_fails(case, failure):
+    result = run(suite(case), "--json")
+    ((said,),) = [each["failures"] for each in json.loads(result.stdout)["cases"]]
+    assert failure in said
+    assert result.exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "error"),
+    [
+        ("context: {}", "`expect` is missing"),
+        ("expect: {}", "`expect` is empty, so the case cannot fail"),
+        ("expect: null", "expected a map, found nothing"),
+        ("expect: {ep: null}", "`ep` is empty"),
+        ("expect: {ep: cuda, denied: []}", "`denied` is empty"),
+        ("expect: {denied: {rule: no-npu, device: null}}", "`device` is empty"),
+        ("expect: {provider_options: {}}", "`provider_options` is empty"),
+        ("expect: {provider_options: {nested: {}}}", "`nested` is empty"),
+        ("expect: {varaint: fp32}", "unknown key `varaint`"),
+        ("expect: {ep: cdua}", "unknown EP `cdua`"),
+        ("expect: {backend: hpi}", "unknown backend `hpi`"),
+        ("expect: {device: 'gpu:7'}", "the inventory has no device `gpu:7`"),
+        ("expect: {denied: no-gpu}", "the policy has no rule `no-gpu`"),
+        ("expect: {denied: {device: npu}}", "`rule` is missing"),
+        ("expect: {session: {threads: 1}}", "unknown session field `threads`"),
+        ("expect: {provider_options: {use_tf23: null}}", "nothing can set `use_tf23`"),
+        ("expect: {eligible: false, ep: cpu}", "expects a winner, and that nothing is eligible"),
+        ("expect: {eligible: false}, variant: int9", "the model has no variant `int9`"),
+        ("expect: {ep: cuda}, context: {workload: bulk}", "context `workload` cannot be `bulk`"),
+        ("expect: {ep: cuda}, workers: 0", "`workers` takes a whole number from 1 up"),
+        ("expect: {ep: cuda}, inventory: hots.json", "there is no file"),
+        ("expect: {ep: cuda}, model: [a]", "expected a path or a map, found a list"),
+        ("expect: {ep: cuda}, inventory: {devices: [{id: a}]}", "`type` is missing"),
+    ],
+)
+def test_a_case_that_could_not_fail_or_run_is_refused_at_its_line(case, error):
+    result = run(suite("expect: {ep: cuda}", case))
+    message, place = result.stderr.splitlines()[:2]
+    assert error in message
+    assert "site.test.yaml:5:" in place
+    assert (result.exit_code, result.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("", "the file is empty"),
+        ("version: 1\npolicy: site.yaml\ncases: []", "`cases` is empty"),
+        ("version: 1\npolicy: site.yaml", "`cases` is missing"),
+        ("version: 1\nkind: model", "expected a test file"),
+    ],
+)
+def test_a_file_with_no_cases_is_refused(text, error):
+    result = run(write("site/a.test.yaml", text))
+    assert (result.exit_code, error in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("policy", "error"), [("[]", "`policy` is empty"), ("no.yaml", "there is no file")])
+def test_a_policy_that_is_not_there_is_reported_where_it_is_named(policy, error):
+    result = run(suite("expect: {ep: cuda}", policy=policy))
+    assert (result.exit_code, error in result.stderr, "site.test.yaml:2:9" in result.stderr) == (
+        2,
+        True,
+        True,
+    )
+
+
+def test_a_failure_shows_the_trace_and_is_listed_again_at_the_end():
+    result = run(suite("expect: {ep: cuda}", "name: wrong, expect: {ep: tensorrt}"))
+    assert "context.workload is live, not batch" in result.stdout
+    assert result.stdout.endswith(
+        "site.test.yaml:5)\n  expected ep `tensorrt`, found `cuda`\n\n1 passed, 1 failed\n"
+    )
+
+
+def test_inputs_may_be_inline_or_a_real_model():
+    onnx_file("site/real.onnx")
+    inventory = "{devices: [{id: c, type: cpu}], ep_devices: [{ep: CPUExecutionProvider, device: c}]}"
+    model = f"{{name: m, variants: [{{name: v, files: [{{path: m.onnx, sha256: {'0' * 64}}}]}}]}}"
+    cases = (
+        f"inventory: {inventory}, model: {model}, expect: {{variant: v}}",
+        "model: real.onnx, expect: {ep: cuda}",
+    )
+    assert run(suite(*cases)).output == "2 passed\n"
+
+
+def test_folders_are_searched_and_one_with_no_tests_is_refused():
+    assert (run().exit_code, "holds no test files" in run().stderr) == (2, True)
+    suite("expect: {ep: cuda}")
+    write(".venv/other.test.yaml", "not ours")
+    assert run().output == run("site", "site/site.test.yaml").output == "1 passed\n"
+
+
+def test_coverage_lists_the_users_rules_that_no_case_matched():
+    first = suite("expect: {ep: cuda}")
+    assert [line.split()[0] for line in run(first, "--coverage").stdout.splitlines()[:3]] == [
+        "3",
+        "batch",
+        "behind",
+    ]
+    second = suite(
+        "expect: {ep: trt}, context: {workload: batch}", name="site/b.test.yaml", policy="../site/site.yaml"
+    )
+    assert run(first, second, "--coverage").stdout == "5 of 5 rules matched\n\n2 passed\n"
+
+
+def test_json_fits_its_schema():
+    printed = json.loads(run(suite("expect: {ep: cuda}", "expect: {ep: cpu}"), "--json", "--coverage").stdout)
+    assert not schema_errors("test-results", printed)
+    assert (printed["passed"], printed["failed"]) == (1, 1)
+    assert {each["rule"]: each["cases"] for each in printed["coverage"]}["no-npu"] == 2
+
+
+def test_junit_stays_xml_and_the_terminal_safe_whatever_the_names_hold():
+    odd = r'"<a b=\"&\">]]> \e[2J \0 \uffff é"'
+    write("site/odd.yaml", f"version: 1\ndevices: [{{id: {odd}, when: {{device.type: gpu}}, deny: {odd}}}]")
+    path = suite("expect: {ep: openvino}", f"name: {odd}, expect: {{ep: cuda}}", policy="odd.yaml")
+    result = run(path, "--junit", "out/results.xml", "--coverage")
+    root = ElementTree.parse("out/results.xml").getroot()
+    passed, failed = root.iter("testcase")
+    assert (root.get("tests"), root.get("failures"), len(passed)) == ("2", "1", 0)
+    assert failed.get("name") == r'<a b="&">]]> \x1b[2J \x00 \uffff é'
+    assert failed.find("failure").get("message") == "expected ep `cuda`, found `openvino`"
+    assert "\x1b" not in result.stdout
+
+
+def test_junit_never_replaces_a_test_file():
+    path = suite("expect: {ep: cuda}")
+    assert run("--junit", path).exit_code == 2
+    assert path.read_text().startswith("version: 1")
