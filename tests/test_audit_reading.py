@@ -218,7 +218,8 @@ def reforged(**changes):
 def test_a_plan_that_the_inputs_do_not_give_is_a_difference(fleet):
     reforged(plan_id="0" * 16, ep="CUDAExecutionProvider", device="gpu:0")
     result = audit("replay", "forged")
-    assert (result.exit_code, "its own inputs now give another plan" in result.stdout) == (1, True)
+    assert result.exit_code == 1
+    assert f"recorded plan {'0' * 16}; its inputs now give {fleet[0].plan.id}" in result.stdout
     assert "the record has CUDA on gpu:0" in audit("show", "forged", fleet[0].id).stdout
 
 

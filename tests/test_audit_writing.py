@@ -172,6 +172,29 @@ def test_a_writer_killed_mid_line_neither_blocks_nor_breaks_the_log():
     assert [each.get("torn_bytes") for each in records()] == [None, None, 100]
 
 
+@posix
+def test_a_worker_forked_during_a_write_does_not_keep_its_dead_parent_s_lock(monkeypatch):
+    monkeypatch.setattr(writer, "LOCK_SECONDS", 5)
+    parent = python("""
+        import os, time
+        from audit_support import append_many, writer
+        def fork_and_die(*_):
+            if os.fork() == 0:
+                print(os.getpid(), flush=True)
+                time.sleep(60)
+            os._exit(0)
+        writer._add = fork_and_die
+        append_many(1)
+    """)
+    with parent:
+        worker = int(parent.stdout.readline())
+    try:
+        append_many(1)
+    finally:
+        os.kill(worker, signal.SIGKILL)
+    assert verify(LOG).records == 1
+
+
 def test_the_log_goes_on_wherever_a_crash_cut_it(monkeypatch):
     monkeypatch.setattr(writer, "FILE_BYTES", 1)
     append_many(2)

@@ -113,7 +113,8 @@ def _place(plan: Any) -> tuple[Any, Any, Any, Any]:
 def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
     """What now keeps the old winner from winning or, if it still wins, which settings differ."""
     if old is new:
-        yield f"the record is by ortpolicy {record.ortpolicy_version}; its own inputs now give another plan"
+        now = new.plan.id if new.plan else "none"
+        yield f"ortpolicy {record.ortpolicy_version} recorded plan {record.plan_id}; its inputs now give {now}"
     if new.plan is None or _place(new.plan) != _place(record):
         lost = (each for each in new.candidates if _place(each) == _place(record))
         yield from (f"{describe_plan(each)}: {cause(each)}" for each in lost)
