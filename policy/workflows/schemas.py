@@ -19,6 +19,7 @@ from ..language.policy_spec import PolicySpec
 from ..language.sources import packaged
 from ..language.when_schema import definitions, reference
 from ..models.manifests import ManifestSpec
+from .diff.changes import Diff
 from .lint.findings import SavedCheck
 from .replay import Replay
 from .testing.results import Results
@@ -99,6 +100,7 @@ FORMATS: dict[str, Any] = {
     "check": SavedCheck,
     "test": SuiteSpec,
     "test-results": Results,
+    "diff": Diff,
     "audit": Record,
     "audit-input": StoredInput,
     "audit-verification": Verification,

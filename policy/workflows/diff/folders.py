@@ -1,0 +1,142 @@
+"""Finding the inventories and the models in folders that hold other things too."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ...engine.errors import InputError, bad_input
+from ...engine.kinds import fold
+from ...engine.model import Model
+from ...language.documents import Report, read_document
+from ...models.folders import GENAI_CONFIG
+from ...models.packages import is_package
+from ...models.reader import read_model
+from ...storage.files import reading
+
+_DOCUMENTS = (".json", ".yaml", ".yml")
+_ONNX = (".onnx",)
+
+
+def inventory_files(roots: Sequence[Path]) -> list[str]:
+    """As text, of which a large fleet's take a fraction of the memory that paths would."""
+    files = []
+    for root in roots:
+        found = [
+            str(folder / name) for folder, _, names in _walk(root) for name in _ending(names, _DOCUMENTS)
+        ]
+        if not found:
+            help = "save one for each host with `ortpolicy devices --json`"
+            raise bad_input(f"`{root}` holds no inventory: no .json, .yaml or .yml file", help)
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def read_models(roots: Sequence[Path]) -> dict[str, Model]:
+    """By name; models that share one are told apart by their paths."""
+    found: dict[Path, Model] = {}
+    report = Report()
+    for root in roots:
+        finder = _ModelFinder(report)
+        finder.search(root)
+        report.raise_any()
+        if not finder.models:
+            raise bad_input(f"`{root}` holds no ONNX file, manifest or model folder")
+        found |= finder.models
+    uses = Counter(fold(model.name) for model in found.values())
+    named = {
+        model.name if uses[fold(model.name)] == 1 else f"{model.name} ({path})": model
+        for path, model in found.items()
+    }
+    return dict(sorted(named.items()))
+
+
+class _ModelFinder:
+    def __init__(self, report: Report) -> None:
+        self.models: dict[Path, Model] = {}
+        self._report = report
+
+    def search(self, root: Path) -> None:
+        """Manifests first: an ONNX file that one names is a variant, and not a model of its own."""
+        if root.is_file():
+            self._read(root)
+            return
+        loose = []
+        for folder, subfolders, names in _walk(root):
+            graphs = [folder / name for name in _ending(names, _ONNX)]
+            if GENAI_CONFIG in names or ("config.json" in names and (graphs or "onnx" in subfolders)):
+                subfolders.clear()
+                loose.append((folder, graphs + list(folder.glob("onnx/*.onnx")), True))
+                self._read_manifests(folder, [n for n in names if Path(n).stem in ("manifest", "model")])
+            elif "manifest.json" in names and self._is_package(folder / "manifest.json"):
+                subfolders.clear()
+                self._read(folder)
+            else:
+                self._read_manifests(folder, names, beside_graphs=bool(graphs))
+                exported = any(graph.stem == "model" for graph in graphs)
+                loose.append((folder, graphs, exported and all(g.stem.startswith("model") for g in graphs)))
+        variants = (variant for model in self.models.values() for variant in model.variants)
+        named = {Path(file.path).resolve() for variant in variants for file in variant.files}
+        for folder, graphs, is_one_model in loose:
+            unnamed = [graph for graph in graphs if graph.resolve() not in named]
+            if not is_one_model:
+                for graph in unnamed:
+                    self._read(graph)
+            elif unnamed == graphs:
+                self._read(folder)
+
+    def _read_manifests(self, folder: Path, names: list[str], *, beside_graphs: bool = True) -> None:
+        """Beside ONNX files lie labels and tokenizers. Anywhere else, a document must be a manifest."""
+        for path in (folder / name for name in _ending(names, _DOCUMENTS)):
+            if not beside_graphs or self._is_manifest(path):
+                self._read(path)
+
+    def _is_manifest(self, path: Path) -> bool:
+        if path.stem.startswith(("tokenizer", "vocab")):  # often larger than any document may be
+            return False
+        try:
+            root = read_document(path, Report()).root
+        except InputError:
+            return True  # reading it as one then says what is wrong
+        return bool(root.get("variants") or root.text_of("kind") == "model" or root.text_of("version") == "1")
+
+    def _is_package(self, path: Path) -> bool:
+        try:
+            return is_package(read_document(path, Report()).root)
+        except InputError:
+            return False  # as above
+
+    def _read(self, path: Path) -> None:
+        try:
+            self.models[path] = read_model(path)
+        except InputError as error:
+            self._report.add(*error.diagnostics)
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like `os.walk`, but in order, through links, and without what is hidden. A file yields itself."""
+    with reading(root):
+        root.stat()
+    if not root.is_dir():
+        yield root.parent, [], [root.name]
+        return
+    seen = set()
+    for top, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
+        if (real := os.path.realpath(top)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield Path(top), subfolders, sorted(name for name in names if not name.startswith("."))
+
+
+def _refuse(error: OSError) -> None:
+    """`os.walk` would pass over a folder that it cannot list, and with it a part of the fleet."""
+    with reading(Path(error.filename)):
+        raise error
+
+
+def _ending(names: list[str], suffixes: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.lower().endswith(suffixes)]
