@@ -47,14 +47,18 @@ def load_model(
     `arch` is the model's family. `sha256` (hex or base64) spares hashing a single file. `component`
     picks one of a package's.
     """
-    return read_model(Path(path), arch=arch, sha256=sha256, component=component)
+    model = read_model(Path(path), arch=arch, sha256=sha256, component=component)
+    _ = model._builds  # normalise its facts now, so that no decision waits for it
+    return model
 
 
 def load_inventory(path: StrPath) -> Inventory:
     """Read what `ortpolicy devices --json` saved."""
     from .language.inventories import read_inventory
 
-    return read_inventory(Path(path))
+    inventory = read_inventory(Path(path))
+    _ = inventory._places  # as for a model
+    return inventory
 
 
 def discover(policy: PolicySource = None, models: Iterable[Model] = ()) -> Inventory:

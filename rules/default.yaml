@@ -10,7 +10,7 @@ context:
 devices:
   # `deny` removes a candidate: one EP, on one device, with one variant of the model.
   - id: builtin.virtual-device
-    when: {device.virtual: {known: true}, all: [{device.virtual: true}]}
+    when: {device.virtual: {known: true, not: false}}
     deny: a virtual device can compile a model, but not run it
   - id: builtin.basic-render-driver
     when: {device.type: gpu, device.vendor_id: 0x1414, device.product_id: 0x008c}

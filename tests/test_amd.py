@@ -115,7 +115,7 @@ def test_an_exported_header_compiles(rows):
         #include <string_view>
         namespace gpu_ep {{
         enum class Profile {{ Auto, Eager, Optimized, MIGraphX, DirectX, Hip }};
-        struct arch_model_backend {{ std::string_view arch_prefix; std::uint64_t model_arch_hash; Profile backend; }};
+        struct arch_model_backend {{ std::string_view prefix; std::uint64_t hash; Profile backend; }};
         }}
         #include "table.h"
         static_assert(gpu_ep::kArchModelBackend.size() == {rows.count("0x")});

@@ -10,9 +10,9 @@ RULES = """
     devices:
       - id: old-npu-driver
         when: {device.type: npu, device.driver: {lt: 32.0.100.4023}}
-        deny: wrong results before this driver
+        deny: wrong results
         link: https://tickets.example/OPS-12
-      - {id: accelerators-first, order: {device.type: [gpu, npu]}}
+      - {id: gpus-first, order: {device.type: [gpu, npu]}}
     options:
       - {id: ours, session: {intra_op_num_threads: 4}}
       - {id: theirs, session: {intra_op_num_threads: 8}}
@@ -32,8 +32,8 @@ def test_the_ranking_says_why_for_each_candidate(decision):
         whisper  ->  CUDA on RTX 4060 (gpu:0), variant default
 
           1  CUDA      RTX 4060  default
-          2  CPU       Core i9   default  behind on `accelerators-first` (site.yaml:7): device.type is cpu, not gpu
-          -  OpenVINO  AI Boost  default  denied by `old-npu-driver` (site.yaml:3): wrong results before this driver
+          2  CPU       Core i9   default  behind on `gpus-first` (site.yaml:7): device.type is cpu, not gpu
+          -  OpenVINO  AI Boost  default  denied by `old-npu-driver` (site.yaml:3): wrong results
                                           device.driver is 32.0.100.3104, below 32.0.100.4023
                                           https://tickets.example/OPS-12
 
@@ -53,7 +53,7 @@ def test_the_trace_holds_the_failing_test_and_who_set_each_option(decision):
 
 def test_why_not_answers_for_one_ep(decision):
     assert "denied by `old-npu-driver`" in decision.explain(why_not="openvino")
-    assert "accelerators-first" not in decision.explain(why_not="openvino")
+    assert "gpus-first" not in decision.explain(why_not="openvino")
     assert "QNN has no device on this machine" in decision.explain(why_not="qnn")
 
 

@@ -14,7 +14,7 @@ from support import CPU, ROOT, cli, gpu, inventory_data, onnx_file, policy, sche
 
 RUN_PLAN = ROOT / "examples/plain-json/run_plan.py"
 NASTY = "a b'c\"d`touch pwned`$$(touch pwned)\n;é"
-ENV = "options: [{id: a, env: {ODD: %s, NAME: '${model.name}'}}]" % json.dumps(NASTY)
+ENV = "options: " + json.dumps([{"id": "a", "env": {"ODD": NASTY, "NAME": "${model.name}"}}])
 SITE = "--policy", "site.yaml"
 
 
@@ -84,11 +84,11 @@ def test_env_is_safely_quoted_and_says_what_it_leaves_out():
 
 def test_json_is_enough_to_build_the_session_without_ortpolicy(stand_in):
     ep = two_cards(stand_in)
-    rules = "options: [{id: a, provider_options: {k: v}, config: {a.b: c}, session: {graph_optimization_level: basic}}]"
+    rules = "options: [{id: a, provider_options: {k: v}, config: {a.b: c}, session: {logid: x}}]"
     policy(with_plugins(ep) + rules, default=True)
     assert cli("export", onnx_file(), *SITE, "--worker", 1, "--workers", 2, "-o", "plan.json").stdout == ""
     assert schema_errors("plan", json.loads(Path("plan.json").read_bytes())) == []
-    barred = "import runpy, sys; sys.modules['ortpolicy'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    barred = "import sys; sys.modules['ortpolicy'] = None; exec(open(sys.argv.pop(1)).read())"
     output = subprocess.check_output([sys.executable, "-c", barred, RUN_PLAN, "plan.json"], text=True)
     assert output.endswith(f"{ep.name} took 1 nodes\n")
     (session,) = ep.sessions()
@@ -105,7 +105,8 @@ def test_exec_hands_a_program_the_real_plugin(openvino):
 def genai_folder():
     """The smallest decoder that GenAI loads. Its Relu is for the stand-in."""
     text = """<ir_version: 9, opset_import: ["": 17]>
-        g (int64[b, s] input_ids, int64[b, t] attention_mask, float[b, 1, p, 2] past_key, float[b, 1, p, 2] past_value)
+        g (int64[b, s] input_ids, int64[b, t] attention_mask,
+           float[b, 1, p, 2] past_key, float[b, 1, p, 2] past_value)
           => (float[b, s, 3] logits, float[b, 1, t, 2] present_key, float[b, 1, t, 2] present_value)
           <float[3, 3] table = {0, 1, 0, 0, 0, 1, 1, 0, 0}> {
           rows = Gather(table, input_ids)
@@ -147,9 +148,9 @@ og.Model('phi')"""
 
 def test_real_genai_binds_the_planned_device_with_the_planned_options(stand_in, genai_folder):
     ep = stand_in(devices=[standin.gpu(), standin.npu()])
-    rules = "options: [{id: a, provider_options: {k: {a: é}}, config: {a.b: c}, session: {intra_op_num_threads: 1}}]"
+    rules = "options: [{id: a, provider_options: {k: {a: é}}, config: {a.b: c}}]"
     policy(with_plugins(ep) + rules, default=True)
-    result = cli("export", "phi", *SITE, "--device", "npu", "--format", "genai", "-o", genai_folder)
+    result = cli("export", "phi", *SITE, "--device", "npu", "--workers", 2, "--format", "genai", "-o", genai_folder)
     assert "provider `cuda` is removed" in result.stderr
     merged = json.loads(genai_folder.read_bytes())
     assert (merged["search"], merged["model"]["decoder"]["session_options"]["log_id"]) == (

@@ -70,7 +70,8 @@ def test_one_layer_owns_a_library(library, owner):
 
 def test_a_warm_start_imports_no_heavy_library():
     write("site.yaml", "version: 1\ninclude: [builtin:default]")
-    program = f"import ortpolicy, sys; ortpolicy.create_session('{onnx_file()}', policy='site.yaml'); print(*sys.modules)"
+    call = f"ortpolicy.create_session('{onnx_file()}', policy='site.yaml')"
+    program = f"import ortpolicy, sys; {call}; print(*sys.modules)"
     cold, warm = (
         set(subprocess.check_output([sys.executable, "-c", program], text=True).split()) for _ in "12"
     )

@@ -10,7 +10,6 @@ import logging
 import os
 import tempfile
 from contextlib import asynccontextmanager
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +24,14 @@ RELOAD_SECONDS = float(os.environ.get("RELOAD_SECONDS", 5))
 
 def claim_number():
     """uvicorn does not number its workers. A lock does, and frees the number when a worker dies."""
-    for number in count():
+    number = 0
+    while True:
         lock = FileLock(Path(tempfile.gettempdir(), f"service-{os.getppid()}-{number}.lock"))
         try:
             lock.acquire(blocking=False)
+            return number, lock
         except Timeout:
-            continue
-        return number, lock
+            number += 1
 
 
 class Worker:

@@ -12,7 +12,7 @@ from .facts import Facts
 from .inventory import Inventory, Place
 from .kinds import fold, short_ep
 from .model import Build, Model
-from .program import Matcher, Program
+from .program import Matcher, Program, Relevant
 from .request import Request
 
 PIN, FIT, TIE = "@pin", "@fit", "@tie"
@@ -41,9 +41,8 @@ def list_candidates(
 ) -> list[Candidate]:
     places, builds = inventory._places, model._builds
     if len(places) * len(builds) > limits.CANDIDATES:
-        raise bad_input(
-            f"{len(places):,} EP devices with {len(builds):,} variants are more than {limits.CANDIDATES:,} candidates"
-        )
+        pairs = f"{len(places):,} EP devices with {len(builds):,} variants"
+        raise bad_input(f"{pairs} pass the limit of {limits.CANDIDATES:,} candidates")
     asked = _request_facts(program, inventory, request)
     pinned = bool(request.ep or request.device or request.variant or request.backend)
     candidates: list[Candidate] = []
@@ -70,22 +69,23 @@ def judged(
     program: Program, place: Place, build: Build, facts: Facts, umbrella: Umbrella | None, pin: str | None
 ) -> Iterator[Candidate]:
     """A candidate for each chosen backend, each marked with the first rule that denies it."""
+    rules = program.about(place)
     backends: Sequence[str | None] = (None,)
     if umbrella is not None:
-        backends = (pin,) if pin else choose_backends(program, facts, umbrella)[1]
+        backends = (pin,) if pin else choose_backends(rules, facts, umbrella)[1]
     for position, backend in enumerate(backends):
         own = facts if backend is None else {**facts, "backend": backend}
         candidate = Candidate(place, build, own, backend, position)
-        for deny in program.denies:
+        for deny in rules.denies:
             if deny.match(own):
                 candidate.denied_by = deny
                 break
         yield candidate
 
 
-def choose_backends(program: Program, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
+def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
     """The first rule that names backends of this EP, and those backends; else the catalog's default."""
-    for matcher in program.backends:
+    for matcher in rules.backends:
         if (named := matcher.backends(facts)) and (own := [b for b in named if b in umbrella.choices]):
             return matcher, own
     return None, [umbrella.default]

@@ -7,6 +7,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from .facts import ContextKey, Fact, Facts, find_fact
@@ -78,16 +79,27 @@ class Check(NamedTuple):
     holds: Predicate
     parts: tuple[Check, ...] = ()
 
-    def decisive(self, facts: Facts) -> Iterator[Check]:
+    def given(self, facts: Facts) -> Truth:
+        """The value that these few facts already give it, whatever all others are; else None."""
+        if self.condition.fact is not None:
+            return self.holds(facts) if self.condition.facts() <= facts.keys() else None
+        truths = [part.given(facts) for part in self.parts]
+        if self.condition.operator == "not":
+            return None if truths[0] is None else not truths[0]
+        settles = self.condition.operator == "any"
+        return settles if settles in truths else None if None in truths else not settles
+
+    def decisive(self, facts: Facts) -> list[Check]:
         """The tests that gave the condition its value."""
         if self.condition.fact is not None:
-            yield self
-            return
-        group, truth = self.condition.operator, self.holds(facts)
-        deciding = [part for part in self.parts if group == "not" or part.holds(facts) is truth]
-        one_is_enough = (group, truth) in (("all", False), ("any", True))
-        for part in deciding[:1] if one_is_enough else deciding:
-            yield from part.decisive(facts)
+            return [self]
+        group, truth, tests = self.condition.operator, self.holds(facts), []
+        for part in self.parts:
+            if group == "not" or part.holds(facts) is truth:
+                tests += part.decisive(facts)
+                if truth is (group == "any"):  # one part settles it
+                    break
+        return tests
 
 
 def compile_condition(condition: Condition, context: Context) -> Check:
@@ -155,7 +167,7 @@ def _against_values(name: str, fact: Fact, op: str, values: Sequence[Any]) -> Pr
         accepts = lambda value: pattern.match(value) is not None  # noqa: E731 (one of three alternatives)
     else:
         relation = _RELATIONS[op]
-        accepts = lambda value: any(relation(value, other) for other in values)  # noqa: E731 (as above)
+        accepts = lambda value: any(map(relation, repeat(value), values))  # noqa: E731 (as above)
     if fact.many:
         return lambda facts: any(map(accepts, facts[name])) if name in facts else missing
     return lambda facts: accepts(facts[name]) if name in facts else missing

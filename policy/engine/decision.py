@@ -29,8 +29,10 @@ class Decision:
         self._program = program = policy._program
         self._candidates = list_candidates(program, inventory, model, request)
         self._eligible = [c for c in self._candidates if c.unfit is None and c.denied_by is None]
-        winner = next(rank(self._eligible, program.keys, request.worker), None)
-        self._winner = winner and self._draft(winner)
+        best = self._eligible
+        if len(best) > 1:
+            best = [next(rank(best, program.keys, request.worker))]
+        self._winner = self._draft(best[0]) if best else None
         self.plan: Plan | None = self._winner.plan if self._winner else None
 
     def __reduce__(self) -> tuple[type[Decision], tuple[Any, ...]]:

@@ -11,6 +11,7 @@ from .facts import Fact, Facts
 from .program import Matcher
 from .table import NO_ROW
 
+_OUTCOMES = {True: "matched", False: "not_matched", None: "unknown"}
 _PHRASES = {  # when the test holds, and when it does not
     "prefix": ("which starts with", "which does not start with"),
     "glob": ("which matches", "which does not match"),
@@ -21,7 +22,7 @@ _PHRASES = {  # when the test holds, and when it does not
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a trace has hundreds, and frozen ones take four times as long to make
 class Evidence:
     """One test. `actual` is None for a missing fact, and `holds` is None if the test is unknown."""
 
@@ -47,10 +48,10 @@ class Finding(NamedTuple):
 def examine(matcher: Matcher, facts: Facts, context: Context) -> Finding:
     rule = matcher.rule
     matched, row = matcher.row(facts)
-    outcome = {True: "matched", False: "not_matched", None: "unknown"}[matched]
+    outcome = _OUTCOMES[matched]
     file, line, effect, reason = rule.file, rule.line, rule.effect, rule.reason or ", ".join(rule.backends)
     checks = [matcher.when]
-    if matcher.when.holds(facts) is not False and (exemption := matcher.exemption(facts)):
+    if rule.exempt and matcher.when.holds(facts) is not False and (exemption := matcher.exemption(facts)):
         outcome, checks = "exempt", [exemption]
     elif rule.table is not None and row != NO_ROW:
         table = rule.table
@@ -66,7 +67,7 @@ def examine(matcher: Matcher, facts: Facts, context: Context) -> Finding:
 
 
 def evidence(checks: Iterable[Check], facts: Facts, context: Context) -> tuple[Evidence, ...]:
-    return tuple(_evidence(test, facts, context) for check in checks for test in check.decisive(facts))
+    return tuple([_evidence(test, facts, context) for check in checks for test in check.decisive(facts)])
 
 
 def describe(name: str, facts: Facts, context: Context) -> str:
@@ -78,7 +79,9 @@ def describe(name: str, facts: Facts, context: Context) -> str:
 def _evidence(test: Check, facts: Facts, context: Context) -> Evidence:
     name, op, holds = test.condition.fact or "", test.condition.operator, test.holds(facts)
     fact = fact_of(name, context)
-    expected = tuple(_operand(name, op, operand, facts, context) for operand in test.condition.operands)
+    expected = test.condition.operands
+    if not fact.kind.textual or "${" in "".join(expected):
+        expected = tuple([_operand(name, op, operand, facts, context) for operand in expected])
     actual = _show(name, fact, facts[name]) if name in facts else None
     if actual is None or op == "known":
         text = f"{name} is {'known' if fact.many and actual is not None else describe(name, facts, context)}"

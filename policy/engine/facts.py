@@ -116,7 +116,7 @@ def find_fact(name: str, context: Mapping[str, ContextKey]) -> Fact | None:
     if not name.startswith(CONTEXT):
         return _fixed(name)
     key = context.get(name.removeprefix(CONTEXT))
-    return key and Fact(key.kind, key.description or "", optional=True, values=key.values)
+    return Fact(key.kind, key.description or "", optional=True, values=key.values) if key else None
 
 
 @lru_cache(maxsize=4096)
@@ -132,7 +132,7 @@ def family(start: str, values: Mapping[str, str]) -> dict[str, str]:
 
 def normalise(stated: Facts) -> dict[str, Any]:
     """Facts as an input states them, in the form that tests compare. Unreadable ones are missing."""
-    facts = {}
+    facts: dict[str, Any] = {}
     for name, value in stated.items():
         if isinstance(value, int):
             facts[name] = value

@@ -147,6 +147,7 @@ class Place(NamedTuple):
     type_rank: int
     stated: Facts
     facts: Facts
+    toolchain: str  # all about it that can make a compiled model stale
 
 
 @dataclass(frozen=True)
@@ -171,14 +172,16 @@ class Inventory:
         host = {**self.host.stated, "host.eps": [entry.ep for entry in self.ep_devices]}
         host_facts = normalise(host)
         devices = {device.id: device for device in self.devices}
+        libraries = self.host.ort_version, sorted(self.host.libraries.items())
         places = []
         for entry in sorted(self.ep_devices, key=_entry_order):
             device = devices[entry.device]
             own = {**device.stated, **entry.stated}
             rank = DEVICE_TYPES.index(device.type)
-            places.append(
-                Place(entry, device, ep_key(entry.ep), rank, host | own, host_facts | normalise(own))
-            )
+            product = device.type, device.vendor_id, device.product_id, device.arch, device.driver
+            toolchain = repr((entry.ep, entry.version, product, libraries))
+            facts = host_facts | normalise(own)
+            places.append(Place(entry, device, ep_key(entry.ep), rank, host | own, facts, toolchain))
         return tuple(places)
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .facts import Facts, family, normalise
 from .kinds import fold
 from .plain import digest, to_plain
+from .plan import PlanFile
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Build(NamedTuple):
     compatibility_strings: tuple[str | None, ...]  # one for each file; empty if none has any
     stated: Facts
     facts: Facts
+    content: str  # a hash of its files and its own options
+    files: tuple[PlanFile, ...]
 
 
 @dataclass(frozen=True)
@@ -97,21 +100,28 @@ class Model:
 
     @cached_property
     def _builds(self) -> tuple[Build, ...]:
-        builds = []
-        for position, variant in enumerate(self.variants):
-            stated = {
-                "model.name": self.name,
-                "model.arch": self.arch,
-                "model.version": self.model_version,
-                **variant.stated,
-            }
-            if sources := [text for text in (stated["model.signature"], self.arch) if text]:
-                stated["model.amd_route_key"] = [amd_route_key(text) for text in sources]
-            strings = tuple(file.compatibility_info for file in variant.files)
-            builds.append(
-                Build(variant, position, strings if any(strings) else (), stated, normalise(stated))
-            )
-        return tuple(builds)
+        return tuple(self._build(position, variant) for position, variant in enumerate(self.variants))
+
+    def _build(self, position: int, variant: Variant) -> Build:
+        stated = {
+            "model.name": self.name,
+            "model.arch": self.arch,
+            "model.version": self.model_version,
+            **variant.stated,
+        }
+        if sources := [text for text in (stated["model.signature"], self.arch) if text]:
+            stated["model.amd_route_key"] = [amd_route_key(text) for text in sources]
+        strings = tuple(file.compatibility_info for file in variant.files)
+        hashes = variant.digest or [file.sha256 or file.path for file in variant.files]
+        return Build(
+            variant,
+            position,
+            strings if any(strings) else (),
+            stated,
+            normalise(stated),
+            digest([hashes, variant.provider_options, variant.config, variant.session]),
+            tuple(PlanFile(file.path, file.role, file.sha256) for file in variant.files),
+        )
 
     @cached_property
     def _digest(self) -> str:

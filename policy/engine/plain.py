@@ -36,7 +36,7 @@ def to_plain(value: Any, *, sparse: bool = False, without: Collection[str] = ())
             return {key: convert(each) for key, each in item.items()}
         return {
             name: convert(held)
-            for name, default in _defaults(type(item)).items()
+            for name, default in _defaults(item.__class__).items()
             if name not in without and ((held := getattr(item, name)) != default or not sparse)
         }
 

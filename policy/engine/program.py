@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from .conditions import Check, Context, Predicate, Truth, compile_condition
 from .facts import Facts
+from .inventory import Place
 from .rules import Rule, Ruleset
-from .settings import Choice
+from .settings import Choice, Merge
 from .table import NO_ROW, Index
 
 _PLACES = {"prefer": 0, "avoid": 2}  # what matches neither is 1
+_MERGES_KEPT = 1024
 
 
 class Matcher:
@@ -26,7 +28,7 @@ class Matcher:
         self.exemptions = [compile_condition(condition, context) for condition in rule.exempt]
         self._lenient = rule.if_unknown == "match"
         self._applies: Predicate = self._adjusted if self._lenient or rule.exempt else self.when.holds
-        self._index = rule.table and Index(rule.table, rows, context)
+        self._index = Index(rule.table, rows, context) if rule.table else None
         self.match: Predicate = (lambda facts: self.row(facts)[0]) if self._index else self._applies
 
     def exemption(self, facts: Facts) -> Check | None:
@@ -67,6 +69,32 @@ class SortKey(NamedTuple):
     entries: tuple[Check, ...] = ()
 
 
+class Relevant:
+    """The rules that can match one EP on one type of device. Most rules are about some other EP."""
+
+    def __init__(self, program: Program, known: Facts) -> None:
+        def can_match(matcher: Matcher) -> bool:
+            return matcher.when.given(known) is not False
+
+        self.backends = list(filter(can_match, program.backends))
+        self.denies = list(filter(can_match, program.denies))
+        self._options = [(matcher, choices) for matcher, choices in program.options if can_match(matcher)]
+        self._merges: dict[tuple[object, ...], Merge] = {}
+
+    def options(self, facts: Facts) -> Merge:
+        """The settings of the `options` rules that match. Behind another EP, only its provider options."""
+        primary = facts["ep.primary"]
+        matched = (primary, *[matcher for matcher, _ in self._options if matcher.match(facts)])
+        if (merge := self._merges.get(matched)) is None:
+            offers = (
+                choice for matcher, choices in self._options if matcher in matched for choice in choices
+            )
+            merge = Merge([choice for choice in offers if primary or choice.key[0] == "provider_options"])
+            if len(self._merges) < _MERGES_KEPT:
+                self._merges[matched] = merge
+        return merge
+
+
 class Program:
     def __init__(self, ruleset: Ruleset) -> None:
         self.context = ruleset.context
@@ -88,6 +116,13 @@ class Program:
             (Matcher(rule, self.context), [Choice(rule, setting, self.context) for setting in rule.settings])
             for rule in ruleset.options
         ]
+        self._relevant: dict[tuple[str, str], Relevant] = {}  # threads that race put in equal values
+
+    def about(self, place: Place) -> Relevant:
+        key = place.ep, place.device.type
+        if (relevant := self._relevant.get(key)) is None:
+            relevant = self._relevant[key] = Relevant(self, {"ep.name": key[0], "device.type": key[1]})
+        return relevant
 
 
 def _rows(rule: Rule, *, deny: bool) -> list[int]:

@@ -18,7 +18,7 @@ ContextValues = Mapping[str, str | int | bool | None]
 NO_PIN = "auto"
 
 
-@dataclass(frozen=True)
+@dataclass  # never changed; a frozen one takes four times as long to make
 class Request:
     """Checked and canonical. Its fields are the keyword arguments of `Policy.decide`."""
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from .conditions import Context, compile_condition
 from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
+from .plain import digest, to_plain
 from .rules import Rule, Setting
+from .templates import template
 
 Key = tuple[str, ...]
 
@@ -79,12 +82,28 @@ class Choice:
     def __init__(self, rule: Rule, setting: Setting, context: Context) -> None:
         self.rule, self.setting, self.key = rule, setting, setting.key
         self.parents = frozenset(self.key[:length] for length in range(1, len(self.key)))
+        self.expand = template(setting.value)
+        self.kind = session_kind(self.key) if self.key[0] == "session" and self.parents else None
         self.holds: Callable[[Any], bool | None] | None = None
         if setting.condition is not None:
             self.holds = compile_condition(setting.condition, context).holds
 
 
-def choose(offers: Iterable[Choice]) -> dict[Key, Choice]:
+class Merge:
+    """All that some rules offer, and the choice that wins each key."""
+
+    def __init__(self, offers: Sequence[Choice]) -> None:
+        self.offers, self.chosen = offers, _choose(offers)
+        self.setting_values = [choice for choice in self.chosen.values() if choice.setting.value is not None]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the chosen settings, unexpanded."""
+        settings = (self.chosen[key].setting for key in sorted(self.chosen))
+        return digest([[each.key, each.value, to_plain(each.condition)] for each in settings])
+
+
+def _choose(offers: Iterable[Choice]) -> dict[Key, Choice]:
     """The first offer for each key. A key also loses to an earlier one above or below it."""
     chosen: dict[Key, Choice] = {}
     branches: set[Key] = set()

@@ -8,6 +8,8 @@ from typing import Any
 
 CACHE_DIR = "cache_dir"
 
+LookUp = Callable[[str], str]
+
 _PLACEHOLDER = re.compile(r"\$(?:(\$)|\{([^{}]*)\}|(\{))")
 
 
@@ -28,14 +30,19 @@ def names(value: Any) -> Iterator[str]:
             yield from names(item)
 
 
-def expand(value: Any, look_up: Callable[[str], str]) -> Any:
-    """A copy of a value with its templates filled in. What they expand to is not expanded again."""
-    if isinstance(value, str):
-        if "$" not in value:
-            return value
-        return _PLACEHOLDER.sub(lambda match: match[1] or look_up(match[2].strip().lower()), value)
+def template(value: Any) -> Callable[[LookUp], Any]:
+    """What makes a copy of a value with its templates filled in. The fillings are not expanded again."""
     if isinstance(value, list):
-        return [expand(item, look_up) for item in value]
+        items = [template(item) for item in value]
+        return lambda look_up: [item(look_up) for item in items]
     if isinstance(value, dict):
-        return {key: expand(item, look_up) for key, item in value.items()}
-    return value
+        entries = {key: template(item) for key, item in value.items()}
+        return lambda look_up: {key: item(look_up) for key, item in entries.items()}
+    if not isinstance(value, str) or "$" not in value:
+        return lambda _: value
+    if (whole := _PLACEHOLDER.fullmatch(value)) and whole[2]:
+        name = whole[2].strip().lower()
+        return lambda look_up: look_up(name)
+    return lambda look_up: _PLACEHOLDER.sub(
+        lambda match: match[1] or look_up(match[2].strip().lower()), value
+    )

@@ -10,7 +10,7 @@ from .candidates import Candidate, choose_backends
 from .conditions import Context
 from .evidence import Evidence, describe, evidence, examine
 from .facts import Facts
-from .planner import Options
+from .options import Options
 from .program import Matcher, Program, SortKey
 from .settings import Choice
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .decision import Decision
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, for speed, like its evidence
 class Step:
     """One rule on one candidate, which is an index into the decision's `candidates`.
 
@@ -57,17 +57,16 @@ def trace(decision: Decision) -> Iterator[Step]:
         yield from _option_steps(program, options)
 
 
-def _step(index: int, stage: str, matcher: Matcher, facts: Facts, context: Context, **more: Any) -> Step:
-    found = examine(matcher, facts, context)
-    fields = {"reason": found.reason, "tests": found.tests, **more}
-    return Step(index, stage, matcher.rule.id, found.outcome, found.file, found.line, **fields)
+def _step(index: int, stage: str, matcher: Matcher, facts: Facts, context: Context) -> Step:
+    outcome, file, line, _, reason, tests = examine(matcher, facts, context)
+    return Step(index, stage, matcher.rule.id, outcome, file, line, reason, tests)
 
 
 def _backend_steps(index: int, program: Program, candidate: Candidate) -> Iterator[Step]:
     facts = {name: value for name, value in candidate.facts.items() if name != "backend"}
     umbrella = program.catalog.by_key[candidate.place.ep].backends
     assert umbrella is not None
-    chosen, _ = choose_backends(program, facts, umbrella)
+    chosen, _ = choose_backends(program.about(candidate.place), facts, umbrella)
     for matcher in program.backends:
         yield _step(index, "backend", matcher, facts, program.context)
         if matcher is chosen:
@@ -75,23 +74,26 @@ def _backend_steps(index: int, program: Program, candidate: Candidate) -> Iterat
 
 
 def _rank_step(index: int, key: SortKey, facts: Facts, context: Context) -> Step:
-    order = key.matcher.rule.order
-    if order is None or not key.matcher.match(facts):
+    rule = key.matcher.rule
+    if rule.order is None or not key.matcher.match(facts):
         return _step(index, "rank", key.matcher, facts, context)
-    if order.fact is not None:
-        reason = f"{order.fact} is {describe(order.fact, facts, context)}"
-        return _step(index, "rank", key.matcher, facts, context, reason=reason, tests=())
-    place = key.value(facts)
-    reason = "in no place of the order" if place is None else f"place {place + 1} of {len(key.entries)}"
-    tests = evidence(key.entries[:1] if place is None else [key.entries[place]], facts, context)
-    return _step(index, "rank", key.matcher, facts, context, reason=reason, tests=tests)
+    if (name := rule.order.fact) is not None:
+        reason, entries = f"{name} is {describe(name, facts, context)}", key.entries
+    elif (place := key.value(facts)) is None:
+        reason, entries = "in no place of the order", key.entries[:1]
+    else:
+        reason, entries = f"place {place + 1} of {len(key.entries)}", (key.entries[place],)
+    tests = evidence(entries, facts, context)
+    return Step(index, "rank", rule.id, "matched", rule.file, rule.line, reason, tests)
 
 
 def _option_steps(program: Program, options: Options) -> Iterator[Step]:
     ep = None if options.primary else options.candidate.place.entry.ep
     for matcher, _ in program.options:
-        yield _step(0, "options", matcher, options.candidate.facts, program.context, ep=ep)
-    for choice in options.offers:
+        step = _step(0, "options", matcher, options.candidate.facts, program.context)
+        step.ep = ep
+        yield step
+    for choice in options.merge.offers:
         outcome, reason, value = _fate(options, choice)
         rule, name = choice.rule, ".".join(choice.key)
         yield Step(

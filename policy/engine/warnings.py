@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .inventory import Inventory
 from .kinds import fold, short_ep
-from .planner import Options
+from .options import Options
 
 if TYPE_CHECKING:
     from .decision import Decision
@@ -41,7 +41,8 @@ def _idle_pins(decision: Decision) -> Iterator[str]:
         ("variant", request.variant, variants),
     ):
         if pins and present.isdisjoint(pins):
-            yield f"there is no {noun} `{' or '.join(pins)}` here, only {', '.join(sorted(present)) or 'none'}"
+            others = ", ".join(sorted(present)) or "none"
+            yield f"there is no {noun} `{' or '.join(pins)}` here, only {others}"
 
 
 def _skipped_denies(decision: Decision, options: Options) -> Iterator[str]:

@@ -71,7 +71,8 @@ def _rules(
             if rule.id and (first := nodes.setdefault(rule.id, node)) is not node:
                 # Point at the one that the user can edit.
                 mine, other = (first, node) if rule.file.startswith("builtin:") else (node, first)
-                help = f"it is also at {other.document.name}:{other.line}; to replace a rule, `disable` it and use a new id"
+                place = f"{other.document.name}:{other.line}"
+                help = f"it is also at {place}; to replace a rule, `disable` it and use a new id"
                 mine.at("id").fail(f"two rules have the id `{rule.id}`", help)
             rules.append(rule)
     return rules

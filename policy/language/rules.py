@@ -100,7 +100,7 @@ class RuleParser:
         if isinstance(node.value, list):
             return Order(entries=tuple(map(parser.condition, node.each())))
         if not isinstance(node.value, dict) or len(node.value) != 1:
-            help = "write `{fact: [value, ...]}`, `{fact: highest}` or a list of conditions; one fact for each rule"
+            help = "write `{fact: [value, ...]}`, `{fact: highest}` or a list of conditions"
             node.fail(f"expected one fact or a list to sort by, found {found(node.value)}", help)
             return None
         (key,) = node.value

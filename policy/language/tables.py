@@ -57,7 +57,8 @@ class TableParser:
 
     def _headings(self) -> dict[tuple[str, str], int] | None:
         """Each column's index, by its fact (or effect) and operator."""
-        sheet, headings, sound = self._sheet, {}, True
+        sheet, sound = self._sheet, True
+        headings: dict[tuple[str, str], int] = {}
         for index, cell in enumerate(sheet.header):
             try:
                 if cell and (heading := self._heading(fold(cell))) in headings:

@@ -94,7 +94,7 @@ class _Reader:
     def _pairs(self, node: Any, depth: int) -> dict[str, tuple[Any, Any]]:
         """A map's own entries, and then those that it merges in with `<<`."""
         own: dict[str, tuple[Any, Any]] = {}
-        merged = []
+        merged: list[Any] = []
         for key, item in node.value:
             self._spend(key, depth)
             if not isinstance(key, ScalarNode):

@@ -72,7 +72,7 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: in
 
 
 def save(path: Path, data: bytes) -> None:
-    """Write a file that the user named. One that is there keeps its permissions, and its content on an error."""
+    """Write a file that the user named. An old one keeps its permissions, and on an error its content."""
     try:
         if not path.exists():
             write_atomically(path, data, durable=True)

@@ -33,8 +33,8 @@ def as_json(decision: Decision, plan: Plan) -> Export:
 def as_env(plan: Plan) -> Export:
     """The plan's `env`, for a POSIX shell to source."""
     lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables(plan).items())
-    left = f"variables cannot select {describe_plan(plan)}, or set its options; `--format json` has the whole plan"
-    return Export(lines, (left,))
+    left_out = f"variables cannot select {describe_plan(plan)}, or set its options"
+    return Export(lines, (f"{left_out}; `--format json` has the whole plan",))
 
 
 def variables(plan: Plan) -> dict[str, str]:

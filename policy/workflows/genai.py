@@ -34,7 +34,7 @@ _FILTER = "device_filtering_options"
 
 
 def as_genai(decision: Decision, plan: Plan, path: Path | None) -> Export:
-    """The text of the file at `path` (by default beside the model), with the plan as its decoder's options."""
+    """The file at `path` (by default beside the model), with the plan as its decoder's options."""
     path = path or Path(plan.files[0].path).with_name("genai_config.json")
     config = _read(path)
     merge = _Merge(decision, plan)
