@@ -121,6 +121,7 @@ def test_a_decision_id_gives_the_full_explanation(fleet):
     assert fleet[0].explain(full=True) in shown
     assert "denied by `old-driver` (site.yaml:4): wrong results before this driver" in shown
     assert re.search(r"context +team=search", shown)
+    assert re.search(r"pins +workers=2\n", audit("show", "b", fleet[2].id).stdout)
     assert "slow.csv:2" in audit("show", "b", fleet[2].id).stdout
 
 
@@ -219,7 +220,7 @@ def test_a_plan_that_the_inputs_do_not_give_is_a_difference(fleet):
     reforged(plan_id="0" * 16, ep="CUDAExecutionProvider", device="gpu:0")
     result = audit("replay", "forged")
     assert result.exit_code == 1
-    assert f"recorded plan {'0' * 16}; its inputs now give {fleet[0].plan.id}" in result.stdout
+    assert f"recorded plan {'0' * 16}; its inputs give {fleet[0].plan.id}" in result.stdout
     assert "the record has CUDA on gpu:0" in audit("show", "forged", fleet[0].id).stdout
 
 

@@ -82,7 +82,7 @@ class Archive:
             raise bad_input(f"record {record.seq} names no stored inputs")
         policy: Policy = self._load(folder, "policy", inputs.policy)
         inventory = self._load(folder, "inventory", inputs.inventory)
-        return policy.decide(inventory, self._load(folder, "model", inputs.model), **vars(record.request))
+        return policy.decide(inventory, self._load(folder, "model", inputs.model), **to_plain(record.request))
 
 
 @contextmanager

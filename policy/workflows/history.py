@@ -12,6 +12,7 @@ from ..audit.search import Found, Query, Run, find
 from ..engine.candidates import FIT, PIN, TIE
 from ..engine.errors import bad_input
 from ..engine.kinds import short_ep
+from ..engine.plain import to_plain
 from ..engine.text import columns, printable
 
 _HEADER = ("TIME (UTC)", "HOST", "MODEL", "DECISION", "OUTCOME", "PLAN")
@@ -79,10 +80,8 @@ def _ignore(_place: str) -> None:
 
 
 def _facts(record: Record) -> Iterable[tuple[str, str]]:
-    pins = {name: value for name, value in vars(record.request).items() if name != "context"}
-    given = {
-        name: ",".join(v) if isinstance(v, tuple) else v for name, v in pins.items() if v not in (None, ())
-    }
+    pins = to_plain(record.request, sparse=True, without={"context"})
+    given = {name: ",".join(value) if isinstance(value, list) else value for name, value in pins.items()}
     releases = f"ONNX Runtime {record.ort_version or '?'}, ortpolicy {record.ortpolicy_version}"
     facts = {
         "decision": record.decision_id,

@@ -80,7 +80,7 @@ def _compare(archive: Archive, found: Found, policy: Policy | None) -> Differenc
     try:
         with distrusting(record):
             old = archive.decision(found.folder, record)
-            new = policy.decide(old.inventory, old.model, **vars(record.request)) if policy else old
+            new = policy.decide(old.inventory, old.model, **to_plain(record.request)) if policy else old
             if (new.plan and new.plan.id) == record.plan_id:
                 return None
             now, details = _choice(new.plan), list(_reasons(record, old, new))
@@ -114,7 +114,7 @@ def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
     """What now keeps the old winner from winning or, if it still wins, which settings differ."""
     if old is new:
         now = new.plan.id if new.plan else "none"
-        yield f"ortpolicy {record.ortpolicy_version} recorded plan {record.plan_id}; its inputs now give {now}"
+        yield f"ortpolicy {record.ortpolicy_version} recorded plan {record.plan_id}; its inputs give {now}"
     if new.plan is None or _place(new.plan) != _place(record):
         lost = (each for each in new.candidates if _place(each) == _place(record))
         yield from (f"{describe_plan(each)}: {cause(each)}" for each in lost)
