@@ -7,7 +7,7 @@ from typing import Any
 
 from .candidates import Candidate, judged
 from .catalog import CPU_EP
-from .inventory import EpDevice, Hardware, Inventory
+from .inventory import Hardware, Inventory
 from .kinds import short_ep
 from .options import UNLISTED, Options
 from .plan import Plan, Probe, Provider
@@ -96,11 +96,11 @@ class Draft:
         hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware else ()
         for other in self._beside(options):
             name = options.ep.group_name or name
-            devices += (other.device,)
-            hardware += (other.hardware,) if other.hardware else ()
+            devices += (other.place.entry.device,)
+            hardware += (other.place.entry.hardware,) if other.place.entry.hardware else ()
         return Provider(entry.ep, devices, options.provider_options(), name, entry.library, hardware)
 
-    def _beside(self, options: Options) -> list[EpDevice]:
+    def _beside(self, options: Options) -> list[Candidate]:
         """The EP's other devices that `with_devices` binds too."""
         choice = options.chosen.get(("with_devices",))
         if choice is None or choice.holds is None:
@@ -108,7 +108,7 @@ class Draft:
         own = options.candidate
         alike = own.place.ep, own.build.position, own.backend
         others = [
-            other.place.entry
+            other
             for other in self._candidates
             if (other.place.ep, other.build.position, other.backend) == alike
             and other.place is not own.place
