@@ -100,7 +100,8 @@ class Prover:
             return test, _bits(truth in outcome.truths for truth in _TRUTHS)
         if test not in self._predicates:
             self._predicates[test] = compile_condition(test, self.context).holds
-        truths = (self._predicates[test]({} if value is MISSING else {name: value}) for value in values[name])
+        predicate = self._predicates[test]
+        truths = (predicate({} if value is MISSING else {name: value}) for value in values[name])
         return name, _bits(truth in outcome.truths for truth in truths)
 
 
@@ -152,7 +153,7 @@ def _outcomes(claim: Claim) -> Iterator[Outcome]:
 
 
 def _bits(flags: Iterable[bool]) -> int:
-    return sum(1 << place for place, flag in enumerate(flags) if flag)
+    return int("".join("01"[flag] for flag in flags)[::-1], 2)
 
 
 def _lowest_bit(bits: int) -> int:
