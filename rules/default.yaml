@@ -40,6 +40,9 @@ devices:
       - {device.type: npu}
       - {device.type: gpu, device.discrete: false}
       - {device.type: gpu}
+  - id: builtin.qnn-on-cpu
+    when: {ep.name: qnn, device.type: cpu}
+    avoid: QNN lists the CPU, but runs there only if it is given a backend
   # The device vendor's own EP, then another vendor's, then the generic ones that come with ONNX Runtime.
   - id: builtin.vendor-ep
     order:

@@ -55,6 +55,11 @@ def test_an_ep_answers_to_its_everyday_name(alias, name):
     assert catalog().find(alias).name == f"{name}ExecutionProvider"
 
 
+def test_qnn_does_not_take_the_cpu_from_the_cpu_ep():
+    inventory = machine(CPU | {"eps": ["CPU", {"ep": "QNN", "vendor": "qualcomm"}]})
+    assert policy(default=True).decide(inventory, model()).plan.ep == "CPUExecutionProvider"
+
+
 @pytest.mark.isolated
 def test_a_new_ep_takes_only_yaml(stand_in):
     ep = stand_in(name="AcmeExecutionProvider", devices=[npu(0xACE, 1)])

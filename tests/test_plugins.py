@@ -36,6 +36,15 @@ def problems(inventory):
     return [problem for problem in inventory.problems if "plugin" in problem]
 
 
+def register(name, library):
+    """As the host program would."""
+    import onnxruntime
+
+    onnxruntime.register_execution_provider_library(name, str(library))
+    if not any("library_path" in entry.ep_metadata for entry in onnxruntime.get_ep_devices()):
+        pytest.skip("this ONNX Runtime does not say which library an EP came from")
+
+
 def module(monkeypatch, name, source):
     write(f"site/{name}/__init__.py", source)
     monkeypatch.syspath_prepend("site")
@@ -124,12 +133,10 @@ def test_a_plugin_without_a_device_stays_registered(stand_in):
 @pytest.mark.isolated
 @pytest.mark.parametrize("names", [["mine"], ["amdgpu"], [AMDGPU], ["mine", AMDGPU]], ids="+".join)
 def test_a_library_that_the_program_registered_is_listed_once_and_runs(amdgpu, monkeypatch, names):
-    import onnxruntime
-
     own = amdgpu("own")
     monkeypatch.setenv("AMDGPU_EP_PATH", str(amdgpu("another")))
     for name in names:
-        onnxruntime.register_execution_provider_library(name, str(own))
+        register(name, own)
     inventory, status = discover()
     (entry,) = entries(inventory)
     assert (entry.ort_name or entry.ep, status.library, problems(inventory)) == (names[-1], str(own), [])
@@ -140,10 +147,8 @@ def test_a_library_that_the_program_registered_is_listed_once_and_runs(amdgpu, m
 
 @pytest.mark.isolated
 def test_a_library_is_known_by_its_file_through_a_link(stand_in):
-    import onnxruntime
-
     ep = stand_in()
-    onnxruntime.register_execution_provider_library("mine", str(ep.path))
+    register("mine", ep.path)
     Path("link.so").symlink_to(ep.path)
     inventory, _ = discover("{path: link.so}", ep.name)
     assert [(entry.ep, entry.ort_name) for entry in inventory.ep_devices if entry.plugin] == [
@@ -153,10 +158,8 @@ def test_a_library_is_known_by_its_file_through_a_link(stand_in):
 
 @pytest.mark.isolated
 def test_an_ep_that_the_catalog_lacks_is_listed(stand_in):
-    import onnxruntime
-
     ep = stand_in(vendor="Acme Inc", devices=[gpu(ep_options={"slot": "3"})])
-    onnxruntime.register_execution_provider_library(ep.name, str(ep.path))
+    register(ep.name, ep.path)
     (entry,) = entries(discover()[0], ep.name)
     assert (entry.vendor, entry.version, entry.options) == ("acme inc", "1.0.0", {"slot": "3"})
 

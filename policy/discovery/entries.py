@@ -10,7 +10,7 @@ from ..engine.inventory import Device, EpDevice
 from ..engine.kinds import ep_key
 from ..runtime.listing import Listed, identify
 from .cards import Card
-from .plugins import owner
+from .plugins import is_plugin, owner
 from .survey import Survey
 from .vendors import vendor_name
 
@@ -75,7 +75,7 @@ def _entry(listed: Listed, device: Device, ep: Ep | None, survey: Survey) -> EpD
         # The catalog comes first: ONNX Runtime credits Microsoft with every EP that it ships.
         vendor=vendor_name(ep.vendor if ep and ep.vendor else listed.vendor),
         version=metadata.get("version") or None,
-        plugin=library is not None,
+        plugin=is_plugin(listed, ep),
         library=library,
         ort_name=listed.ep if ep and ep.name != listed.ep else None,
         hardware=identify(listed, survey.listing),

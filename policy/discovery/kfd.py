@@ -49,7 +49,7 @@ def _finding(node: Path, properties: Mapping[str, int], cards: Mapping[str | Non
     )
 
 
-def _address(properties: Mapping[str, int], known: Container[str]) -> str:
+def _address(properties: Mapping[str, int], known: Container[str | None]) -> str:
     """The function bits number a card's partitions, unless the bus has a device at that very function."""
     location = properties["location_id"]
     slot = f"{properties.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}"

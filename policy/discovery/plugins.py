@@ -23,10 +23,10 @@ _FILE_NAMES = {"win32": "{}.dll", "darwin": "lib{}.dylib", "linux": "lib{}.so"}
 
 def load_plugins(catalog: Catalog, host: Host, problems: list[str]) -> list[PluginStatus]:
     """Register each plugin that is meant for this host, unless the program has done so."""
-    loaded: dict[str, str] = {}
+    loaded: dict[str, str | None] = {}
     for entry in listed():
-        if (library := entry.metadata.get("library_path")) and (ep := owner(entry, catalog, ())):
-            loaded.setdefault(ep.name, library)
+        if (ep := owner(entry, catalog, ())) and is_plugin(entry, ep):
+            loaded[ep.name] = loaded.get(ep.name) or entry.metadata.get("library_path")
     statuses = []
     for ep in catalog.eps:
         if ep.name in loaded:
@@ -49,6 +49,10 @@ def owner(entry: Listed, catalog: Catalog, statuses: Sequence[PluginStatus]) -> 
         if stem and name in (pattern.format(stem).lower() for pattern in _FILE_NAMES.values()):
             return ep
     return None
+
+
+def is_plugin(entry: Listed, ep: Ep | None) -> bool:
+    return "library_path" in entry.metadata or (ep is not None and ep.builtin is None)
 
 
 def _meant_for(plugin: Plugin, host: Host) -> bool:

@@ -43,7 +43,7 @@ def _package(ep: Ep) -> str | None:
 
 
 def _installed(ep: Ep, survey: Survey) -> bool:
-    found = (status.ep for status in survey.plugins if status.library)
+    found = (status.ep for status in survey.plugins if status.stage != "not_found")
     return ep.name in (*survey.providers, *found)
 
 

@@ -11,6 +11,9 @@ from .library import native, ort
 
 _IDENTIFYING = ("pci_bus_id", "LUID", "is_virtual")
 
+LIBRARIES: dict[str, str] = {}
+"""By EP name, what `register` loaded. ONNX Runtime 1.24.1 leaves `library_path` out of its entries."""
+
 
 @dataclass(frozen=True)
 class ListedDevice:
@@ -49,10 +52,10 @@ def listed() -> list[Listed]:
 
 
 def snapshot(entry: Any) -> Listed:
-    device = _device(entry.device)
-    return Listed(
-        entry.ep_name, device, entry.ep_vendor, dict(entry.ep_metadata), dict(entry.ep_options), entry
-    )
+    name, metadata = entry.ep_name, dict(entry.ep_metadata)
+    if name in LIBRARIES:
+        metadata.setdefault("library_path", LIBRARIES[name])
+    return Listed(name, _device(entry.device), entry.ep_vendor, metadata, dict(entry.ep_options), entry)
 
 
 def listed_hardware() -> list[ListedDevice]:

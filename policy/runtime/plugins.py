@@ -9,7 +9,7 @@ import os
 
 from ..storage.locks import Lock
 from .library import brief, ort
-from .listing import listed
+from .listing import LIBRARIES, listed
 
 
 class PluginError(Exception):
@@ -24,13 +24,16 @@ def register(name: str, library: str) -> None:
     # ORT resolves a relative path against its own folder, and refuses a Path.
     path = os.path.abspath(library)  # noqa: PTH100 (a str is needed)
     with _lock:
-        if any(same_file(path, entry.metadata.get("library_path")) for entry in listed()):
+        before = listed()
+        if any(same_file(path, entry.metadata.get("library_path")) for entry in before):
             return
         try:
             ort().register_execution_provider_library(name, path)
         except Exception as error:
             if "already registered" not in str(error):
                 raise PluginError(brief(error)) from error
+        added = {entry.ep for entry in listed()} - {entry.ep for entry in before}
+        LIBRARIES.update(dict.fromkeys(added, path))
 
 
 def same_file(one: str, other: str | None) -> bool:
