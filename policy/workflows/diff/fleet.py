@@ -69,7 +69,7 @@ class Fleet:
             help = "every `--where` must hold for one EP on one device"
             raise bad_input("`--assume` applies to no host of the fleet", help)
 
-    def add(self, inventory: Inventory, file: str) -> None:
+    def add(self, inventory: Inventory, file: str) -> Cohort:
         assumed = self.assumptions.apply(inventory)
         self.hosts += 1
         self.assumed_hosts += assumed is not inventory
@@ -83,6 +83,7 @@ class Fleet:
             cohort = known[1][hardware] = Cohort(hardware, known[0], replace(inventory), file)
             self.cohorts.append(cohort)
         cohort.hosts.append(self._label(inventory, file))
+        return cohort
 
     def decide(self, inventory: Inventory, assumed: Inventory, model: Model) -> tuple[Decision, Decision]:
         return self.old.policy.decide(inventory, model), self.new.policy.decide(assumed, model)

@@ -22,16 +22,18 @@ _ONNX = (".onnx",)
 
 def inventory_files(roots: Sequence[Path]) -> list[str]:
     """As text, of which a large fleet's take a fraction of the memory that paths would."""
-    files = []
+    files: dict[str, str] = {}  # by where each really is, since roots may overlap
     for root in roots:
-        found = [
-            str(folder / name) for folder, _, names in _walk(root) for name in _ending(names, _DOCUMENTS)
-        ]
+        found = 0
+        for folder, _, names in _walk(root):
+            real = folder.resolve()
+            for name in _ending(names, _DOCUMENTS) if root.is_dir() else names:
+                files.setdefault(f"{real}/{name}", str(folder / name))
+                found += 1
         if not found:
             help = "save one for each host with `ortpolicy devices --json`"
             raise bad_input(f"`{root}` holds no inventory: no .json, .yaml or .yml file", help)
-        files += found
-    return list(dict.fromkeys(files))
+    return list(files.values())
 
 
 def read_models(roots: Sequence[Path]) -> dict[str, Model]:

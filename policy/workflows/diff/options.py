@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from ...engine import templates
 from ...engine.decision import Decision
+from ...engine.inventory import Inventory
 from ...engine.kinds import short_ep
+from ...engine.options import Options
 from ...engine.plan import Provider
-from ...engine.planner import Draft, Options
+from ...engine.planner import Draft
 from ...engine.settings import DISABLED_OPTIMIZERS, Choice, Key
 from .causes import ASSUMED, CATALOG, Cause, blame, spot
 
@@ -39,7 +41,7 @@ def option_changes(old: Decision, new: Decision) -> tuple[OptionChange, ...]:
     stacks = [
         {each.candidate.place.entry.ep: each for each in side.stack} for side in (old._winner, new._winner)
     ]
-    before, after = _entries(old._winner), _entries(new._winner)
+    before, after = _entries(old._winner, old.inventory), _entries(new._winner, new.inventory)
     changes = []
     for ep, key in sorted(before.keys() | after.keys()):
         was, now = before.get((ep, key)), after.get((ep, key))
@@ -54,7 +56,7 @@ def option_changes(old: Decision, new: Decision) -> tuple[OptionChange, ...]:
     return (*changes, *_cache_change(stacks))
 
 
-def _entries(draft: Draft) -> dict[tuple[str, Key], _Entry]:
+def _entries(draft: Draft, inventory: Inventory) -> dict[tuple[str, Key], _Entry]:
     entries = {}
     for options, provider in zip(draft.stack, draft.plan.providers, strict=True):
         tree = {"provider_options": _provider_options(options, provider)}
@@ -62,9 +64,9 @@ def _entries(draft: Draft) -> dict[tuple[str, Key], _Entry]:
             text = value if isinstance(value, str) else json.dumps(value)
             masked = text.replace(options.cache_dir, _CACHE_DIR) if options.cache_dir else text
             entries[provider.name, key] = _Entry(masked, _template(options.chosen.get(key)) or masked)
-    if others := [each.place.device for each in draft._beside(draft.stack[0])]:
-        types = ", ".join(device.type for device in others)
-        entries[draft.plan.ep, _WITH_DEVICES] = _Entry([device.id for device in others], types)
+    if others := draft.plan.providers[0].devices[1:]:
+        types = sorted(device.type for device in inventory.devices if device.id in others)
+        entries[draft.plan.ep, _WITH_DEVICES] = _Entry(others, ", ".join(types))
     return entries
 
 

@@ -42,11 +42,12 @@ const eps = [...new Set(rows.flatMap((row) => row.cells.flat().map((each) => eac
 function cellButton(row, column) {
   const cases = row.cells[column];
   const [worst] = cases;
-  const changed = cases.reduce((sum, each) => sum + (each.impact ? each.count : 0), 0);
+  const alike = cases
+    .filter((each) => ["impact", "from", "to"].every((key) => each[key] === worst[key]))
+    .reduce((sum, each) => sum + each.count, 0);
   const notes = [];
   if (worst.from !== worst.to) notes.push(`was ${worst.from || "nothing"}`);
-  if (worst.impact && changed < row.hosts) notes.push(`${number(changed)} of ${number(row.hosts)}`);
-  if (!worst.impact && cases.some((each) => each.to !== worst.to)) notes.push("and others");
+  if (alike < row.hosts) notes.push(`${number(alike)} of ${number(row.hosts)}`);
   const button = make("button", worst.impact, mark(worst.impact), worst.to || "nothing");
   button.append(make("small", "", notes.join(", ")));
   button.classList.toggle("nowhere", !worst.to);
@@ -101,7 +102,7 @@ function header(scope, ...children) {
 function drawGrid(pages) {
   const kept = new Map(rows.map((row) => [row, data.models.map((_, column) => wanted(row, column))]));
   const found = rows.filter((row) => kept.get(row).includes(true));
-  const columns = [...data.models.keys()].filter((column) => found.some((row) => kept.get(row)[column]));
+  const columns = data.columns.filter((column) => found.some((row) => kept.get(row)[column]));
   const drawn = found.slice(0, pages * Math.ceil(CELLS_AT_ONCE / columns.length));
   const body = drawn.map((row) => {
     const cells = columns.map((column) => {

@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ class _Data:
         rows: dict[str, list[Cohort]] = defaultdict(list)
         for cohort in fleet.cohorts:
             rows[_hardware(cohort.hardware)].append(cohort)
-        grid = {name: list(self._cells(cohorts)) for name, cohorts in rows.items()}
+        grid = {name: list(self._cells(cohorts)) for name, cohorts in sorted(rows.items())}
         cases = sorted((case for row in grid.values() for cell in row for case in cell), key=_urgency)
         explained = {id(case) for case in cases[:MOST_EXPLAINED]}
         return {
@@ -91,13 +91,16 @@ class _Data:
             ],
             "moreChanges": max(0, len(diff.changes) - _MOST_CHANGES),
             "models": list(map(printable, fleet.models)),
+            "columns": sorted(
+                range(len(fleet.models)), key=lambda n: _worst(row[n] for row in grid.values())
+            ),
             "rows": [
                 {
                     "hardware": printable(name),
                     "hosts": sum(case.hosts for case in row[0]),
                     "cells": [[self._case(case, id(case) in explained) for case in cell] for cell in row],
                 }
-                for name, row in sorted(grid.items(), key=lambda item: min(c[0].urgency for c in item[1]))
+                for name, row in sorted(grid.items(), key=lambda item: _worst(item[1]))
             ],
             "texts": list(self._texts),
         }
@@ -137,6 +140,11 @@ class _Data:
 
 def _urgency(case: _Case) -> tuple[int, int]:
     return case.urgency
+
+
+def _worst(cells: Iterable[list[_Case]]) -> int:
+    """Puts the rows and columns that hold the worst changes where they are seen first."""
+    return min(cell[0].urgency[0] for cell in cells)
 
 
 def _explanation(decision: Decision) -> list[str]:
