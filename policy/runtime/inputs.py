@@ -1,29 +1,102 @@
-"""Made-up inputs for a session, from its signature."""
+"""Inputs for a session: made up from its signature, or held against it."""
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..engine.kinds import show_size
+from .verification import PlanError
+
+MAX_BYTES = 4 * 2**30
+
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
+_TOKENS = re.compile(r"(input|token)_?(word_)?ids|tokens$", re.IGNORECASE)
+_POSITIONS = re.compile(r"position_?ids", re.IGNORECASE)
 
 
-class InputsError(Exception):
-    """An input is of a type that cannot be made up."""
+class InputsError(PlanError):
+    """The inputs are to blame, not the plan."""
+
+    def __init__(self, message: str, help: str | None = None) -> None:
+        super().__init__(message)
+        self.help = help
 
 
-def made_up_inputs(session: Any, dimensions: Mapping[str, int]) -> dict[str, Any]:
-    """The same on every call. A free dimension is 1 unless `dimensions` names it."""
+def made_up_inputs(
+    session: Any, dimensions: Mapping[str, int], vocabulary: int | None = None
+) -> dict[str, Any]:
+    """The same on every call. A free dimension is 1 unless `dimensions` names it.
+
+    With a `vocabulary`, token ids are random below it and positions count up.
+    """
     import numpy as np
 
-    random, inputs = np.random.default_rng(0), {}
+    random, inputs, size = np.random.default_rng(0), {}, 0
     for wire in session.get_inputs():
-        element = wire.type.removeprefix("tensor(").removesuffix(")")
-        try:
-            dtype = np.dtype(_NUMPY_NAMES.get(element, element))
-        except (TypeError, ValueError, SyntaxError):
-            raise InputsError(f"no input can be made up for `{wire.name}`, a {wire.type}") from None
-        shape = [size if isinstance(size, int) else dimensions.get(size, 1) for size in wire.shape]
-        # Whole numbers are indices, masks and lengths, and 1 is valid as nearly all of them.
-        inputs[wire.name] = (random.random(shape) if dtype.kind == "f" else np.ones(shape)).astype(dtype)
+        if (dtype := _dtype(wire)) is None:
+            raise InputsError(f"no input can be made up for `{wire.name}`, a {wire.type}")
+        shape = [each if isinstance(each, int) else dimensions.get(each, 1) for each in wire.shape]
+        if (size := size + math.prod(shape) * dtype.itemsize) > MAX_BYTES:
+            raise InputsError(f"made-up inputs would pass the limit of {show_size(MAX_BYTES)}")
+        values: Any
+        if dtype.kind == "f":
+            values = random.random(shape)
+        elif vocabulary and dtype.kind in "iu" and _TOKENS.search(wire.name):
+            values = random.integers(1, vocabulary, shape)
+        elif vocabulary and dtype.kind in "iu" and shape and _POSITIONS.search(wire.name):
+            values = np.zeros(shape) + np.arange(shape[-1])
+        else:  # whole numbers are indices, masks and lengths, and 1 is valid as nearly all of them
+            values = np.ones(shape)
+        inputs[wire.name] = values.astype(dtype)
     return inputs
+
+
+def fitted(session: Any, arrays: Mapping[str, Any], *, convert: bool) -> dict[str, Any]:
+    """The arrays that the session takes. `convert` lets it have another width, as an fp16 variant does."""
+    inputs = {}
+    for wire in session.get_inputs():
+        if wire.name in arrays:
+            _check_shape(wire, arrays[wire.name].shape)
+            inputs[wire.name] = _typed(wire, arrays[wire.name], convert)
+        elif not wire.type.startswith("optional("):
+            raise InputsError(
+                f"there is no array for the input `{wire.name}`, {_shown(wire.shape)} {wire.type}"
+            )
+    return inputs
+
+
+def _check_shape(wire: Any, shape: tuple[int, ...]) -> None:
+    if not wire.shape:  # ONNX Runtime reports an unknown rank as it does a scalar
+        return
+    if len(shape) != len(wire.shape) or any(
+        isinstance(wanted, int) and wanted != size for wanted, size in zip(wire.shape, shape, strict=True)
+    ):
+        raise InputsError(
+            f"`{wire.name}` has the shape {_shown(shape)}, and the model takes {_shown(wire.shape)}"
+        )
+
+
+def _typed(wire: Any, array: Any, convert: bool) -> Any:
+    if (dtype := _dtype(wire)) is None:
+        return array
+    if array.dtype.kind != dtype.kind or not (convert or dtype.itemsize in (0, array.dtype.itemsize)):
+        message = f"`{wire.name}` is {array.dtype.name}, and the model takes {dtype.name}"
+        raise InputsError(message, f'save it with `.astype("{dtype.name}")`')
+    return array.astype(dtype, order="C", copy=False)  # also to this machine's byte order
+
+
+def _dtype(wire: Any) -> Any:
+    import numpy as np
+
+    element = wire.type.removeprefix("tensor(").removesuffix(")")
+    try:
+        return np.dtype(_NUMPY_NAMES.get(element, element))
+    except (TypeError, ValueError, SyntaxError):
+        return None
+
+
+def _shown(shape: Any) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
