@@ -18,7 +18,7 @@ from .engine.request import ContextValues, Pin, read_context
 from .language.cached import load_ruleset
 from .models.integrity import verify
 from .models.reader import read_model
-from .runtime.attempts import Attempts, obstacle
+from .runtime.attempts import Attempts, absent_files
 from .runtime.outcomes import Applied, ApplyError
 from .storage.environment import pairs, variable
 from .storage.files import StrPath
@@ -86,9 +86,7 @@ def apply(
     is an AuditError, unless `audit_best_effort`. Raises ApplyError if no plan gives a session.
     """
     folder = audit or variable("ORTPOLICY_AUDIT")
-    if folder and decision.plan is not None and not obstacle(decision, decision.plan):
-        verify(decision._ranked[0].build.variant)  # no record may carry a hash that is not the file's
-    journal = Journal(decision, Path(folder) if folder else None, best_effort=audit_best_effort)
+    journal = open_journal(decision, folder, best_effort=audit_best_effort)
     journal.decided()
     attempts = Attempts(decision, fallback=fallback, check_hashes=bool(folder))
     try:
@@ -151,6 +149,12 @@ def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
     if role not in roles and (role is not None or len(roles) > 1):
         raise bad_input(f"variant `{decision.plan.variant}` needs one of its roles", suggest("", roles))
     return arguments_for(decision, roles.index(role) if role else 0)
+
+
+def open_journal(decision: Decision, folder: StrPath | None, *, best_effort: bool = False) -> Journal:
+    if folder and decision.plan is not None and not absent_files(decision.plan):
+        verify(decision._ranked[0].build.variant)  # no record may carry a hash that is not the file's
+    return Journal(decision, Path(folder) if folder else None, best_effort=best_effort)
 
 
 def as_policy(source: PolicySource) -> Policy:

@@ -61,3 +61,9 @@ def test_a_name_cannot_drive_the_terminal():
     text = policy().decide(machine(gpu(name="a\x1b[2J\nb")), model(name="\x07")).explain(full=True)
     assert "a\\x1b[2J\\nb" in text
     assert text.replace("\n", "").isprintable()
+
+
+def test_what_a_pin_removed_takes_one_line(decision):
+    pinned = decision.policy.decide(decision.inventory, decision.model, ep="cpu")
+    assert "  1  CPU  Core i9  default\n  -  2 others, not what the caller asked for\n" in pinned.explain()
+    assert "the caller asked for EP cpu" in pinned.explain(why_not="cuda")

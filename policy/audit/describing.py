@@ -29,10 +29,11 @@ class Describer:
         self._run = os.urandom(8).hex()
         self._rules = _deciding_rules(decision)
 
-    def decision(self) -> Event:
+    def decision(self, *, only: bool) -> Event:
         decision = self._decision
         problems = tuple(map(_short, decision.inventory.problems[:_PROBLEMS]))
-        return self._event("decision", decision.plan, passed_over=_passed_over(decision), problems=problems)
+        details = {"passed_over": _passed_over(decision), "problems": problems, "decided_only": only}
+        return self._event("decision", decision.plan, **details)
 
     def attempt(self, plan: Plan, earlier: Sequence[Attempt]) -> Event:
         return self._event("attempt", plan, setbacks=_setbacks(earlier))

@@ -27,8 +27,8 @@ class Journal:
         self._decision, self._best_effort = decision, best_effort
         self._folder = folder and folder.expanduser().absolute()
 
-    def decided(self) -> None:
-        self._tell(INFO, lambda: self._describe.decision())
+    def decided(self, *, only: bool = False) -> None:
+        self._tell(INFO, lambda: self._describe.decision(only=only))
 
     def attempting(self, plan: Plan, earlier: Sequence[Attempt] = ()) -> None:
         self._tell(INFO, lambda: self._describe.attempt(plan, earlier))

@@ -76,6 +76,7 @@ class Event:
     passed_over: tuple[PassedOver, ...] = ()
     problems: tuple[str, ...] = ()
     inputs: Inputs | None = None
+    decided_only: bool = False  # from `decide`, `exec` or `export`: no other record follows
     # Of the others.
     setbacks: tuple[Setback, ...] = ()
     degraded: bool | None = None

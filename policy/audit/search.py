@@ -76,7 +76,7 @@ class Run(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        return self.records[-1].event in ("applied", "failed")
+        return self.records[-1].event in ("applied", "failed") or self.records[-1].decided_only
 
     def matches(self, query: Query) -> bool:
         # What went wrong is known only at the end, but belongs to the plans before it too.

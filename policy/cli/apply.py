@@ -15,7 +15,7 @@ from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
 from ..runtime.outcomes import Applied, ApplyError
 from ..workflows.demo import DEMO_MODEL, run_demo
-from .flags import PATH, decided, decision_flags, json_flag
+from .flags import PATH, audit_flag, decided, decision_flags, json_flag
 from .output import show, show_json, warn
 
 
@@ -24,9 +24,7 @@ from .output import show, show_json, warn
 @click.option("--demo", is_flag=True, help="Use a small embedded model, and run it.")
 @decision_flags
 @click.option("--no-fallback", is_flag=True, help="Fail if the winner does, instead of taking the next plan.")
-@click.option(
-    "--audit", type=PATH, metavar="DIR", help="Record it in this folder. [default: $ORTPOLICY_AUDIT]"
-)
+@audit_flag
 @click.option("--audit-best-effort", is_flag=True, help="Carry on if the record cannot be written.")
 @click.option("--log", is_flag=True, help="Print each event on stderr, as a line of JSON.")
 @click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")

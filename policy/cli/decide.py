@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from .flags import PATH, decided, decision_flags, inventory_flag, json_flag
+from .. import api
+from .flags import PATH, asked_audit_flag, decided, decision_flags, inventory_flag, json_flag
 from .output import NO, show, show_json, warn
 
 
@@ -17,8 +18,11 @@ from .output import NO, show, show_json, warn
 @inventory_flag
 @click.option("--explain", is_flag=True, help="Show what every rule made of every candidate.")
 @click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")
+@asked_audit_flag
 @json_flag
-def command(model: Path, explain: bool, why_not: str | None, as_json: bool, **flags: Any) -> None:
+def command(
+    model: Path, explain: bool, why_not: str | None, audit: Path | None, as_json: bool, **flags: Any
+) -> None:
     """Say where a model would run, and why.
 
     Exits 1 if nothing is eligible.
@@ -28,6 +32,7 @@ def command(model: Path, explain: bool, why_not: str | None, as_json: bool, **fl
       ortpolicy decide model.onnx --policy site.yaml --why-not cuda
     """
     decision = decided(model, **flags)
+    api.open_journal(decision, audit).decided(only=True)
     if as_json:
         show_json(decision.to_dict())
     else:

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from .. import api
 from ..engine.text import printable
 from ..storage.files import reason
 from ..workflows.launch import NO_MODEL, become, environment, under_its_own_env
-from .flags import PATH, decided, decision_flags
+from .flags import PATH, audit_flag, decided, decision_flags
 from .output import note, warn
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126  # as shells report them
@@ -31,7 +32,8 @@ class _TakesProgram(click.Command):
 @click.command("exec", cls=_TakesProgram)
 @click.argument("model", type=PATH, required=False)
 @decision_flags
-def command(model: Path | None, **flags: Any) -> None:
+@audit_flag
+def command(model: Path | None, audit: Path | None, **flags: Any) -> None:
     """Run a program with the plan's environment.
 
     $ORTPOLICY_PLAN names the plan, as JSON. Signals and the exit status are the program's own.
@@ -44,6 +46,7 @@ def command(model: Path | None, **flags: Any) -> None:
     if not (program := click.get_current_context().meta["program"]):
         raise click.UsageError("name the program to run after `--`")
     decision = under_its_own_env(decided(model or NO_MODEL, **flags))
+    api.open_journal(decision, audit).decided(only=True)
     env = environment(decision)
     warn(decision.warnings)
     try:

@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
+from .. import api
 from ..runtime.by_hand import ready_plan
 from ..runtime.outcomes import ApplyError
 from ..storage.files import save
 from ..workflows.export import as_env, as_json
 from ..workflows.genai import as_genai
 from ..workflows.launch import under_its_own_env
-from .flags import PATH, decided, decision_flags, inventory_flag
+from .flags import PATH, asked_audit_flag, decided, decision_flags, inventory_flag
 from .output import warn
 
 
@@ -30,7 +31,10 @@ from .output import warn
 @click.option("--output", "-o", type=PATH, help="Replace this file, in one step, instead of printing.")
 @decision_flags
 @inventory_flag
-def command(model: Path, format: str, genai_config: Path | None, output: Path | None, **flags: Any) -> None:
+@asked_audit_flag
+def command(
+    model: Path, format: str, genai_config: Path | None, output: Path | None, audit: Path | None, **flags: Any
+) -> None:
     """Write the plan in another tool's format.
 
     What the format cannot express is a warning. Exits 1 if nothing is eligible.
@@ -47,6 +51,7 @@ def command(model: Path, format: str, genai_config: Path | None, output: Path | 
     if flags["inventory"] is None:  # for this machine, whose cache folders can be made now
         decision = under_its_own_env(decision)
         plan = ready_plan(decision)
+    api.open_journal(decision, audit).decided(only=True)
     if format == "genai":
         export = as_genai(decision, plan, genai_config)
     else:

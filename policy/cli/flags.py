@@ -39,6 +39,18 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 inventory_flag = click.option(
     "--inventory", type=PATH, help="Decide for a machine that `devices --json` saved, not for this one."
 )
+audit_flag = click.option(
+    "--audit",
+    type=PATH,
+    metavar="DIR",
+    envvar="ORTPOLICY_AUDIT",
+    show_envvar=True,
+    help="Record it in this folder.",
+)
+# A question, unlike a start, is recorded only where that is asked for.
+asked_audit_flag = click.option(
+    "--audit", type=PATH, metavar="DIR", help="Record the decision in this folder."
+)
 context_flag = click.option(
     "--set",
     "context",

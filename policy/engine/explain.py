@@ -11,7 +11,7 @@ from .kinds import short_ep
 from .plan import Plan
 from .request import read_eps
 from .standings import Standing
-from .text import columns, printable
+from .text import columns, counted, printable
 from .trace import Step
 
 if TYPE_CHECKING:
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 def explain(decision: Decision, *, full: bool, warnings: bool) -> str:
-    blocks = [[headline(decision)], _ranking(decision, decision.candidates), _options(decision)]
+    listed = [each for each in decision.candidates if full or each.rule != PIN] or decision.candidates
+    ranking = _ranking(decision, listed)
+    if hidden := len(decision.candidates) - len(listed):
+        ranking.append(f"  -  {counted(hidden, 'other')}, not what the caller asked for")
+    blocks = [[headline(decision)], ranking, _options(decision)]
     if full:
         blocks += [_steps(decision, index) for index in range(len(decision.candidates))]
     if warnings:

@@ -179,7 +179,7 @@ class Inventory:
             own = {**device.stated, **entry.stated}
             rank = DEVICE_TYPES.index(device.type)
             product = device.type, device.vendor_id, device.product_id, device.arch, device.driver
-            toolchain = repr((entry.ep, entry.version, product, libraries))
+            toolchain = ascii((entry.ep, entry.version, product, libraries))
             facts = host_facts | normalise(own)
             places.append(Place(entry, device, ep_key(entry.ep), rank, host | own, facts, toolchain))
         return tuple(places)

@@ -44,7 +44,7 @@ class Options:
         if self.cache_dir is None:
             candidate = self.candidate
             parts = candidate.build.content, candidate.place.toolchain, candidate.backend, self.merge.digest
-            name = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+            name = hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
             separator = "\\" if self._host.os == "windows" else "/"
             self.cache_dir = self._cache_root.rstrip("/\\") + separator + name
         return self.cache_dir

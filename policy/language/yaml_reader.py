@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
@@ -15,10 +16,16 @@ from .documents import Document, Route, Span
 
 _STANDARD = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the file nests deeper than the limit of {limits.NESTING} levels"
+_TOO_MANY = f"the file passes the limit of {limits.YAML_VALUES:,} values"
+_USE_A_TABLE = "long lists belong in a table"
+_BEFORE_A_VALUE = re.compile(r"[,\[{]|[-?:]\s")
 _QUOTE = "put the value in quotes if it is text"
 
 
 def read_yaml(document: Document) -> tuple[Any, dict[Route, tuple[Span, Span]]]:
+    # Parsing is slow, so a file with far too many values is refused on a rough count of them.
+    if len(_BEFORE_A_VALUE.findall(document.text)) > limits.YAML_VALUES:
+        raise InputError(document.diagnostic(None, _TOO_MANY, _USE_A_TABLE))
     root = _compose(document)
     if root is None:
         return None, {}
@@ -122,8 +129,8 @@ class _Reader:
                 self._document.diagnostic(_span(node), _TOO_DEEP, "does an alias contain itself?")
             )
         if self._budget < 0:
-            message = f"with its aliases expanded, the file passes the limit of {limits.YAML_VALUES:,} values"
-            raise InputError(self._document.diagnostic(_span(node), message, "long lists belong in a table"))
+            message = f"with its aliases expanded, {_TOO_MANY}"
+            raise InputError(self._document.diagnostic(_span(node), message, _USE_A_TABLE))
 
     def _fail(self, node: Any, message: str, help: str | None = None) -> None:
         self._document.report.add(self._document.diagnostic(_span(node), message, help))

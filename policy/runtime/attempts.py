@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ..engine.candidates import Candidate
@@ -116,9 +115,13 @@ def obstacle(decision: Decision, plan: Plan) -> str | None:
         return f"its `env` is not in force ({', '.join(unset)}); start the program with `ortpolicy exec`"
     if {file.role for file in plan.files} != {file.role for file in decision.plan.files}:
         return "its variant has other roles than the winner's"
-    if absent := [file.path for file in plan.files if not Path(file.path).exists()]:
+    if absent := absent_files(plan):
         return f"there is no file `{absent[0]}`"
     return None
+
+
+def absent_files(plan: Plan) -> list[str]:
+    return [file.path for file in plan.files if not os.path.isfile(file.path)]  # noqa: PTH113 (it never raises)
 
 
 def make_folders(decision: Decision, plan: Plan) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ..engine.decision import Decision
 from ..engine.plan import Plan
 from ..models.integrity import verify
 from .arguments import session_arguments
-from .attempts import make_folders, obstacle
+from .attempts import absent_files, make_folders, obstacle
 from .compiled import CompiledModel
 from .library import brief, ort
 from .outcomes import ApplyError, Attempt
@@ -22,7 +21,7 @@ def ready_plan(decision: Decision) -> Plan:
     if decision.plan is None:
         raise ApplyError(decision)
     winner = decision._ranked[0]
-    if decision.plan.cache_dir is not None and all(Path(file.path).is_file() for file in decision.plan.files):
+    if decision.plan.cache_dir is not None and not absent_files(decision.plan):
         verify(winner.build.variant)
     try:
         make_folders(decision, decision.plan)

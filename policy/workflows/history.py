@@ -96,14 +96,14 @@ def _facts(record: Record) -> Iterable[tuple[str, str]]:
 
 def _row(run: Run) -> tuple[str, ...]:
     first, last = run.records[0], run.records[-1]
-    outcome = "degraded" if last.event == "applied" and last.degraded else last.event
+    outcome = {"applied": "degraded" if last.degraded else "applied", "decision": "decided"}.get(last.event)
     plan = last.error if last.event == "failed" and last.error else where(last)
     return (
         when(first.time),
         first.host,
         first.model,
         first.decision_id,
-        outcome if run.finished else "unfinished",
+        (outcome or last.event) if run.finished else "unfinished",
         plan,
     )
 

@@ -1,0 +1,86 @@
+"""The manual's examples run, its links lead somewhere, and its reference tables are complete.
+
+A page's blocks run in order, in one folder that holds `examples/` and a small `model.onnx`. A block
+whose first line is a comment with a file's name is saved as that file.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ortpolicy
+from ortpolicy.cli import main
+from ortpolicy.engine.facts import FACTS, FAMILIES
+from ortpolicy.language.options import OPTION_KEYS
+from support import ROOT, onnx_file, write
+
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNERS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def run_page(page):
+    """The outputs of its commands."""
+    shutil.copytree(ROOT / "examples", "examples")
+    onnx_file()
+    env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    for language, code in BLOCK.findall(text_of(page)):
+        if named := re.match(r"(?:#|//) ([\w./-]+\.\w+)\n", code):
+            write(named[1], code)
+        elif language in RUNNERS:
+            result = subprocess.run([*RUNNERS[language], code], env=env, capture_output=True, text=True)
+            assert result.returncode == 0, f"{code}\n{result.stdout}{result.stderr}"
+            yield result.stdout
+
+
+RUNNABLE = [
+    page for page in PAGES if {language for language, _ in BLOCK.findall(text_of(page))} & set(RUNNERS)
+]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_examples_run(page):
+    assert list(run_page(page))
+
+
+def test_the_readme_shows_the_real_output():
+    (shown,) = (code for language, code in BLOCK.findall(text_of("README.md")) if language == "text")
+    assert list(run_page("README.md"))[-1].startswith(shown)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text_of(path)), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [
+        (page, *link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page))
+    ]
+    targets = [(page.name, page.parent / path if path else page, anchor) for page, path, anchor in links]
+    assert len(targets) > 50
+    assert [
+        each for each in targets if not each[1].exists() or (each[2] and each[2] not in anchors(each[1]))
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("docs/rules.md", [*FACTS, *FAMILIES, *OPTION_KEYS]),
+        ("docs/commands.md", main.list_commands(None)),
+        ("docs/embedding.md", ortpolicy.__all__),
+    ],
+)
+def test_a_reference_is_complete(page, names):
+    assert [name for name in names if f"`{name}" not in text_of(page)] == []
