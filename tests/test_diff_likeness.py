@@ -110,7 +110,7 @@ def some_policies(rng):
 HOST_VALUES = {
     "name": ["h1", "h2", "h3", "h4", None],
     "cpus": [4, 8, 16],
-    "labels": [{}, {"ring": "canary"}, {"ring": "Canary"}, {"ring": "2"}],
+    "labels": [{}, {"ring": "canary"}, {"ring": " canary"}, {"ring": "Canary"}, {"ring": "2"}],
     "ort_version": ["1.27", "1.32"],
     "cache_root": ["/a", "/b", None],
 }
@@ -209,7 +209,8 @@ SMALL_BEHIND = {"ep.primary": False, "device.memory": {"lt": "1GiB"}}
     ("old", "new", "facts"),
     [
         (setting(env={"RING": "canary"}), RING, {}),
-        (setting(env={"N": "${host.cpus_per_worker}"}),) * 2 + ({"host.cpus": "8"},),
+        (RING, RING, {"host.labels.ring": "canary"}),
+        (OPENVINO, OPENVINO | {"disable": [{"id": "d", "when": {"host.cpus": 8}}]}, {}),
         ({}, setting(config={"ring": "${host.labels.ring}"}), {}),
         ({}, setting(session={"inter_op_num_threads": "${host.labels.ring}"}), {}),
         ({}, setting(provider_options={"steer": "1"}), {}),
@@ -222,7 +223,7 @@ SMALL_BEHIND = {"ep.primary": False, "device.memory": {"lt": "1GiB"}}
         (OPENVINO, OPENVINO | setting(with_devices={"device.memory": {"gt": "1GiB"}}), {}),
     ],
 )
-def test_grouping_sees_what_only_a_plan_shows(old, new, facts):
+def test_grouping_sees_what_random_policies_seldom_show(old, new, facts):
     inventories = near_twins({axis: values[0] for axis, values in AXES.items()})
     fleet = checked(
         inventories, some_models(), [{"version": 1, **rules} for rules in (old, new)], (facts, [])
