@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from ortpolicy.cli import main
-from support import CPU, ROOT, gpu, inventory_data, model_data, npu, onnx_file, variant, write
+from support import CPU, ROOT, cli, gpu, inventory_data, model_data, npu, onnx_file, variant, write
 
 RADEON = gpu(0, ["AMDGPU"], vendor="amd", arch="gfx1150", driver="1.0")
 RTX = gpu(0, ["CUDA", "Tensorrt"], arch="sm_89", driver="550.1")
@@ -298,6 +298,15 @@ def test_it_needs_no_onnxruntime():
     command = [sys.executable, "-c", program, "diff", "old.yaml", "new.yaml", *FOLDERS, "--html", "d.html"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr, "CUDA to CPU" in result.stdout) == (1, "", True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev/stdin")
+def test_a_policy_may_come_through_a_pipe_each_time():
+    host("rtx", RTX)
+    for rules, status in (("", 0), (NO_GPU, 1)):
+        text = f"version: 1\ninclude: [builtin:default]\n{rules}"
+        result = cli("diff", "/dev/stdin", "builtin:default", *FOLDERS, input=text)
+        assert (result.returncode, result.stderr) == (status, "")
 
 
 def test_a_terminal_gets_a_progress_bar():

@@ -59,10 +59,11 @@ class Inputs:
         """By content: a deployment tool may well put an edited file back with its old size and time."""
         try:
             return all(rule_files(Path(path)) == names for path, names in self.folders.items()) and all(
-                _fingerprint(read_text(Path(path), limits.TABLE_BYTES)) == fingerprint
+                Path(path).is_file()  # a pipe, as in `<(git show ...)`, can be read only once
+                and _fingerprint(read_text(Path(path), limits.TABLE_BYTES)) == fingerprint
                 for path, fingerprint in self.files.items()
             )
-        except InputError:
+        except (InputError, OSError):
             return False
 
 
