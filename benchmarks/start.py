@@ -18,7 +18,10 @@ devices = [each for each in ort.get_ep_devices() if each.ep_name == "OpenVINOExe
 options.add_provider_for_devices(devices[:1], {"load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'})
 session = ort.InferenceSession(sys.argv[1], options)
 """
-OURS = "import ortpolicy, sys; session = ortpolicy.create_session(sys.argv[1], policy=sys.argv[2], ep=sys.argv[3])"
+OURS = """
+import ortpolicy, sys
+session = ortpolicy.create_session(sys.argv[1], policy=sys.argv[2], ep=sys.argv[3])
+"""
 APPLY = """
 import ortpolicy, sys, time
 policy, model = ortpolicy.load_policy(sys.argv[2]), ortpolicy.load_model(sys.argv[1])

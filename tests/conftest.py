@@ -88,7 +88,8 @@ def minilm():
         except LocalEntryNotFoundError:
             return hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
 
-    return [Path(fetch(f"onnx/{name}.onnx")) for name in ("model", "model_quantized")][0].parent
+    fetch("onnx/model_quantized.onnx")
+    return Path(fetch("onnx/model.onnx")).parent
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+
 from standin import AMD, NVIDIA, Fault, StandIn, build, gpu, host_cpu, npu
 
 # Registration is process-wide and some faults are fatal, so ORT runs in a child.
