@@ -2,8 +2,9 @@
 
     python benchmarks/tuned_latency.py
 
-It runs `ortpolicy tune` twice, without and with a tolerance that admits int8. Then it times all sessions
-afresh in one process, in interleaved rounds, so the tuned policy is not judged by the runs that chose it.
+It runs `ortpolicy tune` three times: as it comes, with a tolerance that admits int8, and with OpenVINO also
+free to compute in bf16, as it is under MAX_PERFORMANCE. Then it times all sessions afresh in one process,
+in interleaved rounds, so that no tuned policy is judged by the runs that chose it.
 Exits 1 if a tuned policy is more than 5% behind the best candidate that it was allowed.
 """
 
@@ -29,7 +30,11 @@ from standin import intel_cpu
 
 TARGET = 1.05
 FILES = {"fp32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
-TUNINGS = {"Tuned policy": [], "Tuned policy, `--tolerance 0.4`": ["--tolerance", "0.4"]}
+TUNINGS = {  # tune's flags, and the rules to disable
+    "Tuned policy": ([], []),
+    "Tuned, `--tolerance 0.4`": (["--tolerance", "0.4"], []),
+    "The same, bf16 allowed": (["--tolerance", "0.4"], ["builtin.openvino-precision"]),
+}
 PLAIN, MAX_PERFORMANCE = "Plain ONNX Runtime", "ONNX Runtime's `MAX_PERFORMANCE`"
 PAUSE = 0.2  # idle thread pools spin for a while, and would slow the next session
 
@@ -48,43 +53,42 @@ def prepare(folder, batch, tokens):
     return inputs
 
 
-def tune(folder, out, flags):
-    """The tuned policy, and the candidates that were allowed to win."""
-    command = [sys.executable, "-m", "ortpolicy", "tune", "model.json", "--inputs", "inputs.npz", "--json"]
-    command += ["--policy", "builtin:default", "--out", out, *flags]
-    report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
+def tune(folder, out, flags, disabled):
+    """The tuned policy, and the pins of each candidate that was allowed to win."""
     rules = folder / f"{out}.yaml"
-    rules.write_text(f"version: 1\ninclude: [builtin:default]\n{report['rule']}\n")
-    allowed = [label(each["ep"], each["variant"]) for each in report["candidates"] if each["status"] == "ok"]
-    return ortpolicy.load_policy(rules), allowed
+    rules.write_text(f"version: 1\ninclude: [builtin:default]\ndisable: {json.dumps(disabled)}\n")
+    command = [sys.executable, "-m", "ortpolicy", "tune", "model.json", "--inputs", "inputs.npz", "--json"]
+    command += ["--policy", rules, "--out", out, *flags]
+    report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
+    rules.write_text(rules.read_text() + report["rule"])
+    allowed = [each for each in report["candidates"] if each["status"] == "ok"]
+    pins = [{key: each[key] for key in ("ep", "device", "variant", "backend")} for each in allowed]
+    return ortpolicy.load_policy(rules), pins
 
 
 def label(ep, variant):
     return f"{ep.removesuffix('ExecutionProvider')}, {variant}"
 
 
-def open_sessions(folder, policies):
-    """Each contender's session, and what it runs on."""
-    model, default = ortpolicy.load_model(folder / "model.json"), ortpolicy.load_policy("builtin:default")
-    inventory = ortpolicy.discover(default, [model])  # registers the plugins, for MAX_PERFORMANCE too
-    sessions = {}
-
-    def add(name, decision):
-        applied = ortpolicy.apply(decision, fallback=False)
-        sessions[name] = applied.session, label(applied.plan.ep, applied.plan.variant)
-
-    for name, policy in policies.items():
-        add(name, policy.decide(inventory, model))
-    for each in default.decide(inventory, model).candidates:
-        if each.rank is not None:
-            pinned = default.decide(inventory, model, ep=each.ep, device=each.device, variant=each.variant)
-            add(label(each.ep, each.variant), pinned)
+def open_sessions(folder, tunings):
+    """Each contender's session with what it runs on, and the candidates of each tuned policy."""
+    model = ortpolicy.load_model(folder / "model.json")
+    inventory = ortpolicy.discover("builtin:default", [model])  # registers plugins, for MAX_PERFORMANCE too
+    sessions, allowed = {}, {}
+    for title, (policy, pins) in tunings.items():
+        winner = policy.decide(inventory, model)
+        candidates = {each.plan.id: each for each in (policy.decide(inventory, model, **pin) for pin in pins)}
+        allowed[title] = list(candidates)
+        for name, decision in {title: winner, **candidates}.items():
+            if name not in sessions:
+                session = ortpolicy.apply(decision, fallback=False).session
+                sessions[name] = session, label(decision.plan.ep, decision.plan.variant)
     fastest = onnxruntime.SessionOptions()
     fastest.set_provider_selection_policy(onnxruntime.OrtExecutionProviderDevicePolicy.MAX_PERFORMANCE)
     for name, options in ((PLAIN, None), (MAX_PERFORMANCE, fastest)):
         session = onnxruntime.InferenceSession(folder / "model.onnx", options)
         sessions[name] = session, label(session.get_providers()[0], "fp32")
-    return sessions
+    return sessions, allowed
 
 
 def measure(sessions, inputs, rounds, runs):
@@ -103,19 +107,24 @@ def measure(sessions, inputs, rounds, runs):
     return {name: 1000 * statistics.median(each) for name, each in samples.items()}
 
 
-def report(sessions, medians, allowed):
+def errors(sessions, inputs):
+    """Each one's relative error against plain ONNX Runtime, which shows who computes in less than fp32."""
+    outputs = {name: session.run(None, inputs)[0] for name, (session, _) in sessions.items()}
+    plain = outputs[PLAIN]
+    return {name: np.linalg.norm(each - plain) / np.linalg.norm(plain) for name, each in outputs.items()}
+
+
+def report(sessions, medians, error, allowed):
     """Print the table. True if the target is met."""
-    behind = {name: medians[name] / min(map(medians.get, names)) for name, names in allowed.items()}
-    print(
-        "| Session | Runs on | Median | Against the best allowed | Gain over plain | Over `MAX_PERFORMANCE` |"
-    )
-    print("|---|---|--:|--:|--:|--:|")
-    for name, (_, where) in sessions.items():
-        ratio = f"{behind[name]:.2f}" if name in behind else ""
-        gains = " | ".join(f"{medians[other] / medians[name]:.2f}" for other in (PLAIN, MAX_PERFORMANCE))
-        print(
-            f"| {'Candidate' if name == where else name} | {where} | {medians[name]:.1f} ms | {ratio} | {gains} |"
-        )
+    best = {title: min(plans, key=medians.get) for title, plans in allowed.items()}
+    behind = {title: medians[title] / medians[plan] for title, plan in best.items()}
+    against = {title: f"{behind[title]:.2f} ({sessions[plan][1]})" for title, plan in best.items()}
+    heads = "Session | Runs on | Error | Median | To its best candidate | Gain over plain"
+    print(f"| {heads} | Gain over `MAX_PERFORMANCE` |\n|---|---|--:|--:|---|--:|--:|")
+    for name in (*allowed, PLAIN, MAX_PERFORMANCE):
+        gains = [f"{medians[other] / medians[name]:.2f}" for other in (PLAIN, MAX_PERFORMANCE)]
+        measured = [f"{error[name]:.2g}", f"{medians[name]:.1f} ms", against.get(name, "")]
+        print(f"| {' | '.join([name, sessions[name][1], *measured, *gains])} |")
     met = max(behind.values()) <= TARGET
     print(f"\nTarget, at most {TARGET} times the best allowed candidate: {'met' if met else 'missed'}.")
     return met
@@ -131,16 +140,12 @@ def main():
         os.environ["ORTPOLICY_CACHE"] = str(folder / "cache")
         intel_cpu.install(folder / "plugin")
         inputs = prepare(folder, flags.batch, flags.tokens)
-        policies, allowed = {}, {}
-        for number, (title, extra) in enumerate(TUNINGS.items()):
-            policies[title], allowed[title] = tune(folder, f"tuned-{number}", extra)
-        sessions = open_sessions(folder, policies)
-        medians = measure(sessions, inputs, flags.rounds, flags.runs)
-    print(
-        f"all-MiniLM-L6-v2, batch {flags.batch}, {flags.tokens} tokens, ONNX Runtime {onnxruntime.__version__};"
-    )
+        tunings = {title: tune(folder, f"tuned-{n}", *how) for n, (title, how) in enumerate(TUNINGS.items())}
+        sessions, allowed = open_sessions(folder, tunings)
+        medians, error = measure(sessions, inputs, flags.rounds, flags.runs), errors(sessions, inputs)
+    print(f"all-MiniLM-L6-v2, batch {flags.batch} of {flags.tokens} tokens, ORT {onnxruntime.__version__};")
     print(f"medians of {flags.rounds} interleaved rounds of {flags.runs} runs.\n")
-    return 0 if report(sessions, medians, allowed) else 1
+    return 0 if report(sessions, medians, error, allowed) else 1
 
 
 if __name__ == "__main__":

@@ -150,7 +150,8 @@ def test_real_genai_binds_the_planned_device_with_the_planned_options(stand_in, 
     ep = stand_in(devices=[standin.gpu(), standin.npu()])
     rules = "options: [{id: a, provider_options: {k: {a: é}}, config: {a.b: c}}]"
     policy(with_plugins(ep) + rules, default=True)
-    result = cli("export", "phi", *SITE, "--device", "npu", "--workers", 2, "--format", "genai", "-o", genai_folder)
+    pins = "--device", "npu", "--workers", 2
+    result = cli("export", "phi", *SITE, *pins, "--format", "genai", "-o", genai_folder)
     assert "provider `cuda` is removed" in result.stderr
     merged = json.loads(genai_folder.read_bytes())
     assert (merged["search"], merged["model"]["decoder"]["session_options"]["log_id"]) == (
