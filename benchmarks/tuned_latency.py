@@ -60,6 +60,7 @@ def tune(folder, out, flags, disabled):
     command = [sys.executable, "-m", "ortpolicy", "tune", "model.json", "--inputs", "inputs.npz", "--json"]
     command += ["--policy", rules, "--out", out, *flags]
     report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
+    print(report["summary"], file=sys.stderr)
     rules.write_text(rules.read_text() + report["rule"])
     allowed = [each for each in report["candidates"] if each["status"] == "ok"]
     pins = [{key: each[key] for key in ("ep", "device", "variant", "backend")} for each in allowed]

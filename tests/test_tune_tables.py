@@ -225,6 +225,7 @@ def test_if_one_table_cannot_be_written_neither_changes(monkeypatch):
         ("devices", 'host.os,deny\nlinux,"open\n', "invalid CSV"),
         ("devices", "host.os,deny\nlinux,\n", "the row fills 0 effects"),
         ("devices", "host.os,deny,Host.OS\nlinux,old,macos\n", "given twice"),
+        ("devices", "host.os,deny,remarks\nlinux,old,x\n", "unknown column `remarks`"),
         ("backends", "host.os,deny\nlinux,old\n", "no effect column"),
         ("other", "host.os,deny\n", "is not a folder with"),
     ],

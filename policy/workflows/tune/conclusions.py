@@ -9,7 +9,7 @@ from ...engine.explain import cause
 from ...runtime.measuring import Reference
 from .contest import Contest, median_ms
 from .entrants import choice_of, without_pins
-from .judging import show_ms
+from .judging import SMALLEST_LEAD, show_ms
 from .report import Choice, Outcome, Result
 from .rounds import Method
 
@@ -43,7 +43,10 @@ def sum_up(
     if fastest is found.winner:
         return "confirmed", f"{stays} is already the fastest that may win"
     times = " against ".join(show_ms(median_ms(result)) for result in (fastest, found.winner))
-    return "within_noise", f"{stays} stays: the lead of {fastest.choice} ({times}) is within the noise"
+    summary = f"{stays} stays: the lead of {fastest.choice} ({times}) is within the noise"
+    if median_ms(fastest) <= median_ms(found.winner) * (1 - SMALLEST_LEAD):
+        summary += "; the rounds varied widely, so try an idle machine or more `--rounds`"
+    return "within_noise", summary
 
 
 def _why_not(winner: Choice, tuned: Decision) -> str:

@@ -82,6 +82,8 @@ class Draft:
                 sheet.diagnostic(sheet.header_line, None, "the table has no effect column", help)
             )
         for index, column in enumerate(self._columns):
+            if column and not is_heading(column):
+                raise InputError(sheet.diagnostic(sheet.header_line, index, f"unknown column `{column}`"))
             if column and column in self._columns[:index]:
                 raise InputError(
                     sheet.diagnostic(sheet.header_line, index, f"the column `{column}` is given twice")
