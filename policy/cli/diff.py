@@ -6,10 +6,9 @@ from pathlib import Path
 
 import click
 
-from ..engine.errors import bad_input
 from ..engine.plain import to_plain
 from ..storage.environment import split_pairs
-from ..storage.files import reason
+from ..storage.files import save_report
 from .flags import PATH, context_flag, json_flag
 from .output import NO, show, show_json, warn
 
@@ -96,17 +95,8 @@ def command(
         show(as_text(diff))
     warn(diff.warnings)
     if markdown is not None:
-        _save(markdown, as_markdown(diff))
+        save_report(markdown, as_markdown(diff).encode())
     if html is not None:
-        _save(html, as_page(diff, fleet))
+        save_report(html, as_page(diff, fleet).encode())
     if diff.changed:
         raise SystemExit(NO)
-
-
-def _save(path: Path, report: str) -> None:
-    """Written in place, since CI systems name a file that they already hold open."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(report.encode())
-    except OSError as error:
-        raise bad_input(f"cannot write `{path}`: {reason(error)}") from None

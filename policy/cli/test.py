@@ -10,7 +10,7 @@ import click
 from ..engine.errors import bad_input
 from ..engine.plain import to_plain
 from ..engine.text import columns, counted, printable
-from ..storage.files import reason
+from ..storage.files import save_report
 from ..workflows.testing.cases import read_cases
 from ..workflows.testing.results import Result, Results, RuleCoverage, run, to_junit
 from .flags import PATH, json_flag
@@ -40,11 +40,7 @@ def command(files: tuple[Path, ...], coverage: bool, junit: Path | None, as_json
     else:
         _show(results)
     if junit is not None:
-        try:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-            junit.write_bytes(to_junit(results))
-        except OSError as error:
-            raise bad_input(f"cannot write `{junit}`: {reason(error)}") from None
+        save_report(junit, to_junit(results))
     if results.failed:
         raise SystemExit(NO)
 

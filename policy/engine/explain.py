@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def explain(decision: Decision, *, full: bool, warnings: bool) -> str:
     listed = [each for each in decision.candidates if full or each.rule != PIN] or decision.candidates
-    ranking = _ranking(decision, listed)
+    ranking = ranking_lines(decision, listed)
     if hidden := len(decision.candidates) - len(listed):
         ranking.append(f"  -  {counted(hidden, 'other')}, not what the caller asked for")
     blocks = [[headline(decision)], ranking, _options(decision)]
@@ -37,7 +37,7 @@ def why_not(decision: Decision, name: str) -> str:
     own = [index for index, each in enumerate(decision.candidates) if catalog.key(each.ep) == key]
     if not own:
         return _joined([[headline(decision)], list(map(printable, _absence(decision, key)))])
-    ranking = _ranking(decision, [decision.candidates[index] for index in own])
+    ranking = ranking_lines(decision, [decision.candidates[index] for index in own])
     return _joined([[headline(decision)], ranking, *(_steps(decision, index) for index in own)])
 
 
@@ -72,7 +72,7 @@ def _device_names(decision: Decision) -> dict[str, str]:
     return {device.id: device.name for device in decision.inventory.devices if device.name}
 
 
-def _ranking(decision: Decision, standings: Iterable[Standing]) -> list[str]:
+def ranking_lines(decision: Decision, standings: Iterable[Standing]) -> list[str]:
     names = _device_names(decision)
     repeated = {name for name in names.values() if list(names.values()).count(name) > 1}
     rows = []

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -167,6 +167,18 @@ class Node:
             if (pair := spans.get(self.route[:length])) is not None:
                 return pair[0] if key or length < len(self.route) or self.value is None else pair[1]
         return None
+
+
+@contextmanager
+def blaming(node: Node, *, key: bool = False) -> Iterator[None]:
+    """Report an error of the block at this node, unless it has a place of its own, and go on."""
+    try:
+        yield
+    except InputError as error:
+        node.document.faulty.add(node.route)
+        for found in error.diagnostics:
+            placed = found if found.file else node.diagnostic(found.message, found.help, key=key)
+            node.document.report.add(placed)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ..engine import limits
 from ..engine.errors import Diagnostic, InputError, bad_input
-from .documents import Document, Node, Report
+from .documents import Document, Node, Report, blaming
 from .policy_spec import PolicySpec
 from .sources import BUILTIN, Inputs, builtin_path, packaged
 from .specs import is_kind, validate
@@ -24,17 +23,6 @@ class RuleFile(NamedTuple):
     def beside(self, name: str) -> Path:
         """A path that this file names. Either slash works, so one policy serves Windows and Linux."""
         return self.path.parent / name.strip().replace("\\", "/")
-
-
-@contextmanager
-def attributed(node: Node) -> Iterator[None]:
-    """Report a file that cannot be read where it is named, and carry on after the block."""
-    try:
-        yield
-    except InputError as error:
-        node.document.report.add(
-            *(d if d.file else node.diagnostic(d.message, d.help) for d in error.diagnostics)
-        )
 
 
 class Includes:
@@ -110,7 +98,7 @@ class Includes:
         validate(PolicySpec, file.root)
         self._open[identity] = name
         for include in reversed(list(file.root.at("include").each())):
-            with attributed(include):
+            with blaming(include):
                 self._follow(include.text.strip(), file.beside(include.text))
         del self._open[identity]
         self._backwards.append(file)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from .catalog_spec import EpSpec
 from .specs import (
     SCALAR,
+    AnchoredSpec,
     Boolean,
     FormatVersion,
     Name,
@@ -137,10 +138,8 @@ def _by_id(value: Any) -> Any:
 _Disable = Annotated[DisableSpec, BeforeValidator(_by_id, json_schema_input_type=DisableSpec | Name)]
 
 
-class PolicySpec(Spec):
+class PolicySpec(AnchoredSpec):
     """An ortpolicy rule file. Within a section, the earlier rule wins."""
-
-    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
     version: FormatVersion
     kind: Annotated[str, OneOf("policy")] = "policy"
@@ -161,9 +160,3 @@ class PolicySpec(Spec):
     """Every match contributes; for each key the earlier rule wins."""
     catalog: dict[str, EpSpec | None] | None = None
     """Add EPs by their exact name, or override fields of known ones."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_anchor_holders(cls, data: Any) -> Any:
-        """Keys that start with `x-` are a place to define YAML anchors."""
-        return {key: value for key, value in data.items() if not key.startswith("x-")}

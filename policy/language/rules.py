@@ -10,8 +10,8 @@ from ..engine.errors import suggest
 from ..engine.kinds import fold
 from ..engine.rules import Order, Rule
 from ..engine.table import Table
-from .documents import Node
-from .includes import RuleFile, attributed
+from .documents import Node, blaming
+from .includes import RuleFile
 from .options import OPTION_KEYS, OptionsParser
 from .sources import Inputs
 from .specs import found
@@ -121,7 +121,7 @@ class RuleParser:
 
     def _table(self, node: Node) -> Table | None:
         path = self._file.beside(node.text)
-        with attributed(node):
+        with blaming(node):
             text = self._inputs.text(path, limits.TABLE_BYTES)
             return TableParser(str(path), text, self._section, self._vocabulary, node.document.report).table()
         return None

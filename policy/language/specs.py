@@ -9,7 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from ..engine import kinds
@@ -26,6 +34,17 @@ class Spec(BaseModel):
     """A map with fixed keys."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True, use_attribute_docstrings=True)
+
+
+class AnchoredSpec(Spec):
+    """A file in which keys that start with `x-` are a place to define YAML anchors."""
+
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_anchor_holders(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if not key.startswith("x-")}
 
 
 def mistake(message: str, help: str | None = None) -> PydanticCustomError:

@@ -13,13 +13,12 @@ from ..engine.facts import DEVICE_TYPES
 from ..engine.kinds import fold
 from ..engine.model import ModelFile, Variant
 from ..engine.settings import SESSION_FIELDS
-from ..language.documents import Node, read_document
+from ..language.documents import Node, blaming, read_document
 from ..storage.files import open_regular
 from .folders import onnx_files
 from .options import session_value, vetted
 from .package_paths import PackagePaths
 from .paths import exists
-from .places import blaming
 
 # ORT's C API turns these config entries into fields of SessionOptions; its Python API does not.
 _FIELDS = {f"session.{name}": name for name in SESSION_FIELDS} | {"session.log_id": "logid"}

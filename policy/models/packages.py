@@ -13,12 +13,11 @@ from ..engine import limits
 from ..engine.errors import bad_input, suggest
 from ..engine.kinds import fold
 from ..engine.model import Model, Variant
-from ..language.documents import Node
+from ..language.documents import Node, blaming
 from .folders import choose_component, folder_name
 from .package_paths import PackagePaths
 from .package_variants import linked, mapping, metadata, read_variant, text
 from .paths import is_folder
-from .places import blaming
 from .variants import complete
 
 _LAYOUTS = ("portable", "installed")

@@ -30,6 +30,15 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The same for writing one."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise bad_input(f"cannot write `{path}`: {reason(error)}") from None
+
+
+@contextmanager
 def open_regular(path: Path) -> Iterator[BinaryIO]:
     """Open a file that a model names. A pipe or a device there would never end."""
     with reading(path):
@@ -73,12 +82,15 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: in
 
 def save(path: Path, data: bytes) -> None:
     """Write a file that the user named. An old one keeps its permissions, and on an error its content."""
-    try:
-        if not path.exists():
-            write_atomically(path, data, durable=True)
-        elif path.is_file():
+    with writing(path):
+        if path.is_file():
             write_atomically(path, data, durable=True, mode=stat.S_IMODE(path.stat().st_mode))
         else:
-            path.write_bytes(data)  # a pipe or a device is written to, not replaced
-    except (OSError, ValueError) as error:
-        raise bad_input(f"cannot write `{path}`: {reason(error)}") from None
+            save_report(path, data)
+
+
+def save_report(path: Path, data: bytes) -> None:
+    """Write in place: it may be a pipe, or a file that a CI system already holds open."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)

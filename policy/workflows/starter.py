@@ -19,7 +19,7 @@ from ..engine.plan import Plan
 from ..engine.policy import Policy
 from ..language.loader import parse_policy
 from ..language.sources import packaged
-from ..storage.files import reason
+from ..storage.files import writing
 
 STARTER = Path(__file__).with_name("starter.yaml")
 
@@ -105,10 +105,8 @@ def create(folder: Path, files: Mapping[str, bytes]) -> None:
         raise bad_input(message, "name another folder: `ortpolicy init FOLDER`")
     with ExitStack() as undo:
         for name, data in files.items():
-            try:
+            with writing(folder / name):
                 _write(folder / name, data, undo)
-            except (OSError, ValueError) as error:  # ValueError: a NUL in the name
-                raise bad_input(f"cannot write `{folder / name}`: {reason(error)}") from None
         undo.pop_all()
 
 

@@ -13,7 +13,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from ...engine.decision import Decision
-from ...engine.explain import _ranking, headline
+from ...engine.explain import headline, ranking_lines
 from ...engine.kinds import short_ep
 from ...engine.text import counted, printable
 from .changes import Change, Diff, Target, change_of, target
@@ -148,7 +148,7 @@ def _worst(cells: Iterable[list[_Case]]) -> int:
 
 
 def _explanation(decision: Decision) -> list[str]:
-    return [headline(decision), "", *_ranking(decision, decision.candidates)]
+    return [headline(decision), "", *ranking_lines(decision, decision.candidates)]
 
 
 def _hardware(hardware: Hardware) -> str:

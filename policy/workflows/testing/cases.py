@@ -13,13 +13,12 @@ from ...engine.decision import Decision
 from ...engine.errors import InputError, bad_input
 from ...engine.policy import Policy
 from ...engine.request import read_context
-from ...language.documents import Node, Report, read_document
+from ...language.documents import Node, Report, blaming, read_document
 from ...language.inventories import parse_inventory, read_inventory
 from ...language.loader import Parsed, parse_policy
 from ...language.sources import BUILTIN, TEST_SUFFIXES
 from ...language.specs import is_kind, validate
 from ...models.manifests import parse_manifest
-from ...models.places import blaming
 from ...models.reader import read_model
 from .expectations import Check, read_checks
 from .spec import CaseSpec, SuiteSpec

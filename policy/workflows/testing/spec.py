@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator
 
 from ...language.inventories import InventorySpec
 from ...language.specs import (
+    AnchoredSpec,
     Boolean,
     FormatVersion,
     Integer,
@@ -99,10 +100,8 @@ class CaseSpec(Spec):
     expect: ExpectSpec
 
 
-class SuiteSpec(Spec):
+class SuiteSpec(AnchoredSpec):
     """Tests of an ortpolicy policy. Paths are relative to this file."""
-
-    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
     version: FormatVersion
     kind: Annotated[str, OneOf("test")] = "test"
@@ -110,8 +109,3 @@ class SuiteSpec(Spec):
     policy: Several[Name]
     """A rule file, a folder or a `builtin:` policy; or several, the earlier winning."""
     cases: list[CaseSpec] = Field(min_length=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_anchor_holders(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if not key.startswith("x-")}

@@ -12,9 +12,8 @@ from ...engine.kinds import fold
 from ...engine.model import Model
 from ...engine.request import NO_PIN, read_backend, read_eps
 from ...engine.settings import DISABLED_OPTIMIZERS, FREE_DIMENSIONS, SESSION_FIELDS, Key
-from ...language.documents import Node
+from ...language.documents import Node, blaming
 from ...language.loader import Parsed
-from ...models.places import blaming
 
 PLACE_KEYS = ("ep", "device", "variant", "backend")
 SESSION_KEYS = (*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS)
