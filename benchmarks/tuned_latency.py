@@ -10,26 +10,21 @@ Exits 1 if a tuned policy is more than 5% behind the best candidate that it was 
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 import numpy as np
+from common import minilm, scratch  # before ONNX Runtime, whose telemetry it turns off
+
+# isort: split
 import onnxruntime
-from huggingface_hub import hf_hub_download
 
 import ortpolicy
-from standin import intel_cpu
 
 TARGET = 1.05
-FILES = {"fp32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
+FILES = {"fp32": "model", "int8": "model_quantized"}
 TUNINGS = {  # tune's flags, and the rules to disable
     "Tuned policy": ([], []),
     "Tuned, `--tolerance 0.4`": (["--tolerance", "0.4"], []),
@@ -43,7 +38,7 @@ def prepare(folder, batch, tokens):
     """A manifest of both variants, and inputs: in memory, and in `inputs.npz`."""
     variants = []
     for name, file in FILES.items():
-        source = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
+        source = minilm(file)
         (folder / source.name).write_bytes(source.read_bytes())
         variants.append({"name": name, "files": [{"path": source.name}]})
     (folder / "model.json").write_text(json.dumps({"version": 1, "name": "minilm", "variants": variants}))
@@ -136,10 +131,7 @@ def main():
     for name, default in (("batch", 16), ("tokens", 128), ("rounds", 16), ("runs", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     flags = parser.parse_args()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        os.environ["ORTPOLICY_CACHE"] = str(folder / "cache")
-        intel_cpu.install(folder / "plugin")
+    with scratch() as folder:
         inputs = prepare(folder, flags.batch, flags.tokens)
         tunings = {title: tune(folder, f"tuned-{n}", *how) for n, (title, how) in enumerate(TUNINGS.items())}
         sessions, allowed = open_sessions(folder, tunings)

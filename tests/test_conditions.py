@@ -44,6 +44,7 @@ def truth(when):
         ("{host.cpu_flags: {has_all: [amx_int8, avx2]}}", False),
         ("{host.cpu_flags: {prefix: avx512}}", True),
         ("{host.eps: cuda}", True),
+        ("{host.accelerators: gpu-10de-0000}", True),
         ("{host.cpus_per_worker: 2, host.cpus_limited: true}", True),
         ("{host.labels.ring: canary, ep.metadata.arch: ada}", True),
         ("{model.signature: 202716931071e873}", True),

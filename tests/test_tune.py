@@ -110,6 +110,14 @@ def test_a_row_follows_the_content_of_a_model_and_not_its_name(stand_in):
     assert applied(report)["ep"] == "StandInExecutionProvider"
 
 
+def test_a_row_for_the_cpu_does_not_hold_beside_a_gpu_that_it_never_raced(stand_in):
+    site(stand_in(devices=[gpu(AMD, 0x100, fault=slow(30))]))
+    report = tune()
+    assert applied(report)["ep"] == "CPUExecutionProvider"
+    site(stand_in(devices=[gpu(AMD, 0x200)], file_name="another.so"))
+    assert applied(report)["ep"] == "StandInExecutionProvider"
+
+
 def test_the_fastest_backend_of_an_umbrella_ep_gets_a_row_that_exports(stand_in):
     faults = [Fault("crash_run", when=("profile", "5")), slow(1, ("profile", "4")), slow(80)]
     site(stand_in(name="AMDGPUExecutionProvider", devices=[gpu(fault=faults)]))

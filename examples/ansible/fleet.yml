@@ -94,6 +94,9 @@
     - name: Measure, and fetch the tables
       when: inventory_hostname == groups[kind_of_host.add_group] | min
       block:
+        - name: Forget the last run
+          ansible.builtin.file: {path: "{{ policy_root }}/tuned", state: absent}
+
         - name: Measure
           ansible.builtin.command:
             argv: "{{ [ortpolicy, 'tune', model, '--policy', policy, '--out', policy_root ~ '/tuned'] + tune_flags }}"

@@ -46,6 +46,7 @@ FACTS: Mapping[str, Fact] = {
     "host.ort_package": Fact(TEXT, "The installed ONNX Runtime wheel, such as onnxruntime-gpu"),
     "host.ort_version": Fact(VERSION, "ONNX Runtime's version"),
     "host.eps": Fact(EP_NAME, "Every EP that has a device here", many=True),
+    "host.accelerators": Fact(TEXT, "The GPUs and NPUs that EPs drive, as gpu-10de-2684+npu-..., or none"),
     "ep.name": Fact(EP_NAME, "The execution provider, with or without `ExecutionProvider`"),
     "ep.vendor": Fact(TEXT, "Who makes the EP"),
     "ep.version": Fact(VERSION, "The EP's version"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -169,9 +169,13 @@ class Inventory:
     @cached_property
     def _places(self) -> tuple[Place, ...]:
         """In a fixed order, so that the order of discovery never shows."""
-        host = {**self.host.stated, "host.eps": [entry.ep for entry in self.ep_devices]}
-        host_facts = normalise(host)
         devices = {device.id: device for device in self.devices}
+        host = {
+            **self.host.stated,
+            "host.eps": [entry.ep for entry in self.ep_devices],
+            "host.accelerators": _accelerators(devices[entry.device] for entry in self.ep_devices),
+        }
+        host_facts = normalise(host)
         libraries = self.host.ort_version, sorted(self.host.libraries.items())
         places = []
         for entry in sorted(self.ep_devices, key=_entry_order):
@@ -192,6 +196,13 @@ class Inventory:
             ep_devices=tuple(sorted(self.ep_devices, key=_entry_order)),
         )
         return digest(to_plain(ordered, sparse=True))
+
+
+def _accelerators(devices: Iterable[Device]) -> str:
+    """Each product once, so that machines with one such card and with eight are of a kind."""
+    real = (device for device in devices if device.type != "cpu" and not device.virtual)
+    products = {f"{each.type}-{each.vendor_id or 0:04x}-{each.product_id or 0:04x}" for each in real}
+    return "+".join(sorted(products)) or "none"
 
 
 def _entry_order(entry: EpDevice) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from ..engine.candidates import Candidate
 from ..engine.decision import Decision
 from ..engine.plan import Plan
 from ..models.integrity import verify
@@ -17,17 +18,23 @@ from .verification import PlanError
 
 
 def ready_plan(decision: Decision) -> Plan:
-    """The winner's plan with its cache folders made; or without the cache, if they cannot be."""
+    """The winner's plan, with a cache that belongs to the files as they are."""
     if decision.plan is None:
         raise ApplyError(decision)
     winner = decision._ranked[0]
     if decision.plan.cache_dir is not None and not absent_files(decision.plan):
         verify(winner.build.variant)
+    return with_folders(decision, winner)
+
+
+def with_folders(decision: Decision, candidate: Candidate) -> Plan:
+    """A candidate's plan with its cache folders made; or without the cache, if they cannot be."""
+    plan = decision._draft(candidate).plan
     try:
-        make_folders(decision, decision.plan)
+        make_folders(decision, plan)
     except OSError:
-        return decision._draft(winner, cache=False).plan
-    return decision.plan
+        return decision._draft(candidate, cache=False).plan
+    return plan
 
 
 def arguments_for(decision: Decision, index: int) -> dict[str, Any]:

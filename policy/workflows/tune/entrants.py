@@ -12,7 +12,7 @@ from ...engine.errors import bad_input
 from ...engine.model import Variant
 from ...engine.plan import Plan
 from ...engine.policy import Policy
-from ...runtime.attempts import make_folders
+from ...runtime.by_hand import with_folders
 from .report import Choice
 
 
@@ -32,13 +32,7 @@ class Entrant:
         return self.candidate.build.variant
 
     def ready_plan(self) -> Plan:
-        """The plan with its folders made. As in `apply`, a cache that takes no writes is done without."""
-        plan = self.decision._draft(self.candidate).plan
-        try:
-            make_folders(self.decision, plan)
-        except OSError:
-            return self.decision._draft(self.candidate, cache=False).plan
-        return plan
+        return with_folders(self.decision, self.candidate)
 
     def obstacle(self, reference: Entrant) -> str | None:
         """Why it cannot be measured, if that shows without trying it."""

@@ -103,18 +103,11 @@ class Findings:
         ]
         if not behind:  # equal cards share the row, so that workers still spread over them
             found = found._replace(winner=next(r for r in running if r is found.winner or r in twins))
-        if found.winner is not found.holder or self._worth_defending(found.winner, running, twins):
+        if found.winner is not found.holder:
             self._put(
                 draft, self._key(found.winner, self._keys.prefer, behind), "prefer", _inert(found.evidence)
             )
         return found
-
-    def _worth_defending(self, holder: Result, running: Sequence[Result], twins: Sequence[Result]) -> bool:
-        """An accelerator's clear lead gets a row too, lest one from a machine without it outrank it."""
-        rivals = [result for result in running if result.status == "ok" and result not in (holder, *twins)]
-        on_cpu = self._candidates[holder.choice].place.device.type == "cpu"
-        clear = bool(rivals) and all(leads(figures(holder), figures(rival)) for rival in rivals)
-        return clear and holder.status == "ok" and not on_cpu
 
     def _twins(self, own: Result, key_of: Callable[[Candidate], Cells]) -> list[Result]:
         key = key_of(self._candidates[own.choice])

@@ -34,10 +34,9 @@ class Keys:
         self.extra = [_extra_fact(name, vocabulary, candidates) for name in extra]
 
     def prefer(self, candidate: Candidate) -> Cells:
-        """A lead outlasts a driver's update, but not a change of rivals, which the wheel and CPUs show."""
-        return self._candidate(candidate) | cells(
-            candidate.facts, "host.cpus", "host.ort_package", *self.extra
-        )
+        """A lead outlasts a driver's update, but says nothing about rivals that were not in the race."""
+        rivals = "host.accelerators", "host.cpus", "host.ort_package"
+        return self._candidate(candidate) | cells(candidate.facts, *rivals, *self.extra)
 
     def deny(self, candidate: Candidate) -> Cells:
         """A fault is one release's: after any update, the candidate is eligible again."""
