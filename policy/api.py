@@ -10,9 +10,10 @@ from typing import Any
 
 from .audit.journal import Journal
 from .engine.decision import Decision
-from .engine.errors import Diagnostic, Error, InputError, bad_input, suggest
+from .engine.errors import Diagnostic, Error, InputError, bad_input, suggest, wrong_type
 from .engine.inventory import Inventory
 from .engine.model import Model
+from .engine.plain import frozen
 from .engine.policy import Policy
 from .engine.request import ContextValues, Pin, read_context
 from .language.cached import load_ruleset
@@ -47,7 +48,7 @@ def load_model(
     `arch` is the model's family. `sha256` (hex or base64) spares hashing a single file. `component`
     picks one of a package's.
     """
-    model = read_model(Path(path), arch=arch, sha256=sha256, component=component)
+    model = frozen(read_model(_path("path", path), arch=arch, sha256=sha256, component=component))
     _ = model._builds  # normalise its facts now, so that no decision waits for it
     return model
 
@@ -56,7 +57,7 @@ def load_inventory(path: StrPath) -> Inventory:
     """Read what `ortpolicy devices --json` saved."""
     from .language.inventories import read_inventory
 
-    inventory = read_inventory(Path(path))
+    inventory = frozen(read_inventory(_path("path", path)))
     _ = inventory._places  # as for a model
     return inventory
 
@@ -66,11 +67,14 @@ def discover(policy: PolicySource = None, models: Iterable[Model] = ()) -> Inven
     from .discovery.machine import discover_inventory
 
     catalog = as_policy(policy)._ruleset.catalog
+    models = list(models) if isinstance(models, Iterable) else [models]
+    if strangers := [model for model in models if not isinstance(model, Model)]:
+        raise wrong_type("models", "what `load_model` returns", strangers[0])
     questions: dict[str | None, set[str]] = {}
     for variant in (variant for model in models for variant in model.variants):
         strings = {file.compatibility_info for file in variant.files if file.compatibility_info}
         questions.setdefault(variant.ep and catalog.key(variant.ep), set()).update(strings)
-    return discover_inventory(catalog, questions)
+    return frozen(discover_inventory(catalog, questions))
 
 
 def apply(
@@ -85,6 +89,7 @@ def apply(
     `audit` is a folder to record this in (by default `ORTPOLICY_AUDIT`); if that cannot be done, it
     is an AuditError, unless `audit_best_effort`. Raises ApplyError if no plan gives a session.
     """
+    _check(decision)
     folder = audit or variable("ORTPOLICY_AUDIT")
     journal = open_journal(decision, folder, best_effort=audit_best_effort)
     journal.decided()
@@ -143,6 +148,7 @@ def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
     """
     from .runtime.by_hand import arguments_for
 
+    _check(decision)
     if decision.plan is None:
         raise ApplyError(decision)
     roles = [file.role or "default" for file in decision.plan.files]
@@ -154,16 +160,35 @@ def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
 def open_journal(decision: Decision, folder: StrPath | None, *, best_effort: bool = False) -> Journal:
     if folder and decision.plan is not None and not absent_files(decision.plan):
         verify(decision._ranked[0].build.variant)  # no record may carry a hash that is not the file's
-    return Journal(decision, Path(folder) if folder else None, best_effort=best_effort)
+    return Journal(decision, _path("audit", folder) if folder else None, best_effort=best_effort)
 
 
 def as_policy(source: PolicySource) -> Policy:
     if isinstance(source, Policy):
         return source
-    return load_policy(source) if isinstance(source, str | os.PathLike) else load_policy(*source or ())
+    if source is None or isinstance(source, list | tuple):
+        return load_policy(*source or ())
+    return load_policy(source)  # type: ignore[arg-type]  # it refuses all but a path
 
 
 def policy_sources(given: Iterable[StrPath]) -> list[str]:
     """What to load: those given, else the variable's, which are separated like `PATH`."""
     listed = re.split(f"(?<!builtin){os.pathsep}", variable("ORTPOLICY_POLICY") or "builtin:default")
-    return [os.fspath(source) for source in given] or [source for source in listed if source]
+    return [_name("policy", source) for source in given] or [source for source in listed if source]
+
+
+def _name(argument: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise wrong_type(argument, "a path", path)
+    return os.fsdecode(path)
+
+
+def _path(argument: str, path: object) -> Path:
+    if not (name := _name(argument, path)):  # as a Path, it would be the working directory
+        raise bad_input(f"`{argument}` is empty")
+    return Path(name)
+
+
+def _check(decision: object) -> None:
+    if not isinstance(decision, Decision):
+        raise wrong_type("decision", "what `Policy.decide` returns", decision)

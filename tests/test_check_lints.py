@@ -264,3 +264,43 @@ def test_amds_routing_with_no_table_in_front_gets_a_note():
     assert (found.code, found.level, found.diagnostic.place) == ("bypassed-table", "note", "site.yaml:2:11")
     table = "model.arch,backend\nllama,hip\n"
     assert findings("backends: [{id: t, table: t.csv}]", table, include="builtin:amdgpu-routing") == []
+
+
+@pytest.mark.parametrize(
+    ("when", "help"),
+    [
+        ("{device.vendor: nvidai}", "did you mean `nvidia`?"),
+        ("{device.vendor: AuthenticAMD}", "did you mean `amd`?"),
+        ("{device.vendor: 'nvidia, amd'}", "a list in brackets"),
+        ("{device.vendor: \u201camd\u201d}", "U+201C"),
+        ("{host.arch: amd64}", "did you mean `x86_64`?"),
+        ("{host.name: edge-*}", "`glob`"),
+        ("{host.cpu_flags: {not: avx512vnni}}", "did you mean `avx512_vnni`?"),
+        ("{model.precision: float32}", "did you mean `fp32`?"),
+        ("{model.name: encoder.onnx}", "without `.onnx`"),
+        ("{device.memory: {lt: 4096}}", "4096 bytes"),
+        ("{model.size: {lt: 500}}", "500 bytes"),
+    ],
+)
+def test_a_value_that_looks_like_a_slip(when, help):
+    (found,) = findings(denies(when))
+    assert (found.code, found.diagnostic.line) == ("odd-value", 4)
+    assert help in found.diagnostic.help
+
+
+def test_slips_in_cells_and_switches_are_found_and_look_alikes_are_not():
+    rules = "devices: [{id: t, table: t.csv}, {id: a, when: {ep.name: cuda}, deny: no}]\n"
+    rules += "options: [{id: b, config: {k: on}}]"
+    found = findings(rules, "device.name,avoid\nRadeon,why\nAMD\u00a0EPYC,why\n")
+    assert [(each.code, each.diagnostic.place) for each in found] == [
+        ("odd-value", "site.yaml:3:71"),
+        ("odd-value", "site.yaml:4:31"),
+        ("odd-value", "t.csv:3:1"),
+    ]
+    sound = (
+        "{device.vendor: acme}",
+        "{model.precision: int3}",
+        "{device.name: 'A, B'}",
+        "{model.size: {lt: 4KiB}}",
+    )
+    assert messages(denies(*sound, "{host.name: {glob: edge-*}}", "{host.arch: riscv64}")) == []

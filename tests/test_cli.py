@@ -110,6 +110,10 @@ def test_results_go_to_stdout_and_warnings_to_stderr():
         (["decide", "model.onnx", "--set", "goal"], 2, "takes KEY=VALUE"),
         (["decide", "model.onnx", "--policy", "model.onnx"], 2, "error: "),
         (["decide", "model.onnx", "--inventory", "site.yaml"], 2, "site.yaml:"),
+        (["decide", "model.onnx", "--policy", ""], 2, "name is empty"),
+        (["apply", "model.onnx", "--audit", ""], 2, "path is empty"),
+        (["export", "model.onnx", "--json"], 0, '"kind": "plan"'),
+        (["cache", "prune", "--max-size", "20"], 2, "with a unit"),
         (["decide", "model.onnx", "--why-not", "cdua"], 2, "did you mean `cuda`?"),
     ],
 )
@@ -134,3 +138,13 @@ def test_a_decision_without_a_session_is_recorded_as_such(monkeypatch):
     assert cli("audit", "show", "audit").stdout.count(" decided ") == 2
     assert cli("audit", "show", "audit", "--degraded", "--json").stdout == ""
     assert cli("audit", "replay", "audit").returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_behind_stdout_is_one_line():
+    command = f"{sys.executable} -m ortpolicy model {onnx_file()} --json > /dev/full"
+    result = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (
+        2,
+        "error: cannot write the result: no space left on device\n",
+    )

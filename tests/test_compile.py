@@ -15,6 +15,7 @@ import pytest
 
 import ortpolicy
 from ortpolicy.storage.cache_dirs import locked
+from ortpolicy.storage.hashing import file_sha256
 from support import cli, decide_here, onnx_file, policy, write
 
 COMPILE = "options: [{id: once, compile: true%s}]"
@@ -77,22 +78,37 @@ def test_an_entry_is_keyed_on_expanded_options_and_the_files_that_they_name(monk
     assert len({path.parent.parent for path in (first, second, third)}) == 1
 
 
-@pytest.mark.parametrize("pattern", ["*.bin", "model.onnx", "seal.json"])
+@pytest.mark.parametrize("pattern", ["*.bin", "*.onnx", "seal.json"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1])])
 def test_a_damaged_entry_is_rebuilt_once(pattern, damage):
     _, path = start()
     damage(next(path.parent.glob(pattern)))
-    assert (start(), start()) == (("compiled", path), ("reused", path))
+    (first, rebuilt), (second, same) = start(), start()
+    assert (first, second, same, rebuilt.parent) == ("compiled", "reused", rebuilt, path.parent)
 
 
 def test_a_sealed_entry_that_does_not_load_is_rebuilt_once():
-    from ortpolicy.storage.hashing import file_sha256
-
     _, path = start()
     path.write_bytes(b"written by another release")
     seal = path.with_name("seal.json")
-    write(seal, json.loads(seal.read_text()) | {path.name: file_sha256(path)})
-    assert (start(), start()) == (("compiled", path), ("reused", path))
+    sealed = json.loads(seal.read_text())
+    write(seal, sealed | {"files": sealed["files"] | {path.name: file_sha256(path)}})
+    (first, rebuilt), (second, same) = start(), start()
+    assert (first, second, same, rebuilt.parent) == ("compiled", "reused", rebuilt, path.parent)
+
+
+def test_a_service_can_compile_again_beside_its_live_session():
+    rules = policy(COMPILE % "", default=True)
+    live = ortpolicy.create_session(onnx_file(), policy=rules)
+    assert cli("cache", "prune", "--all").returncode == 0
+    assert [start()[0], start()[0]] == ["compiled", "reused"]
+    assert live.run(None, {"x": X})[0].tolist() == [0, 2, 0, 4]
+
+
+def test_a_probe_says_that_it_did_the_compiling():
+    rules, facts = policy(COMPILE % ", probe: true", default=True), ortpolicy.load_model(onnx_file())
+    notes = ortpolicy.apply(rules.decide(ortpolicy.discover(rules), facts)).attempts[0].notes
+    assert [note.partition(" /")[0] for note in notes] == ["passed its probe", "the probe compiled", "reused"]
 
 
 def test_session_args_use_the_compiled_model():

@@ -56,6 +56,10 @@ def test_all_mistakes_of_all_files_come_in_one_pass():
         ("devices: [{id: a, when: {device.name: {lt: 1}}, deny: x}]", "`lt` does not apply", "`prefix`"),
         ("devices: [{id: a, when: {device.memory: lots}, deny: x}]", "takes a size", "512MiB"),
         ("devices: [{id: a, when: {device.driver: 32.x}, deny: x}]", "takes a version", "`prefix`"),
+        ("devices: [{id: a, when: {device.driver: 1.24+}, deny: x}]", "takes a version", "`gte`"),
+        ("devices: [{id: a, when: {device.driver: 1.24 - 1.40}, deny: x}]", "takes a version", "`gte`"),
+        ("devices: [{id: a, when: {device.driver: 01-Feb}, deny: x}]", "takes a version", "a date"),
+        ("devices: [{id: a, when: {device.driver: 1/24/2001}, deny: x}]", "takes a version", "a date"),
         ("devices: [{id: a, when: {model.signature: abc}, deny: x}]", "16 hex digits", "for example"),
         ("devices: [{id: a, when: {context.mode: x}, deny: x}]", "is not declared", "`context:`"),
         ("devices: [{id: a, when: {device.type: gpu}, order: {ep.name: lowest}}]", "cannot read", "`prefer`"),
@@ -100,3 +104,13 @@ def test_a_rule_file_from_windows_is_the_same_policy(encoding):
     text = "version: 1\ndevices:\n  - id: a\n    deny: Größe\n"
     saved = write("windows.yaml", text.replace("\n", "\r\n").encode(encoding))
     assert ortpolicy.load_policy(saved).digest == ortpolicy.load_policy(write("plain.yaml", text)).digest
+
+
+def test_a_rule_file_in_the_wrong_place_is_one_mistake():
+    policy("devices: [{id: a, deny: why}]\nvariants: [{id: b, prefer: why}]")
+    for load in (ortpolicy.load_model, ortpolicy.load_inventory):
+        with pytest.raises(ortpolicy.InputError) as caught:
+            load("site.yaml")
+        assert [each.message.partition(", ")[2] for each in caught.value.diagnostics] == [
+            "but this looks like a rule file"
+        ]

@@ -119,13 +119,11 @@ def genai_folder():
     write("phi/model.onnx", onnx.parser.parse_model(text).SerializeToString())
     decoder = {
         "filename": "model.onnx",
-
-            "head_size": 2,
-            "hidden_size": 2,
-            "num_attention_heads": 1,
-            "num_key_value_heads": 1,
-            "num_hidden_layers": 1
-        ,
+        "head_size": 2,
+        "hidden_size": 2,
+        "num_attention_heads": 1,
+        "num_key_value_heads": 1,
+        "num_hidden_layers": 1,
         "inputs": {"past_key_names": "past_key_%d", "past_value_names": "past_value_%d"},
         "outputs": {"present_key_names": "present_key_%d", "present_value_names": "present_value_%d"},
         "session_options": {"log_id": "kept", "provider_options": [{"cuda": {"enable_cuda_graph": "1"}}]},
@@ -192,6 +190,24 @@ def test_genai_keeps_the_eps_own_options_and_warns_of_what_it_cannot_express(gen
     assert all(
         words in result.stderr for words in ("`env`", "`probe`", "free_dimensions", "gpu:0 from gpu:1")
     )
+
+
+def test_genai_drops_what_an_earlier_export_wrote_for_another_ep(genai_folder):
+    saved = write("host.json", inventory_data(CPU, gpu(eps=["AMDGPU"])))
+    policy("options: [{id: a, cpu_nodes: false}]")
+    flags = "phi", *SITE, "--inventory", saved, "--format", "genai", "-o", genai_folder
+
+    def exported(*pins):
+        assert cli("export", *flags, *pins).returncode == 0
+        return set(json.loads(genai_folder.read_bytes())["model"]["decoder"]["session_options"])
+
+    assert exported() == {
+        "log_id",
+        "provider_options",
+        "ep.amdgpu.profile",
+        "session.disable_cpu_ep_fallback",
+    }
+    assert exported("--ep", "cpu") == {"log_id", "provider_options"}
 
 
 @pytest.mark.parametrize(

@@ -106,3 +106,24 @@ def test_rules_outrank_a_variants_own_options():
     facts = model(variant(ep="cuda", provider_options={"use_tf32": "1", "prefer_nhwc": "1"}))
     plan = decide("{id: a, provider_options: {use_tf32: false}}", facts=facts).plan
     assert plan.providers[0].options == {"use_tf32": "0", "prefer_nhwc": "1"}
+
+
+def test_context_keeps_its_case_in_a_template_and_not_in_a_test():
+    rules = policy("""
+        context: {root: {default: /Data}, tenant: {}, mode: {values: [Fast]}}
+        options:
+          - id: a
+            when: {context.root: /data, context.tenant: acme, context.mode: fast}
+            env: {A: "${context.root}/${context.tenant}/${context.mode}"}
+    """)
+    decision = rules.decide(machine(CPU), model(), context={"tenant": "Acme", "mode": "FAST"})
+    assert decision.plan.env == {"A": "/Data/Acme/Fast"}
+
+
+def test_the_cache_dir_covers_the_other_devices_and_eps_of_the_session():
+    def folder(rule, *devices):
+        return decide(f"{{id: a, compile: true, {rule}}}", *devices).plan.cache_dir
+
+    both = [folder("with_devices: {}", gpu(eps=["OpenVINO"]), npu(driver=driver)) for driver in "12"]
+    stacked = [folder("with_providers: dml", gpu(eps=["CUDA", {"ep": "Dml", "version": v}])) for v in "12"]
+    assert len({*both, *stacked}) == 4

@@ -170,3 +170,48 @@ def test_ids_ignore_layout_and_places_but_not_meaning():
 def test_a_decision_can_be_sent_to_another_process():
     decision = default(*LAPTOP, worker=1)
     assert pickle.loads(pickle.dumps(decision)).to_dict() == decision.to_dict()
+
+
+def test_ids_do_not_depend_on_where_a_policy_its_plugin_or_the_cache_is():
+    def decision(folder):
+        rules = write(f"{folder}/site.yaml", "version: 1\ncatalog: {cuda: {plugin: {path: lib/cuda.so}}}")
+        host = machine(
+            gpu(eps=[{"ep": "CUDA", "library": f"/{folder}/lib/cuda.so"}]), cache_root=f"/{folder}"
+        )
+        return ortpolicy.load_policy(rules).decide(host, model())
+
+    assert decision("a").id == decision("b").id
+
+
+def test_an_inventory_cannot_hide_an_ep_behind_an_alias():
+    with pytest.raises(ortpolicy.InputError, match="`DmlExecutionProvider`"):
+        default(gpu(eps=["directml"]))
+
+
+def test_inputs_cannot_be_edited_behind_their_facts():
+    host = machine(CPU, labels={"ring": "canary"})
+    for values in (host.host.labels, host.devices[0].metadata, model().variants[0].files[0].metadata):
+        with pytest.raises(TypeError, match="cannot change"):
+            values["ring"] = "stable"
+    assert pickle.loads(pickle.dumps(host)) == host
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ortpolicy.load_policy(""),
+        lambda: ortpolicy.load_policy(["site.yaml"]),
+        lambda: ortpolicy.load_model(""),
+        lambda: ortpolicy.load_inventory(None),
+        lambda: ortpolicy.create_session(b"onnx"),
+        lambda: ortpolicy.discover(models=["model.onnx"]),
+        lambda: ortpolicy.load_policy().decide(machine(CPU), "model.onnx"),
+        lambda: ortpolicy.load_policy().decide(model(), machine(CPU)),
+        lambda: default(CPU, context="goal=efficiency"),
+        lambda: ortpolicy.apply(default(CPU).plan),
+    ],
+)
+def test_an_empty_path_or_the_wrong_type_is_an_error(call):
+    write("site.yaml", "version: 1")
+    with pytest.raises(ortpolicy.InputError, match=r"is empty|, not a `"):
+        call()

@@ -1,6 +1,8 @@
 """A cached policy is never stale, and a service can reload one."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -82,3 +84,32 @@ def test_threads_share_a_policy(site):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(32))) == ["gpu:0", "gpu:1"] * 16
+
+
+def test_a_service_may_change_its_working_directory(site, monkeypatch):
+    live = ortpolicy.LivePolicy(site)
+    write("more/rows.csv", "device.type,deny\ngpu,why\n")
+    monkeypatch.chdir("more")
+    assert live.reload()
+
+
+def test_a_worker_that_is_forked_while_a_thread_decides_does_not_hang():
+    program = """if True:
+        import os, signal, threading, ortpolicy
+        inputs = ortpolicy.load_inventory("inventory.json"), ortpolicy.load_model("model.json")
+        policy = ortpolicy.load_policy()
+        policy.decide(*inputs).to_dict()
+
+        def keep_deciding():
+            while True:
+                policy.decide(*inputs).to_dict()
+
+        threading.Thread(target=keep_deciding, daemon=True).start()
+        for _ in range(10):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                os._exit(not policy.decide(*inputs).to_dict())
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    machine(CPU, gpu()), model()
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

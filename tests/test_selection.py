@@ -5,7 +5,7 @@ import pytest
 
 import ortpolicy
 import standin
-from support import decide_here, model, onnx_file, policy, variant, with_plugins, write
+from support import decide_here, machine, model, npu, onnx_file, policy, variant, with_plugins, write
 
 VERDICTS = {"best": "optimal", "stale": "prefer_recompilation", "foreign": "unsupported"}
 INFO = "ep_compatibility_info"
@@ -100,3 +100,9 @@ def test_an_unsupported_variant_is_never_tried_and_an_optimal_one_may_still_fail
 
     saved = ortpolicy.load_inventory(write("saved.json", decision.inventory.to_dict()))
     assert decision.policy.decide(saved, decision.model).to_dict() == decision.to_dict()
+
+
+def test_a_saved_inventory_answers_offline():
+    host = machine(npu(eps=[{"ep": "QNN", "verdicts": VERDICTS}]))
+    candidates = [{INFO: "foreign"}, {INFO: "best"}]
+    assert ortpolicy.select_best_candidate(host.ep_devices[0], candidates, inventory=host).index == 1

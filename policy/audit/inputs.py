@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -120,8 +120,9 @@ def _keep(folder: Path, content: bytes) -> str:
 
 def _load(folder: Path, role: str, name: str) -> Any:
     stored = from_plain(StoredInput, json.loads(read(folder, role, name)))
-    if stored.version != 1 or (held := getattr(stored, role)) is None:
+    if stored.version != 1 or not is_dataclass(getattr(stored, role)):
         raise ValueError(role)
+    held = getattr(stored, role)
     return Policy(held) if role == "policy" else held
 
 

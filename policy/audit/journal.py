@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..engine.decision import Decision
 from ..engine.errors import Error
+from ..engine.lazy import lazy
 from ..engine.plan import Plan
 from ..runtime.outcomes import Applied, Attempt
 from .errors import AuditError
@@ -39,7 +39,7 @@ class Journal:
     def failed(self, attempts: Sequence[Attempt], error: Error) -> None:
         self._tell(ERROR, lambda: self._describe.failed(attempts, error))
 
-    @cached_property
+    @lazy
     def _describe(self) -> Describer:
         from .describing import Describer
 

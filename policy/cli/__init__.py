@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import sys
 from importlib import import_module
@@ -12,6 +13,7 @@ import click
 from ..engine.errors import Error
 from ..engine.release import VERSION
 from ..runtime.outcomes import ApplyError
+from ..storage.files import reason
 from .output import BAD_INPUT, NO, complain
 
 _COMMANDS = (
@@ -50,6 +52,12 @@ class _Commands(click.Group):
         except Error as error:
             complain(error)
             ctx.exit(NO if isinstance(error, ApplyError) else BAD_INPUT)
+        except OSError as error:  # files have messages of their own, so this is stdout
+            if error.errno == errno.EPIPE:  # click ends quietly, as `| head` expects
+                raise
+            complain(Error(f"cannot write the result: {reason(error)}"))
+            sys.stdout = None  # or Python tries again as it exits
+            ctx.exit(BAD_INPUT)
 
 
 @click.group(

@@ -16,6 +16,15 @@ from .flags import json_flag
 from .output import NO, show, show_json, warn
 
 
+def _size(text: str) -> int:
+    try:
+        if not text.strip().isdecimal() or not int(text):  # `20` is hardly meant as 20 bytes
+            return parse_size(text)
+    except ValueError:
+        pass
+    raise click.BadParameter(printable(f"`{text}` is not a size with a unit, such as `20GiB`"))
+
+
 @click.group("cache", invoke_without_command=True)
 @json_flag
 @click.pass_context
@@ -48,9 +57,7 @@ def list_(as_json: bool) -> None:
 @click.option(
     "--unused-days", type=click.FloatRange(0), metavar="N", help="Remove what was not used for N days."
 )
-@click.option(
-    "--max-size", type=parse_size, metavar="SIZE", help="Remove the least recently used beyond SIZE."
-)
+@click.option("--max-size", type=_size, metavar="SIZE", help="Remove the least recently used beyond SIZE.")
 @click.option("--all", "everything", is_flag=True, help="Remove every entry.")
 @json_flag
 def prune(unused_days: float | None, max_size: int | None, everything: bool, as_json: bool) -> None:

@@ -27,6 +27,7 @@ from .output import warn
     show_default=True,
     help="json: the whole plan. genai: a genai_config.json with the plan in it. env: variables for a shell.",
 )
+@click.option("--json", "format", flag_value="json", help="Short for --format json.")
 @click.option("--genai-config", type=PATH, help="The file to merge into. [default: the one beside the model]")
 @click.option("--output", "-o", type=PATH, help="Replace this file, in one step, instead of printing.")
 @decision_flags

@@ -15,7 +15,15 @@ from ..storage.environment import split_pairs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # as a Path, it would be the working directory
+            self.fail("the path is empty; is a variable not set?", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH = _Path(path_type=Path, readable=False)  # the library says what is wrong with a file
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

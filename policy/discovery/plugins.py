@@ -83,7 +83,9 @@ def _search(place: str, plugin: Plugin) -> str | None:
         # `set NAME="C:\Program Files\..."` keeps its quotes.
         return _named(value.strip('"'), f"`{plugin.variable}`", plugin) if value else None
     if place == "path":
-        return _named(plugin.path, "its `path`", plugin) if plugin.path else None
+        return (
+            _named(str(Path(plugin.folder or "", plugin.path)), "its `path`", plugin) if plugin.path else None
+        )
     if place == "module":
         return _from_module(plugin.module) if plugin.module else None
     return next(filter(None, (_inside(folder, plugin) for folder in _folders(place))), None)
@@ -103,6 +105,9 @@ def _named(text: str, origin: str, plugin: Plugin) -> str:
 
 def _from_module(name: str) -> str | None:
     try:
+        # A failing import takes a lock each time, which a worker forked just then would never get.
+        if name not in sys.modules and importlib.util.find_spec(name) is None:
+            return None
         return str(Path(importlib.import_module(name).get_library_path()).absolute())
     except Exception as error:  # a vendor's module can raise anything
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):

@@ -27,6 +27,7 @@ _BY_ID = {
     0x1DA3: "Habana",
 }
 _TITLES = {title.lower(): title for title in _BY_ID.values()}
+VENDORS = tuple(_TITLES)
 _SPELLINGS = {"advanced micro devices": "amd", "authenticamd": "amd", "genuineintel": "intel"}
 
 

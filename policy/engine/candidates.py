@@ -8,7 +8,7 @@ from typing import Any
 from . import limits
 from .catalog import Umbrella
 from .errors import bad_input
-from .facts import Facts
+from .facts import Facts, context_facts
 from .inventory import Inventory, Place
 from .kinds import fold, short_ep
 from .model import Build, Model
@@ -50,6 +50,10 @@ def list_candidates(
         if place.ep in program.catalog.group_keys:
             continue
         ep = program.catalog.by_key.get(place.ep)
+        if ep is not None and place.ep in ep.aliases:  # no rule about the EP would match it
+            raise bad_input(
+                f"the inventory calls an EP `{place.entry.ep}`", f"write its exact name, `{ep.name}`"
+            )
         umbrella = ep.backends if ep else None
         for build in builds:
             facts = {**place.facts, **build.facts, **asked}
@@ -92,9 +96,7 @@ def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[
 
 
 def _request_facts(program: Program, inventory: Inventory, request: Request) -> dict[str, Any]:
-    facts = program.defaults.copy()
-    for name, value in request.context.items():
-        facts[f"context.{name}"] = value
+    facts = program.defaults | context_facts(request.context)
     if request.workers is not None and request.workers > 1:
         facts["host.cpus_limited"] = True
         if inventory.host.cpus is not None:

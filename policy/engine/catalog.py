@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from .conditions import Condition
 from .kinds import ep_key, fold
+from .lazy import lazy
 
 CPU_EP = "CPUExecutionProvider"
 
@@ -44,7 +44,8 @@ class Plugin(Form):
     module: str | None = None
     library: str | None = None  # without `lib` and the extension
     variable: str | None = None
-    path: str | None = None
+    path: str | None = None  # as it was written
+    folder: str | None = None  # of the rule file that gave `path`
     search: tuple[str, ...] = ("variable", "path", "module", "genai", "onnxruntime", "executable")
     when: Condition | None = None
 
@@ -94,7 +95,7 @@ class Ep:
         """The options and the address of one form, with those that both forms share."""
         return self._forms[self.builtin is None if plugin is None else plugin]
 
-    @cached_property
+    @lazy
     def _forms(self) -> tuple[Form, ...]:
         return tuple(
             Form(form.package, {**self.options, **form.options}, form.ignores, form.address or self.address)
@@ -119,17 +120,17 @@ class Catalog:
         """The backend that a name or alias stands for."""
         return self.backend_names.get(fold(name))
 
-    @cached_property
+    @lazy
     def by_key(self) -> Mapping[str, Ep]:
         aliases = {ep_key(alias): ep for ep in self.eps for alias in ep.aliases}
         return aliases | {ep_key(ep.name): ep for ep in self.eps}
 
-    @cached_property
+    @lazy
     def backend_names(self) -> Mapping[str, str]:
         choices = [choice for ep in self.eps if ep.backends for choice in ep.backends.choices.items()]
         return {fold(word): name for name, backend in choices for word in (name, *backend.aliases)}
 
-    @cached_property
+    @lazy
     def group_keys(self) -> frozenset[str]:
         """Entries under these names are a way of binding, not candidates."""
         return frozenset(ep_key(ep.group_name) for ep in self.eps if ep.group_name)

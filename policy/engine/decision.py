@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .candidates import Candidate, list_candidates
 from .inventory import Inventory
+from .lazy import lazy
 from .model import Model
 from .plain import digest, to_plain
 from .plan import Plan
@@ -43,31 +43,31 @@ class Decision:
         outcome = f"{plan.ep} on {plan.device}, variant {plan.variant}" if plan else "nothing is eligible"
         return f"<Decision for {self.model.name}: {outcome}>"
 
-    @cached_property
+    @lazy
     def id(self) -> str:
         """A hash of the policy, inventory, model facts, context and pins; not of file locations."""
         request = to_plain(self._request, sparse=True)
         return digest([self.policy.digest, self.inventory._digest, self.model._digest, request])[:16]
 
-    @cached_property
+    @lazy
     def fallbacks(self) -> tuple[Plan, ...]:
         """The plans of the ranked candidates behind the winner, in order."""
         return tuple(self._draft(candidate).plan for candidate in self._ranked[1:])
 
-    @cached_property
+    @lazy
     def candidates(self) -> tuple[Standing, ...]:
         """The ranked candidates in order, then the removed ones, each with the rule that put it there."""
         from .standings import standings
 
         return standings(self)
 
-    @cached_property
+    @lazy
     def warnings(self) -> tuple[str, ...]:
         from .warnings import warnings
 
         return tuple(dict.fromkeys(warnings(self)))
 
-    @cached_property
+    @lazy
     def trace(self) -> tuple[Step, ...]:
         """What each rule made of each candidate, and which rule set each option."""
         from .trace import trace
@@ -99,11 +99,11 @@ class Decision:
             "trace": to_plain(self.trace, sparse=True),
         }
 
-    @cached_property
+    @lazy
     def _ranked(self) -> list[Candidate]:
         return list(rank(self._eligible, self._program.keys, self._request.worker))
 
-    @cached_property
+    @lazy
     def _listed(self) -> list[Candidate]:
         """In the order of `candidates`."""
         return self._ranked + [candidate for candidate in self._candidates if candidate.removed]

@@ -64,6 +64,10 @@ def bad_input(message: str, help: str | None = None, *, file: object = None) -> 
     return InputError(Diagnostic(message, help, None if file is None else str(file)))
 
 
+def wrong_type(name: str, noun: str, value: object) -> InputError:
+    return bad_input(f"`{name}` takes {noun}, not a `{type(value).__name__}`")
+
+
 def suggest(word: str, choices: Iterable[str], *, or_all: bool = True) -> str | None:
     """Help for a misspelt word: the nearest choice or, with `or_all`, all of them if they are few."""
     import difflib

@@ -123,6 +123,8 @@ def _absence(decision: Decision, key: str) -> Iterator[str]:
     yield from (f"  {problem}" for problem in decision.inventory.problems if short_ep(ep.name) in problem)
     if "registered" in stages:
         yield "  its plugin is registered, but found no hardware that it can drive"
+        if ep.builtin is not None and ep.builtin.package is not None:
+            yield f"  the wheel {ep.builtin.package} has it built in, and may drive more"
     elif "found" not in stages:
         packages = [form.package for form in (ep.plugin, ep.builtin) if form and form.package]
         yield from (f"  it comes with the package {package}" for package in packages)

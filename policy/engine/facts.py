@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from .kinds import BOOLEAN, EP_NAME, HEX16, HEX64, INTEGER, SIZE, TEXT, VERSION, Kind
+from .kinds import BOOLEAN, EP_NAME, HEX16, HEX64, INTEGER, SIZE, TEXT, VERSION, Kind, Written, fold
+from .lazy import lazy
 
 Facts = Mapping[str, Any]
 """Values by fact name. A missing fact has no key."""
@@ -100,7 +101,7 @@ _CONTEXT_KINDS = {"text": TEXT, "integer": INTEGER, "boolean": BOOLEAN}
 
 @dataclass(frozen=True)
 class ContextKey:
-    """Something that callers may pass. `values` and `default` are canonical text."""
+    """Something that callers may pass. `values` and `default` are text; words are as they were typed."""
 
     type: Literal["text", "integer", "boolean"] = "text"
     values: tuple[str, ...] = ()
@@ -111,13 +112,30 @@ class ContextKey:
     def kind(self) -> Kind:
         return _CONTEXT_KINDS[self.type]
 
+    @lazy
+    def spellings(self) -> Mapping[str, str]:
+        """Each of `values`, by the form that tests compare."""
+        return {fold(value): value for value in self.values}
+
+    def read(self, text: str) -> str | int | bool:
+        """Raises ValueError. Text keeps its case, since a template may make a path of it."""
+        return text.strip() if self.type == "text" else self.kind.parse(text)
+
+
+def context_facts(values: Mapping[str, Any]) -> dict[str, Any]:
+    """From what `ContextKey.read` gave."""
+    return {
+        CONTEXT + name: Written(value) if isinstance(value, str) and not value.islower() else value
+        for name, value in values.items()
+    }
+
 
 def find_fact(name: str, context: Mapping[str, ContextKey]) -> Fact | None:
     """The fact of that (lower-case) name, among the fixed ones and a policy's context."""
     if not name.startswith(CONTEXT):
         return _fixed(name)
     key = context.get(name.removeprefix(CONTEXT))
-    return Fact(key.kind, key.description or "", optional=True, values=key.values) if key else None
+    return Fact(key.kind, key.description or "", optional=True, values=tuple(key.spellings)) if key else None
 
 
 @lru_cache(maxsize=4096)

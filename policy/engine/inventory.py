@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from .facts import DEVICE_TYPES, Facts, family, normalise
 from .kinds import ep_key, fold
+from .lazy import lazy
 from .plain import digest, to_plain
 
 
@@ -166,7 +166,7 @@ class Inventory:
         always: dict[str, Any] = {"host": {}, "devices": [], "ep_devices": [], "problems": []}
         return {"version": 1, "kind": "inventory", **always, **to_plain(self, sparse=True)}
 
-    @cached_property
+    @lazy
     def _places(self) -> tuple[Place, ...]:
         """In a fixed order, so that the order of discovery never shows."""
         devices = {device.id: device for device in self.devices}
@@ -188,14 +188,15 @@ class Inventory:
             places.append(Place(entry, device, ep_key(entry.ep), rank, host | own, facts, toolchain))
         return tuple(places)
 
-    @cached_property
+    @lazy
     def _digest(self) -> str:
         ordered = replace(
             self,
             devices=tuple(sorted(self.devices, key=lambda device: device.id)),
             ep_devices=tuple(sorted(self.ep_devices, key=_entry_order)),
         )
-        return digest(to_plain(ordered, sparse=True))
+        plain = to_plain(ordered, sparse=True, without={"library", "cache_root"})  # which are locations
+        return digest([plain, self.host.cache_root is None])
 
 
 def _accelerators(devices: Iterable[Device]) -> str:

@@ -48,6 +48,20 @@ class Version(tuple[int, ...]):
         return (self.numbers + (0,) * length)[:length] == prefix.numbers
 
 
+class Written(str):
+    """Text in the form that tests compare, which `str` gives back as it was written."""
+
+    _written: str
+
+    def __new__(cls, text: str) -> Written:
+        self = super().__new__(cls, fold(text))
+        self._written = text
+        return self
+
+    def __str__(self) -> str:
+        return self._written
+
+
 def fold(text: str) -> str:
     return text.strip().lower()
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from .facts import Facts, family, normalise
 from .kinds import fold
+from .lazy import lazy
 from .plain import digest, to_plain
 from .plan import PlanFile
 
@@ -98,7 +98,7 @@ class Model:
 
         return [to_key_values(variant) for variant in self.variants]
 
-    @cached_property
+    @lazy
     def _builds(self) -> tuple[Build, ...]:
         return tuple(self._build(position, variant) for position, variant in enumerate(self.variants))
 
@@ -123,7 +123,7 @@ class Model:
             tuple(PlanFile(file.path, file.role, file.sha256) for file in variant.files),
         )
 
-    @cached_property
+    @lazy
     def _digest(self) -> str:
         return digest(to_plain(self, sparse=True, without={"path"}))
 

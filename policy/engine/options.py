@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .candidates import Candidate
 from .catalog import Ep
 from .inventory import Inventory
-from .kinds import parse_size, show_boolean
+from .kinds import parse_size, short_ep, show_boolean
 from .program import Program
 from .settings import Choice, Key
 from .templates import CACHE_DIR, MissingFactError
@@ -24,9 +24,14 @@ class Options:
     """The settings of every matching `options` rule, for one EP of a plan."""
 
     def __init__(
-        self, program: Program, inventory: Inventory, candidate: Candidate, cache_root: str | None
+        self,
+        program: Program,
+        inventory: Inventory,
+        candidates: Sequence[Candidate],
+        candidate: Candidate,
+        cache_root: str | None,
     ) -> None:
-        self.candidate = candidate
+        self.candidate, self._candidates = candidate, candidates
         self.ep = program.catalog.by_key.get(candidate.place.ep, UNLISTED)
         self.form = self.ep.form(candidate.place.entry.plugin)
         self.primary: bool = candidate.facts["ep.primary"]
@@ -35,6 +40,7 @@ class Options:
         self._host, self._cache_root = inventory.host, cache_root
         self.merge = program.about(candidate.place).options(candidate.facts)
         self.chosen = self.merge.chosen
+        self.beside = self._beside()
         self.values = self._expanded()
 
     def use_cache(self) -> str:
@@ -44,7 +50,7 @@ class Options:
         if self.cache_dir is None:
             candidate = self.candidate
             parts = candidate.build.content, candidate.place.toolchain, candidate.backend, self.merge.digest
-            name = hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+            name = hashlib.sha256(ascii((*parts, *self._companions())).encode()).hexdigest()[:32]
             separator = "\\" if self._host.os == "windows" else "/"
             self.cache_dir = self._cache_root.rstrip("/\\") + separator + name
         return self.cache_dir
@@ -80,6 +86,35 @@ class Options:
         if not own or not self.primary or (name,) in self.chosen:
             return values
         return {key: value for key, value in own.items() if (name, key) not in self.chosen} | values
+
+    def _beside(self) -> list[Candidate]:
+        """The EP's other devices that `with_devices` binds too."""
+        choice = self.chosen.get(("with_devices",))
+        if choice is None or choice.holds is None:
+            return []
+        own = self.candidate
+        alike = own.place.ep, own.build.position, own.backend
+        others = [
+            other
+            for other in self._candidates
+            if (other.place.ep, other.build.position, other.backend) == alike
+            and other.place is not own.place
+            and not other.removed
+            and choice.holds(other.facts)
+        ]
+        # An EP that is attached by name takes its one device from its options.
+        by_name = own.place.entry.plugin is False and own.place.entry.hardware is None
+        if others and (self.ep.several_devices is False or by_name):
+            self.left_out[choice.key] = f"{short_ep(own.place.entry.ep)} takes one device"
+            return []
+        return others
+
+    def _companions(self) -> list[str]:
+        """The toolchains of the other devices and EPs that may share the session."""
+        stacked = self.chosen.get(("with_providers",))
+        eps, device = (stacked and stacked.setting.value) or (), self.candidate.place.device
+        behind = [each for each in self._candidates if each.place.ep in eps and each.place.device is device]
+        return sorted({each.place.toolchain for each in self.beside + behind})
 
     def _spelt(self, name: str, value: Any) -> str:
         if isinstance(value, bool):

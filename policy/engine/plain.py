@@ -47,6 +47,29 @@ def from_plain(cls: type[T], data: Any) -> T:
     return cast(T, _build(cls, data))
 
 
+class _ReadOnly(dict[str, Any]):
+    """Unlike a `MappingProxyType`, it can be pickled and written as JSON."""
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("this map cannot change; edit the value's `to_dict()`, save it and load it again")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ReadOnly, (dict(self),)
+
+
+def frozen(value: T) -> T:
+    """Lock the maps in a dataclass. Facts are worked out once, so a later edit would be half seen."""
+    for name, held in list(vars(value).items()):
+        if isinstance(held, dict):
+            object.__setattr__(value, name, _ReadOnly(held))
+        for item in held if isinstance(held, tuple) else (held,):
+            if type(item) not in _SCALARS and dataclasses.is_dataclass(item):
+                frozen(item)
+    return value
+
+
 def digest(data: Any) -> str:
     """The SHA-256 of plain data, whatever the order of its keys."""
     return hashlib.sha256(_canonical(data).encode()).hexdigest()

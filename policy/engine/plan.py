@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from .inventory import Hardware
+from .lazy import lazy
 from .plain import digest, to_plain
 
 PROBE_TIMEOUT = 60.0
@@ -61,7 +61,7 @@ class Plan:
     probe: Probe | None = None
     compile: bool = False
 
-    @cached_property
+    @lazy
     def id(self) -> str:
         """Changes only when the plan does. Moving the model, or a reboot, is no change."""
         return digest(to_plain(self, sparse=True, without={"path", "hardware"}))[:16]

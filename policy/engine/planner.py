@@ -8,12 +8,14 @@ from typing import Any
 from .candidates import Candidate, judged
 from .catalog import CPU_EP
 from .inventory import Hardware, Inventory
-from .kinds import short_ep
+from .kinds import ep_key
 from .options import UNLISTED, Options
 from .plan import Plan, Probe, Provider
 from .program import Program
 from .settings import DISABLED_OPTIMIZERS
 from .templates import MissingFactError
+
+_CPU = ep_key(CPU_EP)
 
 
 class Draft:
@@ -28,10 +30,11 @@ class Draft:
         cache_root: str | None,
     ) -> None:
         self._program, self._candidates, self._candidate = program, candidates, candidate
-        own = Options(program, inventory, candidate, cache_root)
+        own = Options(program, inventory, candidates, candidate, cache_root)
         self.stack = [own]
         if "with_providers" in own.values:
-            self.stack += [Options(program, inventory, each, cache_root) for each in self._behind(own)]
+            behind = self._behind(own)
+            self.stack += [Options(program, inventory, candidates, each, cache_root) for each in behind]
         self.plan = self._plan(own)
 
     def _plan(self, own: Options) -> Plan:
@@ -67,7 +70,7 @@ class Draft:
             hints=values.get("hints", {}),
             folders=tuple(folders),
             cache_dir=own.cache_dir,
-            cpu_nodes=entry.ep == CPU_EP or values.get("cpu_nodes", True),
+            cpu_nodes=candidate.place.ep == _CPU or values.get("cpu_nodes", True),
             # A compiled model is a few EPContext nodes, so a share of them means nothing.
             min_node_share=None if variant.compiled else values.get("min_node_share"),
             probe=Probe(values["probe"]) if "probe" in values else None,
@@ -76,11 +79,7 @@ class Draft:
 
     def _compiles(self, own: Options) -> bool:
         candidate = self._candidate
-        if (
-            not own.values["compile"]
-            or candidate.build.variant.compiled
-            or candidate.place.entry.ep == CPU_EP
-        ):
+        if not own.values["compile"] or candidate.build.variant.compiled or candidate.place.ep == _CPU:
             return False
         try:
             own.use_cache()
@@ -94,33 +93,11 @@ class Draft:
         name = entry.ort_name or entry.ep
         devices: tuple[str, ...] = (entry.device,)
         hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware else ()
-        for other in self._beside(options):
+        for other in options.beside:
             name = options.ep.group_name or name
             devices += (other.place.entry.device,)
             hardware += (other.place.entry.hardware,) if other.place.entry.hardware else ()
         return Provider(entry.ep, devices, options.provider_options(), name, entry.library, hardware)
-
-    def _beside(self, options: Options) -> list[Candidate]:
-        """The EP's other devices that `with_devices` binds too."""
-        choice = options.chosen.get(("with_devices",))
-        if choice is None or choice.holds is None:
-            return []
-        own = options.candidate
-        alike = own.place.ep, own.build.position, own.backend
-        others = [
-            other
-            for other in self._candidates
-            if (other.place.ep, other.build.position, other.backend) == alike
-            and other.place is not own.place
-            and not other.removed
-            and choice.holds(other.facts)
-        ]
-        # An EP that is attached by name takes its one device from its options.
-        by_name = own.place.entry.plugin is False and own.place.entry.hardware is None
-        if others and (options.ep.several_devices is False or by_name):
-            options.left_out[choice.key] = f"{short_ep(own.place.entry.ep)} takes one device"
-            return []
-        return others
 
     def _behind(self, own: Options) -> list[Candidate]:
         """The EPs of `with_providers` that have this device and are not denied there."""
@@ -131,7 +108,7 @@ class Draft:
                 c for c in self._candidates if (c.place.ep, c.place.device.id, c.build.position) == wanted
             )
             # ORT refuses its CPU EP in a session that may not fall back to it.
-            barred = name == "cpu" and own.values.get("cpu_nodes") is False
+            barred = name == _CPU and own.values.get("cpu_nodes") is False
             if name == first.place.ep or barred or (other := next(found, None)) is None:
                 continue
             facts = {key: value for key, value in other.facts.items() if key != "backend"} | {

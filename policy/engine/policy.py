@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 from .decision import Decision
+from .errors import wrong_type
 from .inventory import Inventory
+from .lazy import lazy
 from .model import Model
 from .plain import digest, to_plain
 from .program import Program
 from .request import ContextValues, Pin, Request, read_backend, read_context, read_count, read_eps, read_pin
 from .rules import Ruleset
 
-_LOCATIONS = frozenset({"file", "line", "lines"})
+_LOCATIONS = frozenset({"file", "line", "lines", "folder"})
 
 
 class Policy:
@@ -29,12 +31,12 @@ class Policy:
     def __repr__(self) -> str:
         return f"<Policy {self.digest[:16]}, {len(self._ruleset.rules)} rules>"
 
-    @cached_property
+    @lazy
     def digest(self) -> str:
         """A hash of the rules, tables and catalog; not of comments, layout or file names."""
         return digest(to_plain(self._ruleset, sparse=True, without=_LOCATIONS))
 
-    @cached_property
+    @lazy
     def _program(self) -> Program:
         return Program(self._ruleset)
 
@@ -56,6 +58,12 @@ class Policy:
         `ep`, `device` (an id or a type) and `variant` each pin one value or several. If nothing is
         eligible, the decision's `plan` is None and its trace says why.
         """
+        if not isinstance(inventory, Inventory):
+            raise wrong_type("inventory", "what `discover` or `load_inventory` returns", inventory)
+        if not isinstance(model, Model):
+            raise wrong_type("model", "what `load_model` returns", model)
+        if context is not None and not isinstance(context, dict | Mapping):
+            raise wrong_type("context", "a dict", context)
         program = self._program
         given = {**self._context, **context} if context else self._context
         request = Request(

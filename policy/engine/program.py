@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .conditions import Check, Context, Predicate, Truth, compile_condition
-from .facts import Facts
+from .facts import Facts, context_facts
 from .inventory import Place
 from .rules import Rule, Ruleset
 from .settings import Choice, Merge
@@ -99,11 +99,9 @@ class Program:
     def __init__(self, ruleset: Ruleset) -> None:
         self.context = ruleset.context
         self.catalog = ruleset.catalog
-        self.defaults = {
-            f"context.{name}": key.kind.parse(key.default)
-            for name, key in self.context.items()
-            if key.default is not None
-        }
+        self.defaults = context_facts(
+            {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
+        )
         self.backends = [Matcher(rule, self.context, _rows(rule, deny=False)) for rule in ruleset.backends]
         self.denies: list[Matcher] = []
         self.keys: list[SortKey] = []

@@ -34,17 +34,19 @@ class Request:
 def read_context(given: ContextValues, declared: Context) -> dict[str, Any]:
     values = {}
     for name, value in given.items():
-        if (key := declared.get(fold(name))) is None:
-            help = suggest(name, declared) or "declare it under `context:` in a rule file"
+        if (key := declared.get(fold(str(name)))) is None:
+            help = suggest(str(name), declared) or "declare it under `context:` in a rule file"
             raise bad_input(f"the policy declares no context key `{name}`", help)
         if value is None:
             continue
         try:
-            parsed = key.kind.parse(str(value))
+            parsed = key.read(str(value))
         except ValueError:
             raise bad_input(f"context `{name}` takes {key.kind.noun}, not `{value}`") from None
-        if key.values and key.kind.show(parsed) not in key.values:
-            raise bad_input(f"context `{name}` cannot be `{value}`", suggest(str(value), key.values))
+        if key.values:
+            if (declared_value := key.spellings.get(fold(key.kind.show(parsed)))) is None:
+                raise bad_input(f"context `{name}` cannot be `{value}`", suggest(str(value), key.values))
+            parsed = key.read(declared_value)
         values[fold(name)] = parsed
     return values
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from .conditions import Context, compile_condition
 from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
+from .lazy import lazy
 from .plain import digest, to_plain
 from .rules import Rule, Setting
 from .templates import template
@@ -96,7 +96,7 @@ class Merge:
         self.offers, self.chosen = offers, _choose(offers)
         self.setting_values = [choice for choice in self.chosen.values() if choice.setting.value is not None]
 
-    @cached_property
+    @lazy
     def digest(self) -> str:
         """Of the chosen settings, unexpanded."""
         settings = (self.chosen[key].setting for key in sorted(self.chosen))

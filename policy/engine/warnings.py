@@ -35,14 +35,14 @@ def _idle_pins(decision: Decision) -> Iterator[str]:
     request, places = decision._request, decision.inventory._places
     devices = {fold(word) for place in places for word in (place.device.id, place.device.type)}
     variants = {fold(variant.name) for variant in decision.model.variants}
-    for noun, pins, present in (
-        ("EP", request.ep, {place.ep for place in places}),
-        ("device", request.device, devices),
-        ("variant", request.variant, variants),
+    for absence, pins, present in (
+        ("EP `{}` has no device here; those that have are", request.ep, {place.ep for place in places}),
+        ("there is no device `{}` here, only", request.device, devices),
+        ("there is no variant `{}`, only", request.variant, variants),
     ):
         if pins and present.isdisjoint(pins):
             others = ", ".join(sorted(present)) or "none"
-            yield f"there is no {noun} `{' or '.join(pins)}` here, only {others}"
+            yield f"{absence.format(' or '.join(pins))} {others}"
 
 
 def _skipped_denies(decision: Decision, options: Options) -> Iterator[str]:

@@ -27,7 +27,7 @@ def _declaration(node: Node) -> ContextKey:
     default = None
     if (given := node.get("default")) is not None:
         default = _canonical(kind, given)
-        if values and given.sound and default not in values:
+        if values and given.sound and fold(default) not in map(fold, values):
             given.fail(f"the default `{given.text}` is not among the values", suggest(default, values))
     declared = {
         "type": type,
@@ -40,7 +40,7 @@ def _declaration(node: Node) -> ContextKey:
 
 def _canonical(kind: Kind, node: Node) -> str:
     try:
-        return kind.show(kind.parse(node.text))
+        return node.text.strip() if kind.textual else kind.show(kind.parse(node.text))
     except ValueError:
         node.fail(f"expected {kind.noun}, found `{node.text}`")
         return node.text

@@ -10,13 +10,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..engine import limits
 from ..engine.errors import Diagnostic, InputError
 from ..engine.kinds import show_boolean
+from ..engine.lazy import lazy
 from ..storage.files import read_text
 
 Route = tuple[str | int, ...]
@@ -60,7 +60,7 @@ class Document:
 
         self.data, self.spans = read_yaml(self)
 
-    @cached_property
+    @lazy
     def spans(self) -> dict[Route, tuple[Span, Span]]:
         """Where each key and its value stand."""
         from .yaml_reader import read_yaml
@@ -70,7 +70,7 @@ class Document:
         except InputError:  # JSON that is no YAML, such as a key of over 1,024 characters
             return {}
 
-    @cached_property
+    @lazy
     def _lines(self) -> list[str]:
         return self.text.splitlines()
 

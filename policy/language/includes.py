@@ -48,6 +48,10 @@ class Includes:
 
     def _follow(self, source: str, path: Path) -> None:
         try:
+            if not source.strip():  # as a path, it would be the working directory
+                raise bad_input(
+                    "the policy's name is empty", "is a variable not set? For this folder, write `.`"
+                )
             if source.startswith(BUILTIN):
                 self._read(builtin_path(source), source)
             elif not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)

@@ -28,6 +28,15 @@ S = TypeVar("S", bound=BaseModel)
 T = TypeVar("T")
 
 SCALAR = {"type": ["string", "number", "boolean"]}
+_KINDS = {
+    "policy": (
+        "a rule file",
+        ("include", "backends", "options", "deny", "prefer", "avoid", "order", "table"),
+    ),
+    "inventory": ("an inventory", ("ep_devices",)),
+    "model": ("a model manifest", ("files",)),
+    "test": ("a policy's tests", ("cases",)),
+}
 
 
 class Spec(BaseModel):
@@ -163,6 +172,13 @@ def validate(spec: type[S], node: Node) -> S | None:
     return None
 
 
+def likely_kinds(root: Node) -> list[str]:
+    """What a file that does not state its kind is, by the keys that only that kind has."""
+    lists = (root.at(name).each() for name in ("devices", "variants"))
+    keys = {key for node in (root, *(item for each in lists for item in each)) for key, _ in node.items()}
+    return [kind for kind, (_, telling) in _KINDS.items() if not keys.isdisjoint(telling)]
+
+
 def is_kind(root: Node, kind: str, noun: str) -> bool:
     """Refuse another sort of file in one line, instead of one for each of its keys."""
     if root.value is None:
@@ -173,6 +189,8 @@ def is_kind(root: Node, kind: str, noun: str) -> bool:
         )
     elif (stated := root.text_of("kind")) is not None and kinds.fold(stated) != kind:
         root.at("kind").fail(f"expected {noun}, but this file's kind is `{stated[:80]}`")
+    elif stated is None and len(likely := likely_kinds(root)) == 1 and kind not in likely:
+        root.fail(f"expected {noun}, but this looks like {_KINDS[likely[0]][0]}")
     else:
         return True
     return False

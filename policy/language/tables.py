@@ -83,7 +83,8 @@ class TableParser:
             raise WordError(f"a `backends` table cannot `{cell}`", "use it in a `devices` or `variants` rule")
         name, _, operator = map(str.strip, cell.rpartition(":") if ":" in cell else (cell, "", ""))
         if "." not in name and name not in FACTS:
-            raise WordError(f"unknown column `{cell}`", suggest(name, [*self._effects, NOTE, *FACTS]))
+            near = suggest(name, [*self._effects, NOTE, *FACTS])
+            raise WordError(f"unknown column `{cell}`", near or f"remarks go in one column, `{NOTE}`")
         name, fact = self._vocabulary.fact(name)
         self._scope.check(name)
         return name, self._vocabulary.operator(name, fact, operator) if operator else "is"

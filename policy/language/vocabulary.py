@@ -12,6 +12,11 @@ from ..engine.facts import CONTEXT, FACTS, FAMILIES, Fact, find_fact
 from ..engine.kinds import BOOLEAN, COMPARISONS, EP_NAME, OPERATORS, VERSION, ep_key, fold, show_boolean
 
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+|\d{11,15}", re.IGNORECASE)
+# What follows a version's numbers is ignored, so `1.24+`, `1.24 - 1.40` and a date would pass as versions.
+_NO_VERSION = re.compile(
+    r"\+$|\d\s+(-|to)\s|\.\.|/|^\d+-\d+-\d+|^\d+[-. ]+(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)",
+    re.IGNORECASE,
+)
 _OPERATOR_HABITS = {
     "<": "lt",
     "<=": "lte",
@@ -82,12 +87,18 @@ class Vocabulary:
         kind = BOOLEAN if operator == "known" else fact.kind
         try:
             value = kind.operand(operator, text)
+            if kind is VERSION and _NO_VERSION.search(text.strip()):
+                raise ValueError(text)
         except ValueError:
             help = f"for example `{kind.example}`"
             if kind.digits and _SPREADSHEET_NUMBER.fullmatch(text.strip()):
                 help = "a spreadsheet took the hash for a number; restore it, and write it with `0x` in front"
             elif kind is VERSION and operator not in COMPARISONS and text.strip().endswith(("*", "x")):
                 help = "to match the start of a version, use `prefix`"
+            elif kind is VERSION and _NO_VERSION.search(text.strip()):
+                help = (
+                    "for a range, use `gte` and `lt`; if a spreadsheet made it a date, restore it as `v1.24`"
+                )
             raise WordError(f"`{name}` takes {kind.noun} here, not `{text[:80]}`", help) from None
         canonical = show_boolean(value) if isinstance(value, bool) else str(value)
         return self._member(name, fact, canonical) if operator in ("is", "not", "has_all") else canonical

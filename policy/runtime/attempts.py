@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
 from ..engine.decision import Decision
-from ..engine.plan import Plan
+from ..engine.kinds import fold
+from ..engine.model import ModelFile
+from ..engine.plan import Plan, PlanFile
 from ..models.integrity import verify
 from ..storage import cache_dirs
 from .library import brief
@@ -103,9 +105,9 @@ class Attempts:
             device.product_id,
             device.driver,
         ]
-        note = probe(plan, plan.probe.timeout, [*versions, verify(candidate.build.variant)])
+        notes = probe(plan, plan.probe.timeout, [*versions, verify(candidate.build.variant)])
         built = build(plan)
-        return built._replace(notes=(note, *built.notes))
+        return built._replace(notes=notes + built.notes)
 
 
 def obstacle(decision: Decision, plan: Plan) -> str | None:
@@ -113,11 +115,15 @@ def obstacle(decision: Decision, plan: Plan) -> str | None:
     assert decision.plan is not None
     if unset := [f"{name}={value}" for name, value in plan.env.items() if os.environ.get(name) != value]:
         return f"its `env` is not in force ({', '.join(unset)}); start the program with `ortpolicy exec`"
-    if {file.role for file in plan.files} != {file.role for file in decision.plan.files}:
+    if roles(plan.files) != roles(decision.plan.files):
         return "its variant has other roles than the winner's"
     if absent := absent_files(plan):
         return f"there is no file `{absent[0]}`"
     return None
+
+
+def roles(files: Iterable[PlanFile | ModelFile]) -> set[str]:
+    return {fold(file.role or "") for file in files}
 
 
 def absent_files(plan: Plan) -> list[str]:

@@ -24,7 +24,7 @@ from .arguments import with_providers
 from .library import brief, ort
 from .verification import PlanError
 
-_MODEL, _SEAL = "model.onnx", "seal.json"
+_SEAL = "seal.json"
 
 
 class CompiledModel:
@@ -32,7 +32,7 @@ class CompiledModel:
         assert plan.cache_dir is not None
         self._plan, self._source = plan, file.path
         self._folder = Path(plan.cache_dir, f"compiled-{_key(plan, file)}")
-        self.path = str(self._folder / _MODEL)
+        self.path = ""  # of the model, once `ensure` has returned
 
     def ensure(self, *, again: bool = False) -> bool:
         """Compile, unless a sound entry is there or another process makes one first. True if it did."""
@@ -49,8 +49,10 @@ class CompiledModel:
 
     def _sound(self) -> bool:
         try:
-            return bool(json.loads((self._folder / _SEAL).read_bytes()) == self._hashes())
-        except (OSError, ValueError, Error):
+            seal = json.loads((self._folder / _SEAL).read_bytes())
+            self.path = str(self._folder / seal["model"])
+            return bool(seal["model"] in seal["files"] and seal["files"] == self._hashes())
+        except (OSError, ValueError, LookupError, TypeError, Error):
             return False
 
     def _hashes(self) -> dict[str, str]:
@@ -61,13 +63,17 @@ class CompiledModel:
 
     def _write(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+        # A new name each time: while a session lives, OpenVINO takes its path to mean its old content.
+        name = f"model-{os.urandom(4).hex()}.onnx"
+        self.path = str(self._folder / name)
         try:
             self._folder.mkdir()
             self._compiler().compile_to_file(self.path)
             for path in self._files():
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
-            write_atomically(self._folder / _SEAL, json.dumps(self._hashes()).encode(), durable=True)
+            seal = {"model": name, "files": self._hashes()}
+            write_atomically(self._folder / _SEAL, json.dumps(seal).encode(), durable=True)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)  # on a full disk, give the space back
             raise

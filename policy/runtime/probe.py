@@ -14,22 +14,22 @@ from .sessions import build
 from .verification import PlanError
 
 
-def probe(plan: Plan, timeout: float, versions: Any) -> str:
-    """A note on the pass, which is remembered for this plan and these versions. Raises PlanError."""
+def probe(plan: Plan, timeout: float, versions: Any) -> tuple[str, ...]:
+    """Notes on the pass, which is remembered for this plan and these versions. Raises PlanError."""
     key = ("probe", plan.id, versions)
     if (note := recall(*key)) is not None:
-        return f"{note}, on an earlier start"
+        return (f"{note}, on an earlier start",)
     try:
-        note = in_child(_try, plan, timeout=timeout)
+        note, done = in_child(_try, plan, timeout=timeout)
     except PlanError as error:
         raise PlanError(f"probe: {error}", error.observed) from error
     remember(note, *key)
-    return note
+    return (note, *(f"the probe {each}" for each in done if each.startswith("compiled")))
 
 
-def _try(plan: Plan) -> str:
-    note = "passed its probe"
-    for file, session in zip(plan.files, build(plan).sessions.values(), strict=True):
+def _try(plan: Plan) -> tuple[str, tuple[str, ...]]:
+    note, built = "passed its probe", build(plan)
+    for file, session in zip(plan.files, built.sessions.values(), strict=True):
         try:
             inputs = made_up_inputs(session, {})
         except InputsError as error:
@@ -41,7 +41,7 @@ def _try(plan: Plan) -> str:
             if not _cpu_refuses(file.path, inputs):
                 raise PlanError(f"the first run failed: {brief(error)}") from error
             note = "passed its probe without a run: the model refuses made-up inputs, on the CPU EP too"
-    return note
+    return note, built.notes
 
 
 def _cpu_refuses(path: str, inputs: dict[str, Any]) -> bool:

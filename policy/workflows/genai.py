@@ -30,6 +30,7 @@ _SAME_FIELDS = (
     "log_severity_level",
     "log_verbosity_level",
 )
+_NO_CPU = "session.disable_cpu_ep_fallback"
 _FILTER = "device_filtering_options"
 
 
@@ -75,6 +76,7 @@ class _Merge:
             ep_key(name): own for entry in options.get("provider_options", []) for name, own in entry.items()
         }
         providers = [self._provider(each, had.pop(ep_key(each.name), {})) for each in self._plan.providers]
+        self._drop_what_would_undo_the_plan(options)
         options |= self._session() | {"provider_options": list(filter(None, providers))}
         self.warnings += [f"the file's provider `{name}` is removed, with its options" for name in had]
         self.warnings += [
@@ -82,6 +84,15 @@ class _Merge:
             for route in _sessions(model, "model")
             if route != "model.decoder"
         ]
+
+    def _drop_what_would_undo_the_plan(self, options: dict[str, Any]) -> None:
+        """Such as what an earlier export wrote for another EP."""
+        plan, catalog = self._plan, self._decision._program.catalog
+        starts = tuple(ep.backends.mirror for ep in catalog.eps if ep.backends and ep.backends.mirror)
+        unwanted = [name for name in options if name.startswith(starts) and name not in plan.config]
+        unwanted += [_NO_CPU] * plan.cpu_nodes
+        unwanted += ["enable_profiling"] * (plan.session.get("enable_profiling") is False)
+        self.warnings += [f"the file's `{name}` is removed" for name in unwanted if options.pop(name, None)]
 
     def _point_at_variant(self, decoder: dict[str, Any], folder: Path) -> None:
         files = [Path(file.path) for file in self._plan.files]
@@ -104,9 +115,7 @@ class _Merge:
                 options[name] = value
             elif name not in ("enable_profiling", "profile_file_prefix"):
                 self.warnings.append(f"GenAI cannot express `session.{name}` as the plan has it")
-        return (
-            options | dict(plan.config) | ({} if plan.cpu_nodes else {"session.disable_cpu_ep_fallback": "1"})
-        )
+        return options | dict(plan.config) | ({} if plan.cpu_nodes else {_NO_CPU: "1"})
 
     def _provider(self, provider: Provider, had: dict[str, Any]) -> dict[str, Any]:
         if provider.name == CPU_EP:  # always there, and an error with options

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from ..api import load_policy, policy_sources
 from ..audit.events import WARNING, report
 from ..engine.errors import InputError
 from ..engine.policy import Policy
+from ..language.sources import BUILTIN
 from ..storage.files import StrPath
 from ..storage.locks import Lock
 
@@ -14,7 +17,11 @@ class LivePolicy:
     """Holds the last policy that loaded. Takes the sources of `load_policy`, which must load at first."""
 
     def __init__(self, *sources: StrPath) -> None:
-        self._sources = policy_sources(sources)
+        # A service may change its working directory. A link stays a link, since a roll-out may move it.
+        self._sources = [
+            source if source.startswith(BUILTIN) or not source else str(Path(source).absolute())
+            for source in policy_sources(sources)
+        ]
         self._lock = Lock()
         self.current: Policy = load_policy(*self._sources)
         self.error: InputError | None = None

@@ -36,15 +36,16 @@ def select_best_candidate(
     context: ContextValues | None = None,
     *,
     policy: PolicySource = None,
+    inventory: Inventory | None = None,
 ) -> Selection:
     """Pick the best candidate for one EP on one device.
 
     `ep_device` is an entry of `onnxruntime.get_ep_devices()` or of an inventory's `ep_devices`. A candidate
     has `ep_compatibility_info`, or `num_models` and `<i>.ep_compatibility_info`; its other keys become
-    `model.metadata.*`.
+    `model.metadata.*`. With a saved `inventory`, its verdicts stand, and no EP is asked.
     """
     policy, model = as_policy(policy), from_key_values(candidates)
-    inventory = discover(policy, [model])
+    inventory = inventory or discover(policy, [model])
     entry = ep_device if isinstance(ep_device, EpDevice) else _entry(inventory, ep_device)
     decision = policy.decide(inventory, model, context=context, ep=entry.ep, device=entry.device)
     return Selection(int(decision.plan.variant) if decision.plan else None, decision)

@@ -11,6 +11,7 @@ from ...engine.errors import InputError, bad_input
 from ...engine.kinds import fold
 from ...engine.model import Model
 from ...language.documents import Report, read_document
+from ...language.specs import likely_kinds
 from ...models.folders import GENAI_CONFIG
 from ...models.packages import is_package
 from ...models.reader import read_model
@@ -102,7 +103,9 @@ class _ModelFinder:
             root = read_document(path, Report()).root
         except InputError:
             return True  # reading it as one then says what is wrong
-        return bool(root.get("variants") or root.text_of("kind") == "model" or root.text_of("version") == "1")
+        if kinds := [stated] if (stated := root.text_of("kind")) else likely_kinds(root):
+            return "model" in kinds
+        return bool(root.get("variants") or root.text_of("version") == "1")
 
     def _is_package(self, path: Path) -> bool:
         try:

@@ -12,7 +12,7 @@ from itertools import product
 from typing import Any
 
 from ...engine.conditions import Condition, compile_condition, reference
-from ...engine.facts import CONTEXT, VERDICTS, Facts
+from ...engine.facts import VERDICTS, Facts, context_facts
 from ...engine.model import Model
 from ...engine.policy import Policy
 from ...engine.program import Matcher, SortKey
@@ -31,7 +31,7 @@ class _Situations:
 
     def __init__(self, policy: Policy, models: Iterable[Model]) -> None:
         program = policy._program
-        context = program.defaults | {CONTEXT + key: value for key, value in policy._context.items()}
+        context = program.defaults | context_facts(policy._context)
         backends = {name for ep in program.catalog.eps if ep.backends for name in ep.backends.choices}
         self._axes: list[list[Facts]] = [
             [build.facts for model in models for build in model._builds],

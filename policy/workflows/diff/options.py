@@ -53,7 +53,7 @@ def option_changes(old: Decision, new: Decision) -> tuple[OptionChange, ...]:
         cause = cause or _cause(key, *pair) or _outside_cause(old, new)
         name = ".".join(key) if pair[0].primary else f"{short_ep(ep)} {'.'.join(key)}"
         changes.append(OptionChange(name, was.shown if was else None, now.shown if now else None, cause))
-    return (*changes, *_cache_change(stacks))
+    return (*changes, *_cache_change(stacks, old, new))
 
 
 def _entries(draft: Draft, inventory: Inventory) -> dict[tuple[str, Key], _Entry]:
@@ -157,14 +157,15 @@ def _outside_cause(old: Decision, new: Decision) -> Cause:
     return CATALOG if old._program.catalog != new._program.catalog else ASSUMED
 
 
-def _cache_change(stacks: list[dict[str, Options]]) -> Iterator[OptionChange]:
+def _cache_change(stacks: list[dict[str, Options]], old: Decision, new: Decision) -> Iterator[OptionChange]:
     """Another folder, in which models are compiled again."""
     for ep, before in stacks[0].items():
         after = stacks[1].get(ep)
         if after and before.cache_dir and after.cache_dir and before.cache_dir != after.cache_dir:
             keys = sorted(before.chosen.keys() | after.chosen.keys())
             edited = (key for key in keys if _written(before, key) != _written(after, key))
-            cause = next(filter(None, (_cause(key, before, after) for key in edited)), ASSUMED)
+            cause = next(filter(None, (_cause(key, before, after) for key in edited)), None)
+            cause = cause or _denial(old, new) or ASSUMED
             yield OptionChange(templates.CACHE_DIR, _CACHE_DIR, _CACHE_DIR, cause)
             return
 

@@ -14,6 +14,7 @@ from .schema import schema_errors
 from .sort_keys import idle_keys
 from .subject import Subject
 from .upkeep import bypassed_table, due_reviews, unknown_disables
+from .values import odd_values
 
 _LINTS = (
     schema_errors,
@@ -21,6 +22,7 @@ _LINTS = (
     idle_keys,
     wrong_options,
     overridden_options,
+    odd_values,
     unscoped_drivers,
     unknown_disables,
     bypassed_table,

@@ -8,7 +8,6 @@ from ...engine.catalog import Catalog
 from ...engine.conditions import Condition, all_of
 from ...engine.kinds import COMPARISONS
 from ...engine.rules import Rule
-from ...language.documents import Node
 from .findings import Finding
 from .subject import Subject
 
@@ -26,7 +25,7 @@ def unscoped_drivers(subject: Subject) -> Iterator[Finding]:
         entries = rule.order.entries if rule.order else ()
         for condition in (rule.when, *(all_of([rule.when, entry]) for entry in entries)):
             if message := _complaint(condition, catalog):
-                place = next(_driver_keys(subject.node(rule)), subject.node(rule))
+                place = next(subject.keys(rule, _DRIVER), subject.node(rule))
                 yield Finding("unscoped-driver", place.diagnostic(message, _HELP, key=True), rule.id)
                 break
         else:
@@ -72,11 +71,3 @@ def _told(tests: Iterable[Condition], catalog: Catalog) -> Iterator[str | None]:
             for name, values in ((_VENDOR, {d.vendor for d in drives}), (_OS, {d.os for d in drives})):
                 if len(values) == 1 and None not in values:
                     yield name
-
-
-def _driver_keys(node: Node) -> Iterator[Node]:
-    if node.route[-1] == _DRIVER:
-        yield node
-    children = node.each() if isinstance(node.value, list) else (child for _, child in node.items())
-    for child in children:
-        yield from _driver_keys(child)

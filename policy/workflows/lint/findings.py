@@ -25,6 +25,7 @@ LINTS: Mapping[str, Lint] = {
     "mistyped-option": Lint("warning", "A provider option has a value of the wrong type"),
     "ignored-option": Lint("warning", "The EP accepts a provider option and then ignores it"),
     "reserved-option": Lint("warning", "A rule sets the option that carries the device or the backend"),
+    "odd-value": Lint("warning", "A value is valid, but looks like a slip"),
     "unscoped-driver": Lint("warning", "Driver versions are compared across vendors or operating systems"),
     "review-due": Lint("warning", "A rule's review_by date has passed"),
     "unknown-disable": Lint("warning", "A disable entry names no rule"),

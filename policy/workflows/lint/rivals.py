@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from ...engine.conditions import Condition, Context
 from ...engine.facts import Facts
+from ...engine.lazy import lazy
 from ...engine.program import Matcher
 from ...engine.rules import Rule
 from ...engine.table import NO_ROW
@@ -38,11 +38,11 @@ class Rival:
         matched, row = self._matcher.row({**self._strangers, **facts})
         return row if matched else None
 
-    @cached_property
+    @lazy
     def _matcher(self) -> Matcher:
         return Matcher(self.rule, self._context, self._rows)
 
-    @cached_property
+    @lazy
     def _strangers(self) -> Facts:
         """A value for each column that few rows name. An unknown one would make the index scan."""
         names = (column.fact for column in table_of(self.rule).columns)

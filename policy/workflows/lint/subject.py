@@ -9,6 +9,7 @@ from pathlib import Path
 from ...engine import limits
 from ...engine.conditions import Condition
 from ...engine.errors import Diagnostic
+from ...engine.kinds import fold
 from ...engine.rules import Rule
 from ...engine.table import NO_ROW, Table
 from ...language.documents import Node
@@ -41,6 +42,14 @@ class Subject:
         for step in route:
             node = node.at(step)
         return node
+
+    def keys(self, rule: Rule, name: str) -> Iterator[Node]:
+        """Each place in a rule that has this key."""
+        pending = [self.node(rule)]
+        for node in pending:
+            if fold(str(node.route[-1])) == name:
+                yield node
+            pending += node.each() if isinstance(node.value, list) else (child for _, child in node.items())
 
     def at_row(self, code: str, rule: Rule, row: int, message: str, help: str | None = None) -> Finding:
         table = table_of(rule)

@@ -12,6 +12,7 @@ from ...engine.errors import bad_input
 from ...engine.model import Variant
 from ...engine.plan import Plan
 from ...engine.policy import Policy
+from ...runtime.attempts import roles
 from ...runtime.by_hand import with_folders
 from .report import Choice
 
@@ -38,7 +39,7 @@ class Entrant:
         """Why it cannot be measured, if that shows without trying it."""
         if not _present(self.variant):
             return "its files are not on this machine"
-        if {file.role for file in self.variant.files} != {file.role for file in reference.variant.files}:
+        if roles(self.variant.files) != roles(reference.variant.files):
             return f"its sub-models are not those of variant `{reference.variant.name}`"
         return None
 

@@ -103,7 +103,7 @@ class Findings:
         ]
         if not behind:  # equal cards share the row, so that workers still spread over them
             found = found._replace(winner=next(r for r in running if r is found.winner or r in twins))
-        if found.winner is not found.holder:
+        if found.winner is not found.holder or _leads_all(found.winner, running, twins):
             self._put(
                 draft, self._key(found.winner, self._keys.prefer, behind), "prefer", _inert(found.evidence)
             )
@@ -125,6 +125,12 @@ class Findings:
         tests = draft.key(key)
         draft.remove(lambda row: stamp_of(row) is not None and draft.key(row) == tests)
         draft.add({**key, effect: value, NOTE: f"{self._stamp} {evidence}".strip()})
+
+
+def _leads_all(holder: Result, running: Sequence[Result], twins: Sequence[Result]) -> bool:
+    """The policy's own choice then gets a row too, by which a merge knows that older rows are wrong."""
+    rivals = [result for result in running if result.status == "ok" and result not in (holder, *twins)]
+    return holder.status == "ok" and bool(rivals) and all(leads(figures(holder), figures(r)) for r in rivals)
 
 
 def _inert(text: str) -> str:

@@ -1,0 +1,24 @@
+"""Attributes that are worked out when they are first read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class lazy(Generic[T]):  # noqa: N801 (a decorator)
+    """`functools.cached_property` without its lock, which in Python 3.11 hangs a forked worker.
+
+    Threads that race each work the value out, and all get the first one.
+    """
+
+    def __init__(self, method: Callable[[Any], T]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]  # read from the class, as `help` does
+        value: T = vars(instance).setdefault(self._method.__name__, self._method(instance))
+        return value
