@@ -112,6 +112,8 @@ class Options:
     def _companions(self) -> list[str]:
         """The toolchains of the other devices and EPs that may share the session."""
         stacked = self.chosen.get(("with_providers",))
+        if stacked is None and not self.beside:
+            return []
         eps, device = (stacked and stacked.setting.value) or (), self.candidate.place.device
         behind = [each for each in self._candidates if each.place.ep in eps and each.place.device is device]
         return sorted({each.place.toolchain for each in self.beside + behind})

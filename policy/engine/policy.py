@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from .decision import Decision
@@ -62,7 +61,7 @@ class Policy:
             raise wrong_type("inventory", "what `discover` or `load_inventory` returns", inventory)
         if not isinstance(model, Model):
             raise wrong_type("model", "what `load_model` returns", model)
-        if context is not None and not isinstance(context, dict | Mapping):
+        if context is not None and not hasattr(context, "items"):
             raise wrong_type("context", "a dict", context)
         program = self._program
         given = {**self._context, **context} if context else self._context

@@ -15,7 +15,6 @@ from ..engine.kinds import fold
 from ..engine.model import ModelFile
 from ..engine.plan import Plan, PlanFile
 from ..models.integrity import verify
-from ..storage import cache_dirs
 from .library import brief
 from .outcomes import Applied, ApplyError, Attempt
 from .sessions import Built, build
@@ -82,8 +81,10 @@ class Attempts:
         except OSError as error:
             why = brief(error)
         except PlanError as error:
+            from ..storage.cache_dirs import takes_writes
+
             why = str(error)
-            if plan.cache_dir is None or (cache_dirs.takes_writes(plan.cache_dir) and "No space" not in why):
+            if plan.cache_dir is None or (takes_writes(plan.cache_dir) and "No space" not in why):
                 raise
         plan = self._decision._draft(candidate, cache=False).plan
         built = self._build(candidate, plan)
@@ -132,5 +133,9 @@ def absent_files(plan: Plan) -> list[str]:
 
 def make_folders(decision: Decision, plan: Plan) -> None:
     """Raises OSError."""
+    if not plan.folders:
+        return
+    from ..storage.cache_dirs import prepare
+
     label = {"model": decision.model.name, "variant": plan.variant, "ep": plan.ep, "device": plan.device}
-    cache_dirs.prepare(plan.folders, label)
+    prepare(plan.folders, label)

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from ..engine.decision import Decision
 from ..engine.errors import Error
-from ..engine.explain import describe_plan
 from ..engine.plain import to_plain
 from ..engine.plan import Plan
 from ..engine.text import printable
@@ -29,6 +28,8 @@ class Attempt:
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        from ..engine.explain import describe_plan
+
         return printable(": ".join(filter(None, [f"{self.outcome} {describe_plan(self.plan)}", self.error])))
 
     def to_dict(self) -> dict[str, Any]:
