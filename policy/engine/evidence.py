@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from .conditions import Check, Context, Truth, compile_condition, fact_of, reference
 from .facts import Fact, Facts
 from .program import Matcher
 from .table import NO_ROW
 
+_FINDINGS_KEPT = 256  # for each rule
 _OUTCOMES = {True: "matched", False: "not_matched", None: "unknown"}
 _PHRASES = {  # when the test holds, and when it does not
     "prefix": ("which starts with", "which does not start with"),
@@ -22,7 +23,7 @@ _PHRASES = {  # when the test holds, and when it does not
 }
 
 
-@dataclass(slots=True)  # a trace has hundreds, and frozen ones take four times as long to make
+@dataclass(frozen=True)
 class Evidence:
     """One test. `actual` is None for a missing fact, and `holds` is None if the test is unknown."""
 
@@ -46,6 +47,19 @@ class Finding(NamedTuple):
 
 
 def examine(matcher: Matcher, facts: Facts, context: Context) -> Finding:
+    """Most rules read a few facts that few candidates differ in, so their findings are kept."""
+    if matcher.rule.table is not None:
+        return _examine(matcher, facts, context)
+    # By their text, since a finding shows `1.2` and `1.2.0` as they were written.
+    seen = tuple([f"={facts[name]!s}" if name in facts else "" for name in matcher.reads])
+    if (finding := matcher.findings.get(seen)) is None:
+        finding = _examine(matcher, facts, context)
+        if len(matcher.findings) < _FINDINGS_KEPT:
+            matcher.findings[seen] = finding
+    return cast(Finding, finding)
+
+
+def _examine(matcher: Matcher, facts: Facts, context: Context) -> Finding:
     rule = matcher.rule
     matched, row = matcher.row(facts)
     outcome = _OUTCOMES[matched]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from .conditions import Check, Context, Predicate, Truth, compile_condition
 from .facts import Facts, context_facts
 from .inventory import Place
+from .lazy import lazy
 from .rules import Rule, Ruleset
 from .settings import Choice, Merge
 from .table import NO_ROW, Index
@@ -30,6 +31,12 @@ class Matcher:
         self._applies: Predicate = self._adjusted if self._lenient or rule.exempt else self.when.holds
         self._index = Index(rule.table, rows, context) if rule.table else None
         self.match: Predicate = (lambda facts: self.row(facts)[0]) if self._index else self._applies
+        self.findings: dict[tuple[str, ...], Any] = {}  # kept by `evidence.examine`
+
+    @lazy
+    def reads(self) -> tuple[str, ...]:
+        """The facts of its `when` and its exemptions."""
+        return tuple({name for each in (self.rule.when, *self.rule.exempt) for name in each.facts()})
 
     def exemption(self, facts: Facts) -> Check | None:
         return next((check for check in self.exemptions if check.holds(facts)), None)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .decision import Decision
 
 
-@dataclass(slots=True)  # not frozen, for speed, like its evidence
+@dataclass(slots=True)  # a trace has hundreds, and frozen ones take four times as long to make
 class Step:
     """One rule on one candidate, which is an index into the decision's `candidates`.
 
