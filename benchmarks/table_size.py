@@ -1,6 +1,8 @@
 """How `decide`, loading and memory grow with a table's rows."""
 
 import json
+import os
+import statistics
 import subprocess
 import sys
 
@@ -24,10 +26,19 @@ print(json.dumps([time.perf_counter() - started, peak() - before]))
 
 
 def load(policy, request):
+    """Time and memory of a first load and of a cached one: each the median of three."""
     model, inventory = policy.with_name("model.json"), policy.with_name("inventory.json")
     model.write_text(json.dumps(request.model.to_dict()))
     inventory.write_text(json.dumps(request.inventory.to_dict()))
-    return json.loads(subprocess.check_output([sys.executable, "-c", LOAD, policy, model, inventory]))
+
+    def once(cache):
+        env = os.environ | {"ORTPOLICY_CACHE": str(policy.with_name(cache))}
+        return json.loads(
+            subprocess.check_output([sys.executable, "-c", LOAD, policy, model, inventory], env=env)
+        )
+
+    passes = [[once(cache) for cache in "abc"] for _ in ("first", "cached")]
+    return [[statistics.median(figures) for figures in zip(*runs, strict=True)] for runs in passes]
 
 
 def measure(path, requests):
@@ -45,7 +56,7 @@ def main(folder):
     for size in SIZES:
         path, _ = routing.write_policies(folder / str(size), size)
         requests = routing.requests(folder, size, 1 + ROUNDS * BATCH)
-        loads[size] = load(path, requests[0]), load(path, requests[0])
+        loads[size] = load(path, requests[0])
         contenders[size] = measure(path, requests)
     times = interleaved(contenders, ROUNDS)
     print_table(
