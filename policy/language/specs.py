@@ -40,9 +40,9 @@ _KINDS = {
 
 
 class Spec(BaseModel):
-    """A map with fixed keys."""
+    """A map with fixed keys. Do not defer its build: before pydantic 2.14, threads race on that."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 class AnchoredSpec(Spec):
