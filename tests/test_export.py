@@ -95,6 +95,15 @@ def test_json_is_enough_to_build_the_session_without_ortpolicy(stand_in):
     assert (session.devices[0].index, session.options, session.config["a.b"]) == (1, {"k": "v"}, "c")
 
 
+def test_json_is_the_default_format_and_its_flag_never_overrides_another():
+    path = onnx_file()
+    plans = [json.loads(cli("export", path, *flags).stdout) for flags in ([], ["--json"], ["--format=JSON"])]
+    assert plans[0] == plans[1] == plans[2]
+    result = cli("export", path, "--format", "env", "--json")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "--json and --format env ask for different formats" in result.stderr
+
+
 def test_exec_hands_a_program_the_real_plugin(openvino):
     assert (
         "OpenVINOExecutionProvider took 1" in cli("exec", onnx_file(), "--", sys.executable, RUN_PLAN).stdout

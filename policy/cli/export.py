@@ -27,14 +27,20 @@ from .output import warn
     show_default=True,
     help="json: the whole plan. genai: a genai_config.json with the plan in it. env: variables for a shell.",
 )
-@click.option("--json", "format", flag_value="json", help="Short for --format json.")
+@click.option("--json", is_flag=True, help="Short for --format json.")
 @click.option("--genai-config", type=PATH, help="The file to merge into. [default: the one beside the model]")
 @click.option("--output", "-o", type=PATH, help="Replace this file, in one step, instead of printing.")
 @decision_flags
 @inventory_flag
 @asked_audit_flag
 def command(
-    model: Path, format: str, genai_config: Path | None, output: Path | None, audit: Path | None, **flags: Any
+    model: Path,
+    format: str,
+    json: bool,
+    genai_config: Path | None,
+    output: Path | None,
+    audit: Path | None,
+    **flags: Any,
 ) -> None:
     """Write the plan in another tool's format.
 
@@ -44,6 +50,8 @@ def command(
     Example:
       ortpolicy export phi/ --format genai -o phi/genai_config.json
     """
+    if json and format != "json":
+        raise click.UsageError(f"--json and --format {format} ask for different formats")
     if genai_config is not None and format != "genai":
         raise click.UsageError("--genai-config needs --format genai")
     decision = decided(model, **flags)
