@@ -1,9 +1,10 @@
 """Time and memory of `ortpolicy diff` on a made-up fleet, and on one ten times its size.
 
-    python benchmarks/fleet_diff.py [--hosts 10000 100000] [--models 100] [--keep DIR]
+    python benchmarks/fleet_diff.py [--hosts 10000] [--models 100] [--keep DIR]
 
 Each figure is of one whole process with an empty cache, which reads the files, prints its text and
-writes both reports. Needs a system with `os.wait4`: Linux or macOS.
+writes both reports. A machine's speed drifts, so growth is measured with the small fleet running again
+and again beside the large one. Needs two cores and `os.wait4`: Linux or macOS.
 """
 
 import argparse
@@ -11,11 +12,13 @@ import hashlib
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 GIB = 2**30
@@ -184,24 +187,35 @@ def measure(folder):
     return seconds, usage.ru_utime + usage.ru_stime, megabytes, lines[-1].split()[0]
 
 
+def report(title, hosts, folder, runs):
+    """One row, of the runs' means."""
+    seconds, cpu, megabytes = (statistics.mean(run[column] for run in runs) for column in range(3))
+    page = (folder / "diff.html").stat().st_size / 1e6
+    figures = f"{seconds:.1f} s | {cpu:.1f} s | {seconds / hosts * 1000:.2f} ms | {megabytes:.0f} MB"
+    print(f"| {hosts:,}, {title} | {len(runs)} | {runs[0][3]} | {figures} | {page:.1f} MB |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--hosts", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--models", type=int, default=100)
     parser.add_argument(
         "--keep", type=Path, metavar="DIR", help="leave the fleets and reports in this folder"
     )
     arguments = parser.parse_args()
-    print("| Hosts | Models | Pairs that change | Time | CPU time | Time a host | Peak memory | Page |")
-    print("|--:|--:|--:|--:|--:|--:|--:|--:|")
-    for hosts in arguments.hosts:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = (arguments.keep or Path(scratch)) / str(hosts)
-            build(folder, hosts, arguments.models)
-            seconds, cpu, megabytes, changed = measure(folder)
-            page = (folder / "diff.html").stat().st_size / 1e6
-        figures = f"{seconds:.1f} s | {cpu:.1f} s | {seconds / hosts * 1000:.2f} ms | {megabytes:.0f} MB"
-        print(f"| {hosts:,} | {arguments.models} | {changed} | {figures} | {page:.1f} MB |", flush=True)
+    few, many = arguments.hosts, 10 * arguments.hosts
+    print("| Hosts | Runs | Pairs that change | Time | CPU time | Time a host | Peak memory | Page |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
+        small, large = ((arguments.keep or Path(scratch)) / str(hosts) for hosts in (few, many))
+        build(small, few, arguments.models)
+        report("alone", few, small, [measure(small) for _ in range(3)])
+        build(large, many, arguments.models)
+        running, beside = pool.submit(measure, large), [measure(small)]
+        while not running.done():
+            beside.append(measure(small))
+        report("beside the large fleet", few, small, beside)
+        report("beside the small fleet", many, large, [running.result()])
 
 
 if __name__ == "__main__":
