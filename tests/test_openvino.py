@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import ortpolicy
-from support import CPU, cli, machine, npu, onnx_file, policy, write
+from support import CPU, cli, machine, npu, onnx_file, policy
 
 OPENVINO = "OpenVINOExecutionProvider"
 TOKENS = np.random.default_rng(0).integers(1000, 30000, (2, 16))
@@ -59,8 +59,7 @@ def intels_wheel():
 
 
 def test_the_built_in_ep_of_a_vendor_wheel_attaches(intels_wheel, minilm):
-    write("site.yaml", "version: 1\ninclude: [builtin:default]\ncatalog: {openvino: {hardware: {type: cpu}}}")
-    session = ortpolicy.create_session(minilm / "model.onnx", policy="site.yaml", fallback=False)
+    session = ortpolicy.create_session(minilm / "model.onnx", policy="builtin:default", fallback=False)
     assert session.get_providers()[0] == OPENVINO
     assert same_outputs_as_plain_onnxruntime(session, minilm / "model.onnx")
 
