@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from .engine.policy import Decision as Decision
     from .engine.policy import Policy as Policy
     from .programs import install as install
-    from .runtime.outcomes import Applied as Applied
-    from .runtime.outcomes import ApplyError as ApplyError
-    from .runtime.outcomes import Attempt as Attempt
+    from .sessions.outcomes import Applied as Applied
+    from .sessions.outcomes import ApplyError as ApplyError
+    from .sessions.outcomes import Attempt as Attempt
 else:
     _MODULES = {
         name: module
@@ -49,7 +49,7 @@ else:
             ".engine.plan": ["Plan"],
             ".engine.policy": ["Decision", "Policy"],
             ".programs": ["install"],
-            ".runtime.outcomes": ["Applied", "ApplyError", "Attempt"],
+            ".sessions.outcomes": ["Applied", "ApplyError", "Attempt"],
         }.items()
         for name in names
     }

@@ -18,7 +18,7 @@ from ortpolicy.audit.disk import make_folder
 from ortpolicy.audit.journal import Journal
 from ortpolicy.audit.signing import KeyFile, Keyring
 from ortpolicy.cli import main
-from ortpolicy.runtime.outcomes import RunFailure
+from ortpolicy.sessions.outcomes import RunFailure
 
 LOG = Path("audit")
 FIXTURE = support.ROOT / "tests" / "fixtures" / "audit-v1"

@@ -10,7 +10,7 @@ from ortpolicy.discovery.survey import Sighting, SourceReport, Survey
 from ortpolicy.discovery.vendors import AMD, NVIDIA
 from ortpolicy.engine.inventory import Host
 from ortpolicy.engine.policy import ruleset_of
-from ortpolicy.runtime.listing import Listed, ListedDevice
+from ortpolicy.ort.listing import Listed, ListedDevice
 from support import write
 
 ROOT = Path("root")

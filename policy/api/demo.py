@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..engine.errors import Error
-from ..runtime.library import brief
-from ..runtime.outcomes import Applied
+from ..ort.library import brief
+from ..sessions.outcomes import Applied
 
 DEMO_MODEL = Path(__file__).with_name("demo.onnx")
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ..building.plans import build
 from ..engine.inventory import EpDevice, Inventory
 from ..engine.plan import Plan, default_tolerance
 from ..engine.policy import Decision, Policy, ruleset_of
 from ..engine.release import VERSION
 from ..engine.request import ContextValues
-from ..runtime.agreement import Agreement, compare
-from ..runtime.causes import why_left_out
-from ..runtime.child import CrashError, HangError, in_child
-from ..runtime.library import is_installed
-from ..runtime.sessions import build
-from ..runtime.verification import LeftOutError, Observation, PlanError
+from ..ort.library import is_installed
+from ..ort.session import LeftOutError, Observation, PlanError
+from ..trials.causes import why_left_out
+from ..trials.child import CrashError, HangError, in_child
+from ..trials.verdict import Agreement, compare
 from .models import load_model
 
 CHECK_MODEL = Path(__file__).with_name("check.onnx")

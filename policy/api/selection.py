@@ -11,7 +11,7 @@ from ..engine.inventory import EpDevice, Inventory
 from ..engine.key_values import from_key_values
 from ..engine.policy import Decision
 from ..engine.request import ContextValues
-from ..runtime.listing import find, listed, snapshot
+from ..ort.listing import find, listed, snapshot
 from .inventories import discover
 from .policies import PolicySource, as_policy
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..audit.journal import Journal
+from ..building.plans import DEFAULT_ROLE
 from ..engine.errors import Error, bad_input, suggest, wrong_type
 from ..engine.model import Model
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import ContextValues, Pin
 from ..models.integrity import verify
-from ..runtime.attempts import Attempts, absent_files
-from ..runtime.configuring import Configure, ConfigureError, Setup
-from ..runtime.outcomes import Applied, ApplyError
-from ..runtime.sessions import DEFAULT_ROLE
-from ..runtime.wrappers import adopt
+from ..ort.private import adopt
+from ..ort.recorder import Configure, ConfigureError, Setup
+from ..sessions.attempts import Attempts, absent_files
+from ..sessions.outcomes import Applied, ApplyError
 from ..storage.environment import variable
 from ..storage.files import StrPath, as_path
 from .inventories import discover
@@ -169,7 +169,7 @@ def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
         ApplyError: Nothing is eligible, or this process cannot use the winner.
         InputError: The role is missing or unknown.
     """
-    from ..runtime.handover import arguments_for
+    from ..sessions.handover import arguments_for
 
     _check(decision)
     if decision.plan is None:
@@ -196,7 +196,7 @@ def _start(attempts: Attempts, journal: Journal, shell: InferenceSession | None)
     sessions = dict(success.sessions) if shell is None else dict.fromkeys(success.sessions, shell)
     guardian = None
     if success.plan.guard is not None:
-        from ..runtime.guard import Guardian
+        from ..sessions.guard import Guardian
 
         guardian = Guardian(attempts, journal, programs_own=shell is not None)
         guardian.start(success, sessions)

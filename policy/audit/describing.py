@@ -15,7 +15,7 @@ from ..engine.plain import to_plain
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.release import VERSION
-from ..runtime.outcomes import Applied, ApplyError, Attempt, RunFailure, warnings_about
+from ..sessions.outcomes import Applied, ApplyError, Attempt, RunFailure, warnings_about
 from .records import Event, EventName, Mismatch, PassedOver, Setback, timestamp
 
 # These keep a record short. What a `decision` leaves out, its stored inputs still hold.

@@ -10,7 +10,7 @@ from ..engine.errors import Error
 from ..engine.lazy import lazy
 from ..engine.plan import Plan
 from ..engine.policy import Decision
-from ..runtime.outcomes import Applied, Attempt, RunFailure, setback_of
+from ..sessions.outcomes import Applied, Attempt, RunFailure, setback_of
 from ..storage.files import expand_home
 from .errors import AuditError
 from .events import ERROR, INFO, WARNING, listener, report

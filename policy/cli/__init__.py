@@ -12,7 +12,7 @@ import click
 
 from ..engine.errors import Error
 from ..engine.release import VERSION
-from ..runtime.outcomes import ApplyError
+from ..sessions.outcomes import ApplyError
 from ..storage.files import reason
 from .output import BAD_INPUT, NO, complain
 

@@ -14,7 +14,7 @@ from ..api.sessions import apply
 from ..audit.events import LOGGER
 from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
-from ..runtime.outcomes import Applied, ApplyError
+from ..sessions.outcomes import Applied, ApplyError
 from .flags import PATH, audit_flag, decided, decision_flags, json_flag
 from .output import show, show_json, warn
 

@@ -18,7 +18,7 @@ from ..engine.kinds import short_ep, show_size
 from ..engine.plain import to_plain
 from ..engine.policy import ruleset_of
 from ..engine.text import columns, counted, printable
-from ..runtime.listing import wheel_providers
+from ..ort.listing import wheel_providers
 from .flags import PATH, context_flag, json_flag, policy_flag
 from .output import NO, note, show, show_json, warn
 

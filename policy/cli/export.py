@@ -11,8 +11,8 @@ from ..api.sessions import open_journal
 from ..export.exporters import EXPORTERS
 from ..export.genai import genai_exporter
 from ..programs.launch import under_its_own_env
-from ..runtime.handover import ready_plan
-from ..runtime.outcomes import ApplyError
+from ..sessions.handover import ready_plan
+from ..sessions.outcomes import ApplyError
 from ..storage.files import save
 from .flags import PATH, asked_audit_flag, decided, decision_flags, inventory_flag
 from .output import warn

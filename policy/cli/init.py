@@ -13,7 +13,7 @@ from ..engine.inventory import Inventory
 from ..engine.policy import Policy
 from ..engine.text import printable
 from ..language.trust import trust_file
-from ..runtime.library import ort
+from ..ort.library import ort
 from .flags import PATH
 from .output import note, show, warn
 

@@ -17,8 +17,8 @@ from click.core import ParameterSource
 
 from ..api.policies import policy_sources
 from ..engine.text import printable
-from ..runtime.measuring import MadeUpInputs
 from ..tuning.display import describe_program, describe_tables, describe_tuning
+from ..tuning.measuring import MadeUpInputs
 from ..tuning.merging import merge
 from ..tuning.program import UserProgram, tune_program
 from ..tuning.report import Goal, Merged, ProgramTuning, Tuning

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..engine.inventory import Device, Host
-from ..runtime.listing import Listed, ListedDevice
+from ..ort.listing import Listed, ListedDevice
 from .products import product
 from .survey import Sighting, Survey, pci_address
 from .vendors import MICROSOFT, NVIDIA, vendor_name, vendor_title

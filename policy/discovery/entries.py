@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..engine.catalog import Address, Catalog, Ep
 from ..engine.inventory import Device, EpDevice
 from ..engine.kinds import ep_key
-from ..runtime.listing import Listed, identify
+from ..ort.listing import Listed, identify
 from .devices import Card, is_wsl_adapter
 from .plugins import is_plugin, owner
 from .survey import Survey

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..engine.inventory import Host
-from ..runtime.library import ort
+from ..ort.library import ort
 from ..storage.cache import cache_root, recall, remember
 from ..storage.environment import pairs, variable
 from .survey import Sighting

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ..engine.catalog import Catalog
 from ..engine.inventory import Inventory, PluginStatus
-from ..runtime.library import CUDNN, brief, missing_cuda_libraries, site_folder, wheel_cuda
-from ..runtime.listing import Listed, ListedDevice, available_providers, listed, listed_hardware
-from ..runtime.verdicts import refusal
+from ..ort.compatibility import refusal
+from ..ort.library import CUDNN, brief, missing_cuda_libraries, site_folder, wheel_cuda
+from ..ort.listing import Listed, ListedDevice, available_providers, listed, listed_hardware
 from .assembly import assemble
 from .host import cpu, host, installed_memory
 from .obstacles import clashing_wheels

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..engine.catalog import Catalog, Ep
 from ..engine.inventory import Device, EpDevice, Host, Obstacle, Unclaimed
 from ..engine.kinds import Version, short_ep
-from ..runtime.listing import REMOTE_EP
+from ..ort.listing import REMOTE_EP
 from .devices import Card, is_wsl_adapter
 from .entries import Described, drives, hidden
 from .survey import Barrier, Survey

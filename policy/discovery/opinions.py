@@ -16,13 +16,13 @@ from ..engine.model import Model, choice_key
 from ..engine.plain import to_plain
 from ..engine.policy import Policy, evaluation_of
 from ..engine.request import ContextValues
-from ..runtime.library import site_folder
-from ..runtime.listing import find, listed
-from ..runtime.verdicts import VerdictError, verdict
+from ..ort.compatibility import VerdictError, verdict
+from ..ort.library import site_folder
+from ..ort.listing import find, listed
 from ..storage.cache import recall, remember
 
 if TYPE_CHECKING:
-    from ..runtime.selection import Question
+    from ..ort.selection import Question
 
 TIMEOUT = 20.0
 _RETRY_AFTER = 3600  # seconds for which a crash or a hang is remembered, so that no start waits for it again
@@ -91,7 +91,7 @@ def _questions(
     context: ContextValues | None,
 ) -> Iterator[tuple[EpDevice, Model, list[int], Question]]:
     """With each question, the position in the model of each of its candidates."""
-    from ..runtime.selection import Question
+    from ..ort.selection import Question
 
     for model in models:
         candidates = model.to_candidates()
@@ -130,9 +130,9 @@ class _Plugin:
         return [note["answer"] for note in notes]
 
     def _ask(self, questions: Sequence[Question]) -> list[dict[str, Any]]:
-        from ..runtime.child import in_child
-        from ..runtime.selection import c_library, select
-        from ..runtime.verification import PlanError
+        from ..ort.selection import c_library, select
+        from ..ort.session import PlanError
+        from ..trials.child import in_child
 
         runtime = c_library(site_folder() / "onnxruntime")
         try:

@@ -14,9 +14,9 @@ from ..engine.errors import InputError
 from ..engine.facts import normalise
 from ..engine.inventory import Host, Obstacle, PluginStatus
 from ..engine.kinds import short_ep
-from ..runtime.library import brief, ort
-from ..runtime.listing import Listed, listed
-from ..runtime.plugins import PluginError, register, same_file
+from ..ort.library import brief, ort
+from ..ort.listing import Listed, listed
+from ..ort.plugins import PluginError, register, same_file
 from ..storage.environment import variable
 from ..storage.files import expand_home
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..engine.immutable import immutable
 from ..engine.inventory import Host, Obstacle, PluginStatus
-from ..runtime.listing import Listed, ListedDevice
+from ..ort.listing import Listed, ListedDevice
 
 
 class SourceError(Exception):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..engine.settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS, FREE_DIMENSIONS, SESSION_FIELDS
-from ..runtime.library import ort
+from ..ort.library import ort
 from .patches import Patches
 
 ADD_PROVIDER, ADD_DEVICES = "add_provider", "add_provider_for_devices"

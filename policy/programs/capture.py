@@ -23,7 +23,7 @@ from ..engine.model import Model
 from ..engine.plain import digest
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import Request
-from ..runtime.library import ort
+from ..ort.library import ort
 from ..storage.files import write_atomically
 
 VARIABLE = "ORTPOLICY_CAPTURE"

@@ -20,8 +20,8 @@ from ..engine.model import InMemory, Model
 from ..engine.policy import Decision
 from ..engine.request import AskedProvider
 from ..models.variant_options import WEIGHTS_FOLDER
-from ..runtime.listing import available_providers
-from ..runtime.outcomes import ApplyError
+from ..ort.listing import available_providers
+from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
 from ..storage.locks import Lock
 from .asked import AskedOptions, were_noted

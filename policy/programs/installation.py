@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..audit.events import LOGGER
-from ..runtime.library import ort
+from ..ort.library import ort
 from ..storage.locks import Lock
 from .asked import note_options
 from .governor import Governor

@@ -18,12 +18,12 @@ from ..engine.errors import bad_input
 from ..engine.plain import digest
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..export.plans import as_json, variables
-from ..runtime.child import in_child
-from ..runtime.handover import ready_plan
-from ..runtime.outcomes import ApplyError, Attempt
-from ..runtime.verification import PlanError
+from ..ort.session import PlanError
+from ..sessions.handover import ready_plan
+from ..sessions.outcomes import ApplyError, Attempt
 from ..storage.cache import NOTES, cache_root
 from ..storage.files import reason, write_atomically
+from ..trials.child import in_child
 from .terms import NO_MODEL, Terms
 
 _DISCOVERY_TIMEOUT = 120

@@ -9,7 +9,7 @@ from functools import wraps
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..runtime.library import ort
+from ..ort.library import ort
 
 Around = Callable[..., Any]
 """Takes the original function, and then its arguments."""

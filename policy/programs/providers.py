@@ -10,8 +10,8 @@ from ..engine.catalog import CPU_EP
 from ..engine.inventory import Inventory
 from ..engine.model import Model
 from ..engine.request import AskedProvider
-from ..runtime.library import ort
-from ..runtime.listing import available_providers, find, listed
+from ..ort.library import ort
+from ..ort.listing import available_providers, find, listed
 from .asked import ADD_DEVICES, ADD_PROVIDER, DELEGATE, OptionsCall
 from .sight import hidden, visible_devices
 

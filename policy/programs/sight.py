@@ -14,9 +14,9 @@ from typing import Any
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import AskedProvider
 from ..engine.settings import SESSION_FIELDS
-from ..runtime.library import ort
-from ..runtime.listing import LIBRARIES, available_providers, listed
-from ..runtime.plugins import same_file
+from ..ort.library import ort
+from ..ort.listing import LIBRARIES, available_providers, listed
+from ..ort.plugins import same_file
 from .asked import AskedOptions
 from .patches import Patches, called_by_ortpolicy
 

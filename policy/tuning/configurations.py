@@ -19,8 +19,8 @@ from ..engine.plan import Plan
 from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
 from ..engine.rules import Rule, Setting
 from ..language.option_tables import option_key
-from ..runtime.attempts import roles
-from ..runtime.handover import with_folders
+from ..sessions.attempts import roles
+from ..sessions.handover import with_folders
 from .report import CandidateId
 
 OptionCells = dict[str, str]

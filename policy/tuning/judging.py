@@ -11,13 +11,13 @@ from typing import NamedTuple
 from ..engine.catalog import CPU_EP
 from ..engine.plan import default_tolerance
 from ..models.precision import widest_first
-from ..runtime.agreement import Agreement, worst
-from ..runtime.child import CrashError, HangError, KilledError
-from ..runtime.inputs import InputsError
-from ..runtime.measuring import ReferenceAnswers, RunError, Turn
-from ..runtime.verification import PlanError
+from ..ort.session import PlanError
+from ..trials.child import CrashError, HangError, KilledError
+from ..trials.inputs import InputsError
+from ..trials.verdict import Agreement, worst
 from .comparing import Costs, cheapest_first, leads, ratio
 from .configurations import Configuration
+from .measuring import ReferenceAnswers, RunError, Turn
 from .report import DENIED, CandidateReport, Figures, Goal, OptionsReport, Status, show_ms, show_options
 
 DEFAULT_TOLERANCE = 0.01

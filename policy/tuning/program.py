@@ -29,11 +29,11 @@ from ..programs.capture import Capture
 from ..programs.interpreters import check_reach
 from ..programs.launch import governed_environment
 from ..programs.terms import read_terms
-from ..runtime.measuring import GivenInputs, ReferenceAnswers
 from ..storage.files import reason, save, writing
 from .comparing import FEWEST_ROUNDS, leads, ratio
 from .configurations import decide_again
 from .judging import is_random
+from .measuring import GivenInputs, ReferenceAnswers
 from .report import DENIED, ProgramConclusion, ProgramTimes, ProgramTuning, Tuning
 from .search import Workload
 from .tables import RULES_FILE, TunedFolder, rule_file

@@ -21,9 +21,13 @@ from ..engine.catalog import CPU_EP
 from ..engine.errors import bad_input
 from ..engine.plan import Plan, PlanFile
 from ..models.integrity import verify
-from ..runtime.child import Child, HangError, in_child
-from ..runtime.inputs import InputsError
-from ..runtime.measuring import (
+from ..ort.session import LeftOutError, PlanError
+from ..trials.child import Child, HangError, in_child
+from ..trials.inputs import InputsError
+from .comparing import CLEAR_LEAD, FEWEST_ROUNDS, SMALLEST_LEAD, Costs, cheapest_first, leads, ratio, ratios
+from .configurations import Configuration, options_to_try
+from .judging import Judge, Trial, UnsupportedModelError, is_random
+from .measuring import (
     GivenInputs,
     GivenInputsError,
     MadeUpInputs,
@@ -32,10 +36,6 @@ from ..runtime.measuring import (
     run_reference,
     run_turn,
 )
-from ..runtime.verification import LeftOutError, PlanError
-from .comparing import CLEAR_LEAD, FEWEST_ROUNDS, SMALLEST_LEAD, Costs, cheapest_first, leads, ratio, ratios
-from .configurations import Configuration, options_to_try
-from .judging import Judge, Trial, UnsupportedModelError, is_random
 from .report import RUNNING, CandidateReport, Goal, show_options
 
 Progress = Callable[[str], None]

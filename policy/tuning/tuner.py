@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ..engine.explain import cause
 from ..engine.policy import Decision, evaluation_of
-from ..runtime.measuring import GivenInputs, MadeUpInputs
-from ..runtime.outcomes import ApplyError
-from ..runtime.samples import read_arrays
+from ..sessions.outcomes import ApplyError
+from ..trials.samples import read_arrays
 from .comparing import SMALLEST_LEAD, cheapest_first, ratio
 from .configurations import decide_again, find_reference, id_of, in_force, list_candidates, without_pins
 from .judging import DEFAULT_TOLERANCE, Winner, figures_of, is_random
+from .measuring import GivenInputs, MadeUpInputs
 from .report import CandidateId, CandidateReport, Conclusion, InputsReport, SampleReport, Tuning
 from .rows import RowKeys, RowWriter, machine_kind, new_stamp
 from .search import Method, Progress, Search, Workload, ask_reference

@@ -13,7 +13,7 @@ import ortpolicy
 import support
 from audit_support import LOG, record_run, records
 from ortpolicy.audit import events
-from runtime_support import program
+from session_support import program
 
 
 @pytest.fixture

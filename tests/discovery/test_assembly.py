@@ -25,7 +25,7 @@ from ortpolicy.discovery.assembly import assemble
 from ortpolicy.discovery.survey import Sighting, SourceReport, Survey
 from ortpolicy.discovery.vendors import AMD, INTEL, NVIDIA
 from ortpolicy.engine.inventory import Host
-from ortpolicy.runtime.listing import Listed, ListedDevice
+from ortpolicy.ort.listing import Listed, ListedDevice
 from support import model, variant, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")

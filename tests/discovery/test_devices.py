@@ -3,7 +3,7 @@
 from hardware import FIRST, GIB, SECOND, adapter, addresses, assembled, entry, nvidia
 from ortpolicy.discovery.survey import Sighting
 from ortpolicy.discovery.vendors import AMD, INTEL, NVIDIA
-from ortpolicy.runtime.listing import ListedDevice
+from ortpolicy.ort.listing import ListedDevice
 from support import model, policy
 
 

@@ -28,7 +28,7 @@ from ortpolicy.discovery.vendors import AMD, NVIDIA
 from ortpolicy.engine.facts import FACTS, FAMILIES
 from ortpolicy.engine.inventory import targets_of
 from ortpolicy.engine.policy import ruleset_of
-from ortpolicy.runtime.listing import listed, listed_hardware
+from ortpolicy.ort.listing import listed, listed_hardware
 from support import model, policy, with_plugins, write
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads `/proc`")

@@ -26,7 +26,7 @@ from ortpolicy.discovery.survey import Barrier, SourceReport, Survey
 from ortpolicy.discovery.vendors import AMD, INTEL, NVIDIA
 from ortpolicy.engine.inventory import Host, PluginStatus
 from ortpolicy.engine.policy import ruleset_of
-from ortpolicy.runtime.listing import ListedDevice
+from ortpolicy.ort.listing import ListedDevice
 from support import model, policy
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")

@@ -241,7 +241,7 @@ def test_a_session_stays_with_the_package_that_built_it(installed):
 
 def test_the_programs_own_operators_are_loaded(installed):
     library = Path("libtwice.so").absolute()
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/runtime/custom_op.c"], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/ort/custom_op.c"], check=True)
     text = '<ir_version: 9, opset_import: ["test": 1]> g (float[4] x) => (float[4] y) {y = test.Twice(x)}'
     options = ort.SessionOptions()
     options.register_custom_ops_library("./libtwice.so")

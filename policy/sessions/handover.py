@@ -5,19 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from ..building.compiled import CompiledModel
+from ..building.plans import why_not_compiled
+from ..building.subfolders import for_role
 from ..engine.candidates import Candidate
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..models.integrity import verify
-from .arguments import session_arguments
+from ..ort.library import brief, ort
+from ..ort.options import session_arguments
+from ..ort.recorder import PLAIN
+from ..ort.session import PlanError
 from .attempts import absent_files, in_its_folders, why_unusable
-from .compiled import CompiledModel
-from .configuring import PLAIN
-from .library import brief, ort
 from .outcomes import ApplyError, Attempt
-from .sessions import why_not_compiled
-from .subfolders import for_role
-from .verification import PlanError
 
 
 def ready_plan(decision: Decision) -> Plan:

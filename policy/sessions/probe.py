@@ -7,19 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..building.plans import build, open_reference
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError, bad_input
 from ..engine.model import Variant
 from ..engine.plan import Plan, default_tolerance
-from .agreement import compare, draws_random, named_arrays
-from .arguments import writing_nothing
-from .child import SilenceError, begin, in_child
-from .configuring import Setup
-from .inputs import InputsError, made_up_inputs
-from .library import brief
-from .samples import Sample, read_arrays, split
-from .sessions import build, open_reference
-from .verification import PlanError
+from ..ort.library import brief
+from ..ort.options import writing_nothing
+from ..ort.recorder import Setup
+from ..ort.session import PlanError
+from ..trials.child import SilenceError, begin, in_child
+from ..trials.inputs import InputsError, made_up_inputs
+from ..trials.samples import Sample, read_arrays, split
+from ..trials.verdict import compare, draws_random, named_arrays
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

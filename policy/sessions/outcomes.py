@@ -13,8 +13,8 @@ from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import printable
 from ..engine.warnings import alarms
-from .arguments import ep_devices
-from .library import ort
+from ..ort.library import ort
+from ..ort.options import ep_devices
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, OrtMemoryInfo

@@ -14,18 +14,18 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from ..building.plans import build
 from ..engine.errors import suggest
 from ..engine.kinds import parse_boolean
 from ..engine.plan import Plan
 from ..engine.settings import FREE_DIMENSIONS
-from .agreement import Agreement, arrays, compare, is_telling, worst
-from .arguments import ep_devices, writing_nothing
-from .child import give_way
-from .inputs import InputsError, fitted, made_up_inputs
-from .library import brief, ort
-from .samples import split
-from .sessions import build
-from .verification import PlanError
+from ..ort.library import brief, ort
+from ..ort.options import ep_devices, writing_nothing
+from ..ort.session import PlanError
+from ..trials.child import give_way
+from ..trials.inputs import InputsError, fitted, made_up_inputs
+from ..trials.samples import split
+from ..trials.verdict import Agreement, arrays, compare, is_telling, worst
 
 Sessions = Mapping[str, Any]  # by role
 Feeds = Mapping[str, Mapping[str, Any]]  # by role, then by input

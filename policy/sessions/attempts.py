@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..building.plans import Built, build
 from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
 from ..engine.kinds import fold
@@ -16,11 +17,10 @@ from ..engine.model import InMemory, ModelFile
 from ..engine.plan import Plan, PlanFile
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..models.integrity import verify
-from .configuring import PLAIN, Setup
-from .library import brief
+from ..ort.library import brief
+from ..ort.recorder import PLAIN, Setup
+from ..ort.session import LeftOutError, PlanError
 from .outcomes import ApplyError, Attempt
-from .sessions import Built, build
-from .verification import LeftOutError, PlanError
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -216,8 +216,8 @@ def in_its_folders(decision: Decision, plan: Plan, setup: Setup = PLAIN) -> Plan
     """The plan as this process must use it, with its cache folders made. Raises OSError."""
     if not plan.folders:
         return plan
+    from ..building.subfolders import for_surroundings
     from ..storage.cache_dirs import prepare
-    from .subfolders import for_surroundings
 
     plan = for_surroundings(plan, ruleset_of(decision.policy).catalog, setup.digest or "")
     label = {"model": decision.model.name, "variant": plan.variant, "ep": plan.ep, "device": plan.device}
@@ -237,6 +237,6 @@ def _has_room(cache_dir: str, model_size: int) -> bool:
 def _with_cause(plan: Plan, error: PlanError) -> str:
     if not isinstance(error, LeftOutError):
         return str(error)
-    from .causes import why_left_out
+    from ..trials.causes import why_left_out
 
     return ": ".join(filter(None, [str(error), why_left_out(plan)]))

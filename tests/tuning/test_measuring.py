@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from ortpolicy.runtime import measuring
+from ortpolicy.tuning import measuring
 from standin import gpu
 from support import cli, onnx_file, with_plugins, write
 from tuning_support import rows, site, statuses, tune

@@ -14,7 +14,7 @@ import pytest
 import ortpolicy
 from audit_support import LOG, audit, records
 from ortpolicy.api.sessions import apply_into
-from runtime_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu
+from session_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu
 from standin import Fault
 from support import decide_here, onnx_file, schema_errors
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ortpolicy.runtime import library
+from ortpolicy.ort import library
 from support import onnx_file, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the libraries have Linux's names")
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the libraries h
 BUILD = """
 import sys
 from ortpolicy.engine.plan import Plan, PlanFile, Provider
-from ortpolicy.runtime.sessions import build
+from ortpolicy.building.plans import build
 
 name = "CUDAExecutionProvider"
 provider = Provider(name, ("gpu",), {"device_id": "0"}, name)

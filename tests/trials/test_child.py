@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ortpolicy.runtime.child import Child, CrashError, HangError, KilledError, in_child, printed_by
+from ortpolicy.trials.child import Child, CrashError, HangError, KilledError, in_child, printed_by
 from support import write
 
 
@@ -39,7 +39,7 @@ def test_a_process_that_the_child_leaves_behind_does_not_hold_up_the_answer():
 
 
 def test_an_error_names_the_step_that_the_child_was_in():
-    code = "from ortpolicy.runtime.child import begin; import os; begin('one'); begin('two'); os._exit(1)"
+    code = "from ortpolicy.trials.child import begin; import os; begin('one'); begin('two'); os._exit(1)"
     with pytest.raises(CrashError) as caught:
         in_child(exec, code, timeout=120)
     assert caught.value.step == "two"
@@ -54,7 +54,7 @@ def test_a_kill_is_told_from_a_crash():
 
 
 STINTS = """
-from ortpolicy.runtime.child import give_way
+from ortpolicy.trials.child import give_way
 for _ in range(2):
     give_way()
     print(name, end="", file=open("order", "a"), flush=True)

@@ -15,19 +15,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from ..building.plans import open_reference
 from ..engine.catalog import CPU_EP
 from ..engine.errors import Error
 from ..engine.lazy import lazy
 from ..engine.plan import Guard, Plan, default_tolerance
+from ..ort.library import brief
+from ..ort.private import LENT, Wrapper, adopt
+from ..ort.session import PlanError
 from ..storage.locks import Lock
-from .agreement import compare, draws_random, named_arrays
+from ..trials.inputs import breaks_signature
+from ..trials.verdict import compare, draws_random, named_arrays
 from .attempts import Attempts, Success
-from .inputs import breaks_signature
-from .library import brief
 from .outcomes import Applied, ApplyError, Attempt, RunFailure
-from .sessions import open_reference
-from .verification import PlanError
-from .wrappers import LENT, Wrapper, adopt
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import ortpolicy
-from runtime_support import graph
+from session_support import graph
 from support import CPU, ROOT, cli, machine, npu, onnx_file, policy
 
 OPENVINO = "OpenVINOExecutionProvider"

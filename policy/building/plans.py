@@ -10,11 +10,11 @@ from ..engine.catalog import CPU_EP
 from ..engine.kinds import short_ep
 from ..engine.model import InMemory
 from ..engine.plan import Plan, PlanFile, Provider
-from .arguments import session_arguments, writing_nothing
-from .configuring import PLAIN, ConfigureError, Setup
-from .library import brief, ort
-from .verification import Observation, PlanError, check, observe, sliver
-from .wrappers import LENT, WithRunOptions
+from ..ort.library import brief, ort
+from ..ort.options import session_arguments, writing_nothing
+from ..ort.private import LENT, WithRunOptions
+from ..ort.recorder import PLAIN, ConfigureError, Setup
+from ..ort.session import Observation, PlanError, check, observe, sliver
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

@@ -10,9 +10,9 @@ import onnxruntime
 import pytest
 
 from ortpolicy import InputError
-from ortpolicy.runtime.inputs import InputsError, made_up_inputs
-from ortpolicy.runtime.samples import read_arrays, split
-from runtime_support import X, graph
+from ortpolicy.trials.inputs import InputsError, made_up_inputs
+from ortpolicy.trials.samples import read_arrays, split
+from session_support import X, graph
 from support import onnx_file, write
 
 

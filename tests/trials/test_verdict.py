@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from ortpolicy.runtime.agreement import Agreement, arrays, compare
+from ortpolicy.trials.verdict import Agreement, arrays, compare
 
 LOWEST = float(np.finfo("f").min)
 

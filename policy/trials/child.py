@@ -18,8 +18,8 @@ from contextlib import suppress
 from threading import Event, Thread
 from typing import IO, Any, Generic, Self, TypeVar
 
-from .library import brief
-from .verification import PlanError
+from ..ort.library import brief
+from ..ort.session import PlanError
 
 T = TypeVar("T")
 

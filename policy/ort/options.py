@@ -12,10 +12,10 @@ from ..engine.model import InMemory
 from ..engine.plan import Plan, Provider
 from ..engine.settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS, FREE_DIMENSIONS
 from ..models.variant_options import CONTEXT_FILE, WEIGHTS_FOLDER
-from .configuring import PLAIN, Setup
 from .library import native, ort, preload
 from .listing import find, listed
 from .plugins import register
+from .recorder import PLAIN, Setup
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions

@@ -17,14 +17,14 @@ from ..engine.plain import digest
 from ..engine.plan import Plan, PlanFile
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
 from ..models.variant_options import CONTEXT_FILE
+from ..ort.library import brief, ort
+from ..ort.options import with_providers, without_config, writing_nothing
+from ..ort.recorder import PLAIN, Setup
+from ..ort.session import PlanError
 from ..storage.cache_dirs import locked
 from ..storage.files import write_atomically
 from ..storage.hashing import file_sha256
-from .arguments import with_providers, without_config, writing_nothing
-from .configuring import PLAIN, Setup
-from .library import brief, ort
 from .subfolders import named_files
-from .verification import PlanError
 
 _SEAL = "seal.json"
 

@@ -10,8 +10,8 @@ import pytest
 
 import ortpolicy
 from model_support import matmul, scale_of
-from ortpolicy.runtime.causes import cause_in
-from runtime_support import CPU_EP, answer, feed, graph, manifest, program, relu
+from ortpolicy.trials.causes import cause_in
+from session_support import CPU_EP, answer, feed, graph, manifest, program, relu
 from support import decide_here, onnx_file, policy, with_plugins, write
 
 CAREFUL = "options: [{id: careful, probe: true, guard: true, compile: true%s}]"
@@ -21,7 +21,7 @@ CAREFUL = "options: [{id: careful, probe: true, guard: true, compile: true%s}]"
 def library(tmp_path):
     path = tmp_path / "libtwice.so"
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", path, Path(__file__).with_name("custom_op.c")], check=True
+        ["cc", "-shared", "-fPIC", "-o", path, Path(__file__).parent.parent / "ort/custom_op.c"], check=True
     )
     return path
 

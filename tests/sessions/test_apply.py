@@ -10,7 +10,7 @@ import pytest
 
 import ortpolicy
 import standin
-from runtime_support import X, card, outcomes
+from session_support import X, card, outcomes
 from support import CPU, decide_here, gpu, machine, onnx_file, policy, schema_errors, with_plugins, write
 
 

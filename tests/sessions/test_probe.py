@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ortpolicy
-from runtime_support import X, graph, program
+from session_support import X, graph, program
 from support import decide_here, onnx_file, with_plugins, write
 
 PROBE = "options: [{id: careful, when: {device.type: gpu}, probe: {timeout: %d}}]"

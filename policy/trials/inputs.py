@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..engine.kinds import show_size
-from .verification import PlanError
+from ..ort.session import PlanError
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

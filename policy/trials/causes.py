@@ -8,11 +8,11 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from ..building.plans import build
 from ..engine.model import InMemory
 from ..engine.plan import Plan, PlanFile
+from ..ort.session import PlanError
 from .child import printed_by
-from .sessions import build
-from .verification import PlanError
 
 _TIMEOUT = 30
 # y = Relu(x), of one float: the model plays no part in attaching an EP, and the real one may be huge.

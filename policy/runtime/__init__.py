@@ -1,1 +1,0 @@
-"""Every call into onnxruntime: plugins, sessions and their verification."""

@@ -1,0 +1,1 @@
+"""Running a plan on some inputs, and judging its answers."""
