@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from ..engine.text import printable
-from ..programs.launch import become
+from ..programs.launch import exec_program
 from ..storage.files import reason
 from .output import note
 
@@ -38,7 +38,7 @@ def named_program() -> list[str]:
 
 def start(program: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     try:
-        become(program, env)
+        exec_program(program, env)
     except (OSError, ValueError) as error:  # ValueError: an empty name
         note(printable(f"error: cannot run `{program[0]}`: {reason(error)}"))
         if program[0].endswith(".py") and Path(program[0]).is_file():

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ..programs.interpreters import check_reach
+from ..programs.interpreters import check_command
 from ..programs.launch import governed_environment
-from ..programs.terms import read_terms
+from ..programs.run_settings import read_settings
 from .flags import audit_flag, context_flag, policy_flag
 from .output import warn
 from .program import TakesProgram, named_program, start
@@ -35,5 +35,5 @@ def command(policies: tuple[str, ...], **flags: Any) -> None:
       ortpolicy run --policy site.yaml --audit audit/ -- python app.py
     """
     program = named_program()
-    warn(check_reach(program))
-    start(program, governed_environment(read_terms(policies, **flags)))
+    warn(check_command(program))
+    start(program, governed_environment(read_settings(policies, **flags)))

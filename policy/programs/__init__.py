@@ -37,10 +37,10 @@ def install(
         AuditError: The audit folder takes no writes.
     """
     from .installation import put_in_force
-    from .terms import read_terms
+    from .run_settings import read_settings
 
     return put_in_force(
-        read_terms(
+        read_settings(
             policy,
             context=context,
             worker=worker,

@@ -27,8 +27,8 @@ from ..storage.locks import Lock
 from .asked import AskedOptions, were_noted
 from .patches import calling_package
 from .providers import added_providers, named_providers
+from .run_settings import RunSettings
 from .sight import INERT_EP, SessionView, hidden
-from .terms import Terms
 
 _KEPT_MODELS, _KEPT_DECISIONS = 64, 16
 _KEPT_BYTES = 2**27  # of a model in memory: remembering it keeps it alive
@@ -47,8 +47,8 @@ class _Known:
 class Governor:
     """One policy in force. It discovers the machine at the first session, and decides equal requests once."""
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings = settings
         self._lock = Lock()
         self._inventory: Inventory | None = None
         self._known: dict[object, _Known] = {}
@@ -82,7 +82,7 @@ class Governor:
             "config": options.config,
         }
         decision = self._decide(known, caller)
-        if self._terms.explain:
+        if self._settings.explain:
             print(decision.explain(), end="\n\n", file=sys.stderr, flush=True)
         self._apply(session, decision, asked, options)
         SessionView(package, asked, options, decision).attach(session)
@@ -122,7 +122,7 @@ class Governor:
             return known
 
     def _inventory_for(self, model: Model) -> Inventory:
-        policy, context = self._terms.policy, self._terms.context
+        policy, context = self._settings.policy, self._settings.context
         if self._inventory is None:
             self._inventory = discover(policy)
         return ask_eps(self._inventory, policy, [model], context)
@@ -131,7 +131,7 @@ class Governor:
         key = repr(caller)
         with self._lock:
             if (decision := known.decisions.get(key)) is None:
-                decision = self._terms.decide(known.inventory, known.model, caller)
+                decision = self._settings.decide(known.inventory, known.model, caller)
                 _keep(known.decisions, key, decision, _KEPT_DECISIONS)
         return decision
 
@@ -146,8 +146,8 @@ class Governor:
                 session,
                 decision,
                 fallback=not insists,
-                audit=self._terms.audit,
-                audit_best_effort=self._terms.audit_best_effort,
+                audit=self._settings.audit,
+                audit_best_effort=self._settings.audit_best_effort,
                 configure=options.configure(),
             )
         except ApplyError as error:

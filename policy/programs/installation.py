@@ -16,21 +16,21 @@ from .asked import note_options
 from .governor import Governor
 from .hook.sitecustomize import GENAI, GENAI_WARNING, ImportWatcher
 from .patches import Patches, called_by_ortpolicy
+from .run_settings import RunSettings, inherited_settings
 from .sight import SessionView, hide_plugins
-from .terms import Terms, inherited_terms
 
 _lock = Lock()
 _governors: list[Governor] = []  # the last one is in force
 _patches = Patches()  # on while there is any
 
 
-def put_in_force(terms: Terms) -> ExitStack:
+def put_in_force(settings: RunSettings) -> ExitStack:
     """For this process and its Python children, until the result is closed."""
-    terms.check_audit_folder()
-    variables = terms.variables(os.environ)
+    settings.check_audit_folder()
+    variables = settings.variables(os.environ)
     ort()  # under `run`, this import puts that command's policy in force, which must come first
     undo = ExitStack()
-    governor = _start(terms)
+    governor = _start(settings)
     undo.callback(_stop, governor)
     undo.callback(_set_variables, {name: os.environ.get(name) for name in variables})
     _set_variables(variables)
@@ -42,20 +42,20 @@ def put_in_force(terms: Terms) -> ExitStack:
     return undo
 
 
-def resume(settings: str) -> None:
+def resume(inherited: str) -> None:
     """The start-up hook's way in, with what `run` or `install` left in the environment."""
     if not _governors:
         # The program did not ask for a line about each healthy session, whatever its own level is.
         if (logger := logging.getLogger(LOGGER)).level == logging.NOTSET:
             logger.setLevel(logging.WARNING)
-        _start(inherited_terms(settings))
+        _start(inherited_settings(inherited))
 
 
-def _start(terms: Terms) -> Governor:
+def _start(settings: RunSettings) -> Governor:
     with _lock:
         if not _governors:
             _patch()
-        _governors.append(governor := Governor(terms))
+        _governors.append(governor := Governor(settings))
     return governor
 
 

@@ -14,7 +14,7 @@ from ..engine.errors import bad_input
 
 _PYTHON = re.compile(r"(python|pypy|py)[\d.]*[tw]?(\.exe)?", re.IGNORECASE)
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "cmd", "powershell", "pwsh"}
-_DEAF = "IES"  # the flags with which Python ignores PYTHONPATH, or `sitecustomize`
+_FLAGS_THAT_SKIP_HOOK = "IES"  # the flags with which Python ignores PYTHONPATH, or `sitecustomize`
 _FIRST_LINE = 512
 
 
@@ -23,13 +23,13 @@ def is_python(command: Sequence[str]) -> bool:
     return _python_flags([*_interpreter(command[0]), *command]) is not None
 
 
-def check_reach(command: Sequence[str]) -> list[str]:
+def check_command(command: Sequence[str]) -> list[str]:
     """Warnings about what may escape the policy. Raises InputError if the program itself surely would."""
     if shutil.which(command[0]) is None:
         return []  # starting it will say so
     interpreter = _interpreter(command[0])
     if (flags := _python_flags([*interpreter, *command])) is not None:
-        if flag := _deaf(flags):
+        if flag := _flag_that_skips_hook(flags):
             where = f", as the first line of `{command[0]}` asks," if interpreter else ""
             help = "start Python without it" + (
                 f": `python {shutil.which(command[0])}`" if interpreter else ""
@@ -38,7 +38,7 @@ def check_reach(command: Sequence[str]) -> list[str]:
         return []
     # A launcher, such as `nice` or `sh -c`. Its arguments only suggest what it starts.
     pythons = [flags for later in _later_commands(command[1:]) if (flags := _python_flags(later)) is not None]
-    if flag := next(filter(None, map(_deaf, pythons)), None):
+    if flag := next(filter(None, map(_flag_that_skips_hook, pythons)), None):
         return [f"a Python that is started with `{flag}` ignores the hook, and is not governed"]
     if pythons or interpreter or Path(command[0]).stem in _SHELLS:
         return []
@@ -89,5 +89,5 @@ def _python_flags(command: Sequence[str]) -> str | None:
     return letters
 
 
-def _deaf(letters: str) -> str | None:
-    return next((f"-{letter}" for letter in letters if letter in _DEAF), None)
+def _flag_that_skips_hook(letters: str) -> str | None:
+    return next((f"-{letter}" for letter in letters if letter in _FLAGS_THAT_SKIP_HOOK), None)

@@ -24,7 +24,7 @@ from ..sessions.outcomes import ApplyError, Attempt
 from ..storage.cache import NOTES, cache_root
 from ..storage.files import reason, write_atomically
 from ..trials.child import in_child
-from .terms import NO_MODEL, Terms
+from .run_settings import NO_MODEL, RunSettings
 
 _DISCOVERY_TIMEOUT = 120
 
@@ -51,23 +51,23 @@ def environment(decision: Decision) -> dict[str, str]:
     return {**os.environ, **variables(plan), "ORTPOLICY_PLAN": _saved(text)}
 
 
-def governed_environment(terms: Terms) -> dict[str, str]:
+def governed_environment(settings: RunSettings) -> dict[str, str]:
     """This process's variables, the `env` of the plan for any model, and those that govern each Python."""
-    terms.check_audit_folder()
+    settings.check_audit_folder()
     env = dict(os.environ)
-    if _sets_env(terms):  # else there is no need to look at the machine, or even to have ONNX Runtime
-        plan = under_its_own_env(terms.decide(discover(terms.policy), NO_MODEL)).plan
+    if _sets_env(settings):  # else there is no need to look at the machine, or even to have ONNX Runtime
+        plan = under_its_own_env(settings.decide(discover(settings.policy), NO_MODEL)).plan
         env |= variables(plan) if plan else {}
-    return env | terms.variables(env)
+    return env | settings.variables(env)
 
 
-def _sets_env(terms: Terms) -> bool:
-    rules = ruleset_of(terms.policy).options
+def _sets_env(settings: RunSettings) -> bool:
+    rules = ruleset_of(settings.policy).options
     rows = (row for rule in rules for row in (rule.settings, *rule.row_settings))
     return any(setting.key[0] == "env" for row in rows for setting in row)
 
 
-def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+def exec_program(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are the program's own. Raises OSError."""
     sys.stdout.flush()
     sys.stderr.flush()

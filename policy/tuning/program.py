@@ -26,9 +26,9 @@ from ..engine.errors import Error, InputError, bad_input
 from ..engine.policy import Policy
 from ..programs import capture
 from ..programs.capture import Capture
-from ..programs.interpreters import check_reach
+from ..programs.interpreters import check_command
 from ..programs.launch import governed_environment
-from ..programs.terms import read_terms
+from ..programs.run_settings import read_settings
 from ..storage.files import reason, save, writing
 from .comparing import FEWEST_ROUNDS, leads, ratio
 from .configurations import decide_again
@@ -57,8 +57,8 @@ class UserProgram:
     def environment(self, *first_policies: str) -> dict[str, str]:
         context, worker, workers = (self.request[name] for name in ("context", "worker", "workers"))
         policies = [*first_policies, *policy_sources(self.policies)]
-        terms = read_terms(policies, context=context, worker=worker, workers=workers, audit=None)
-        env = governed_environment(replace(terms, audit=None))  # trials are no part of a service's record
+        settings = read_settings(policies, context=context, worker=worker, workers=workers, audit=None)
+        env = governed_environment(replace(settings, audit=None))  # trials are no part of a service's record
         env.pop("ORTPOLICY_AUDIT", None)
         return env
 
@@ -81,7 +81,7 @@ def tune_program(
         with writing(keep_samples):
             keep_samples.mkdir(parents=True, exist_ok=True)
 
-    warnings = list(check_reach(program.command))
+    warnings = list(check_command(program.command))
     with _private_folder() as scratch:
         started = time.perf_counter()
         status = _capture(program, scratch)

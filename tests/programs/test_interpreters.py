@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ortpolicy import InputError
-from ortpolicy.programs.interpreters import check_reach
+from ortpolicy.programs.interpreters import check_command
 from support import write
 
 
@@ -41,7 +41,7 @@ def _scripts(monkeypatch):
     ],
 )
 def test_these_are_reached(command):
-    assert check_reach(shlex.split(command)) == []
+    assert check_command(shlex.split(command)) == []
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_these_are_reached(command):
 )
 def test_a_python_that_ignores_the_hook_is_refused(command, flag):
     with pytest.raises(InputError, match=f"with `{flag}`"):
-        check_reach(shlex.split(command))
+        check_command(shlex.split(command))
 
 
 @pytest.mark.parametrize(
@@ -70,5 +70,5 @@ def test_a_python_that_ignores_the_hook_is_refused(command, flag):
     ],
 )
 def test_behind_a_launcher_it_is_a_warning(command, words):
-    (warning,) = check_reach(shlex.split(command))
+    (warning,) = check_command(shlex.split(command))
     assert words in warning

@@ -1,4 +1,4 @@
-"""The terms on which a program runs, and how they reach its Python children: through the environment."""
+"""The settings under which a program runs, and the variables that carry them to its Python children."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NAMING_FILES = ("ORTPOLICY_TRUST", "ORTPOLICY_CACHE", "ORTPOLICY_AUDIT_KEY_FILE
 
 
 @dataclass(frozen=True)
-class Terms:
+class RunSettings:
     """Checked, and with no relative path, since a program may change its working directory."""
 
     policy: Policy
@@ -74,7 +74,7 @@ class Terms:
         return variables | ({"ORTPOLICY_AUDIT": self.audit} if self.audit else {})
 
 
-def read_terms(
+def read_settings(
     policy: PolicySource = None,
     *,
     context: ContextValues | None = None,
@@ -83,21 +83,21 @@ def read_terms(
     audit: StrPath | None = None,
     audit_best_effort: bool = False,
     explain: bool = False,
-) -> Terms:
+) -> RunSettings:
     """Raises InputError now, for whatever would otherwise fail at the program's first session."""
     policy = as_policy(policy)
     trial = policy.decide(Inventory(), NO_MODEL, context=context, worker=worker, workers=workers)
     context = evaluation_of(trial).request.context
     folder = audit or variable("ORTPOLICY_AUDIT")
     folder = str(expand_home(as_name("audit", folder), "audit").absolute()) if folder else None
-    return Terms(policy, dict(context), worker, workers, folder, audit_best_effort, explain)
+    return RunSettings(policy, dict(context), worker, workers, folder, audit_best_effort, explain)
 
 
-def inherited_terms(text: str) -> Terms:
+def inherited_settings(text: str) -> RunSettings:
     """From the variable. The policy is loaded as any other is, so `ORTPOLICY_TRUST` holds here too."""
     try:
         given = json.loads(text)
-        return read_terms(load_policy(*given.pop("policy")), **given)
+        return read_settings(load_policy(*given.pop("policy")), **given)
     except (ValueError, AttributeError, KeyError, TypeError):
         help = "only `ortpolicy run` and `install` set it; use one release of ortpolicy for all processes"
         raise bad_input(f"`{VARIABLE}` cannot be read", help) from None
