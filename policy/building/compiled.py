@@ -10,17 +10,16 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import Any
 
 from ..engine.errors import Error
 from ..engine.plain import digest
 from ..engine.plan import Plan, PlanFile
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
 from ..models.variant_options import CONTEXT_FILE
-from ..ort.library import brief, ort
-from ..ort.options import with_providers, without_config, writing_nothing
+from ..ort.library import brief
+from ..ort.options import without_config, writing_nothing
 from ..ort.recorder import PLAIN, Setup
-from ..ort.session import PlanError
+from ..ort.session import PlanError, compile_model
 from ..storage.cache_dirs import locked
 from ..storage.files import write_atomically
 from ..storage.hashing import file_sha256
@@ -72,8 +71,7 @@ class CompiledModel:
         self.path = str(self._folder / name)
         try:
             self._folder.mkdir()
-            options = with_providers(self._plan, self._setup)  # they hold what the compiler only points to
-            self._compiler(options).compile_to_file(self.path)
+            compile_model(self._plan, self._source, self.path, self._setup)
             for path in self._files():
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
@@ -82,17 +80,6 @@ class CompiledModel:
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)  # on a full disk, give the space back
             raise
-
-    def _compiler(self, options: Any) -> Any:
-        chosen = "graph_optimization_level" in self._plan.session
-        return ort().ModelCompiler(
-            options,
-            self._source,
-            embed_compiled_data_into_model=False,  # an embedded one loads ten times slower
-            external_initializers_file_path="weights.data",  # what stays on the CPU may pass 2 GB
-            flags=ort().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
-            **({"graph_optimization_level": options.graph_optimization_level} if chosen else {}),
-        )
 
 
 def _key(plan: Plan, file: PlanFile, setup: Setup) -> str:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..engine.catalog import CPU_EP
-from ..engine.kinds import short_ep
 from ..engine.model import InMemory
 from ..engine.plan import Plan, PlanFile, Provider
-from ..ort.library import brief, ort
-from ..ort.options import session_arguments, writing_nothing
-from ..ort.private import LENT, WithRunOptions
-from ..ort.recorder import PLAIN, ConfigureError, Setup
-from ..ort.session import Observation, PlanError, check, observe, sliver
+from ..ort.options import writing_nothing
+from ..ort.recorder import PLAIN, Setup
+from ..ort.session import Observation, PlanError, open_session
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -40,7 +37,7 @@ def build(plan: Plan, setup: Setup = PLAIN) -> Built:
             own = for_role(plan, file)
         try:
             cached = _from_cache(own, file, setup, notes) if plan.compile else None
-            session, seen = cached or _open(own, file.path, setup)
+            session, seen = cached or open_session(own, file.path, setup)
         except PlanError as error:
             raise error.about(file.role) from error.__cause__
         sessions[file.role or DEFAULT_ROLE] = session
@@ -68,7 +65,7 @@ def open_reference(plan: Plan, role: str, setup: Setup) -> InferenceSession:
     plan = reference_plan(plan)
     # It waits beside the real session, whose cores it must not take.
     plan = replace(plan, config={**plan.config, "session.intra_op.allow_spinning": "0"})
-    return _open(plan, file.path, setup, quiet=True)[0]
+    return open_session(plan, file.path, setup, quiet=True)[0]
 
 
 def why_not_compiled(file: PlanFile, setup: Setup) -> str | None:
@@ -92,47 +89,16 @@ def _from_cache(
         compiled = CompiledModel(plan, file, setup)
         if not compiled.ensure():
             try:
-                opened = _open(plan, compiled.path, setup, compiled=True)
+                opened = open_session(plan, compiled.path, setup, compiled=True)
             except PlanError as error:
                 notes.append(f"the compiled model did not load: {error}")
                 compiled.ensure(again=True)
             else:
                 notes.append(f"reused {compiled.path}")
                 return opened
-        opened = _open(plan, compiled.path, setup, compiled=True)
+        opened = open_session(plan, compiled.path, setup, compiled=True)
     except PlanError as error:
         notes.append(f"loaded from source, since compiling failed: {error}")
         return None
     notes.append(f"compiled {compiled.path}")
     return opened
-
-
-def _open(
-    plan: Plan, path: str, setup: Setup, *, compiled: bool = False, quiet: bool = False
-) -> tuple[InferenceSession, Observation]:
-    onnxruntime = ort()
-    for provider in plan.providers:
-        if not provider.hardware and provider.ort_name not in onnxruntime.get_available_providers():
-            raise PlanError(f"the installed ONNX Runtime has no {short_ep(provider.name)}")
-    try:
-        arguments = session_arguments(plan, path, setup)
-        if quiet:
-            _silence(arguments["sess_options"])
-        session = onnxruntime.InferenceSession(**arguments)
-        observed = observe(session)
-    except ConfigureError:
-        raise
-    except Exception as error:
-        raise PlanError(brief(error)) from error
-    check(plan, observed, compiled=compiled)
-    if not compiled and (warning := sliver(plan, observed)):
-        observed = replace(observed, warnings=(warning,))
-    setattr(session, LENT, arguments["sess_options"])
-    if plan.run_options:
-        session._sess = WithRunOptions(session._sess, plan.run_options)
-    return session, observed
-
-
-def _silence(options: Any) -> None:
-    """No log and no file, whatever `configure` asked for."""
-    options.log_severity_level, options.enable_profiling, options.optimized_model_filepath = 4, False, ""

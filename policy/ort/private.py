@@ -24,6 +24,15 @@ _ASKED = frozenset(
 )
 
 
+def native_of(session: InferenceSession) -> Any:
+    """What runs the session's calls: the native session, or the outermost `Wrapper` around it."""
+    return session._sess
+
+
+def set_native(session: InferenceSession, wrapper: Any) -> None:
+    session._sess = wrapper
+
+
 def adopt(shell: InferenceSession, built: InferenceSession, *, programs_own: bool) -> None:
     """Make `shell` run what `built` does, in one step. A program's own object keeps what it asked for."""
     state = vars(built)

@@ -1,16 +1,20 @@
-"""Checking that a session is what its plan says. ONNX Runtime has several silent ways to the CPU."""
+"""Building a session, and checking that it is what its plan says: ONNX Runtime has silent ways to the CPU."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import field
-from typing import TYPE_CHECKING, Self
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 from ..engine.catalog import CPU_EP
 from ..engine.immutable import immutable
 from ..engine.kinds import short_ep
 from ..engine.plan import Plan
+from .library import brief, ort
+from .options import session_arguments, with_providers
+from .private import LENT, WithRunOptions, native_of, set_native
+from .recorder import ConfigureError, Setup
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -59,6 +63,55 @@ class PlanError(Exception):
 
 class LeftOutError(PlanError):
     """ONNX Runtime built the session without one of the plan's EPs, and told only its log why."""
+
+
+def open_session(
+    plan: Plan, path: str, setup: Setup, *, compiled: bool = False, quiet: bool = False
+) -> tuple[InferenceSession, Observation]:
+    """Build one file's session on a plan, and check it. A `quiet` one logs and writes nothing.
+
+    Raises PlanError, or ConfigureError for what the program's own `configure` raised.
+    """
+    onnxruntime = ort()
+    for provider in plan.providers:
+        if not provider.hardware and provider.ort_name not in onnxruntime.get_available_providers():
+            raise PlanError(f"the installed ONNX Runtime has no {short_ep(provider.name)}")
+    try:
+        arguments = session_arguments(plan, path, setup)
+        if quiet:
+            _silence(arguments["sess_options"])
+        session = onnxruntime.InferenceSession(**arguments)
+        observed = observe(session)
+    except ConfigureError:
+        raise
+    except Exception as error:
+        raise PlanError(brief(error)) from error
+    check(plan, observed, compiled=compiled)
+    if not compiled and (warning := sliver(plan, observed)):
+        observed = replace(observed, warnings=(warning,))
+    setattr(session, LENT, arguments["sess_options"])
+    if plan.run_options:
+        set_native(session, WithRunOptions(native_of(session), plan.run_options))
+    return session, observed
+
+
+def _silence(options: Any) -> None:
+    """No log and no file, whatever `configure` asked for."""
+    options.log_severity_level, options.enable_profiling, options.optimized_model_filepath = 4, False, ""
+
+
+def compile_model(plan: Plan, source: str, target: str, setup: Setup) -> None:
+    """Write the EPContext model of `source` to `target`, and its other files beside it."""
+    options = with_providers(plan, setup)  # they hold what the compiler only points to
+    chosen = "graph_optimization_level" in plan.session
+    ort().ModelCompiler(
+        options,
+        source,
+        embed_compiled_data_into_model=False,  # an embedded one loads ten times slower
+        external_initializers_file_path="weights.data",  # what stays on the CPU may pass 2 GB
+        flags=ort().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
+        **({"graph_optimization_level": options.graph_optimization_level} if chosen else {}),
+    ).compile_to_file(target)
 
 
 def observe(session: InferenceSession) -> Observation:
