@@ -1,7 +1,7 @@
 """Fixtures that all tests share."""
 
+import hashlib
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -9,58 +9,48 @@ from pathlib import Path
 import pytest
 
 import standin
+from isolation import Isolation
 from standin import intel_cpu
-from support import SHARED
+from support import ROOT, SHARED
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_CHILD = "ORTPOLICY_TEST_CHILD"
-_LIBRARY = "ORTPOLICY_TEST_STANDIN"
-
 
 def pytest_configure(config):
+    config.pluginmanager.register(Isolation())
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     intel_cpu.install(Path(folder.name))
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem):
-    """Run a test marked `isolated` in a process of its own: ONNX Runtime never forgets a plugin."""
-    if _CHILD in os.environ or not pyfuncitem.get_closest_marker("isolated"):
-        return None
-    scratch = pyfuncitem.funcargs["tmp_path"] / "child"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:xdist", "-m", ""]
-    child = subprocess.run(
-        [*command, f"--basetemp={scratch}", pyfuncitem.nodeid],
-        cwd=pyfuncitem.config.rootpath,
-        env={**os.environ, _CHILD: "1"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    if child.returncode:
-        pytest.fail(child.stdout + child.stderr, pytrace=False)
-    if "1 passed" not in child.stdout:
-        pytest.skip(child.stdout.strip().splitlines()[-2])
-    return True
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("unix"):
+        pytest.skip("needs Unix")
 
 
 @pytest.fixture(autouse=True)
-def _own_surroundings(tmp_path, tmp_path_factory, monkeypatch):
+def _own_surroundings(tmp_path, monkeypatch):
     """Each test starts in an empty folder, with an empty cache and none of the user's settings."""
     for name in os.environ:
-        if name.startswith("ORTPOLICY_") and not name.startswith("ORTPOLICY_TEST_"):
+        if name.startswith("ORTPOLICY_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("ORTPOLICY_CACHE", str(tmp_path_factory.mktemp("cache")))
+    cache = tmp_path.parent / "caches" / tmp_path.name
+    cache.mkdir(mode=0o700, parents=True)
+    monkeypatch.setenv("ORTPOLICY_CACHE", str(cache))
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="session")
-def standin_library(tmp_path_factory):
-    if _LIBRARY not in os.environ:
-        os.environ[_LIBRARY] = str(standin.build(tmp_path_factory.mktemp("standin")))
-    return Path(os.environ[_LIBRARY])
+def standin_library():
+    """The stand-in's library, which is compiled again only when its source has changed."""
+    sources = sorted(Path(standin.__file__).parent.glob("*.[ch]"))
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    library = ROOT / ".pytest_cache" / "standin" / f"{sys.platform}-{digest[:16]}"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            standin.build(Path(folder)).replace(library)
+    return library
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from standin import AMD, NVIDIA, Fault, StandIn, build, gpu, host_cpu, npu
+from standin import AMD, NVIDIA, Fault, StandIn, gpu, host_cpu, npu
 
 # Registration is process-wide and some faults are fatal, so ORT runs in a child.
 PRELUDE = """
@@ -59,14 +59,9 @@ def seconds(session):
 ANSWER = [-1, -4]
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("standin"))
-
-
 @pytest.fixture
-def make(built, tmp_path):
-    return lambda **settings: StandIn(built, tmp_path, **settings)
+def make(standin_library, tmp_path):
+    return lambda **settings: StandIn(standin_library, tmp_path, **settings)
 
 
 def start(expression, *eps):
