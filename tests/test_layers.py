@@ -126,6 +126,5 @@ def test_a_warm_start_imports_no_heavy_library():
         "structlog",
         "click",
         "tqdm",
-        "filelock",
         "onnx",
     }

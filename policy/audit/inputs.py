@@ -27,6 +27,7 @@ from ..engine.policy import Decision, Policy, ruleset_of
 from ..engine.release import VERSION
 from ..engine.request import Request
 from ..engine.rules import Ruleset
+from ..storage.changes import FileState, file_state
 from ..storage.files import reading, write_atomically
 from .disk import make_folder, sync_folder
 from .records import InputHashes
@@ -131,12 +132,12 @@ class _Encoded:
         # No line break, which a copy through Windows or git could change.
         self._content = json.dumps(plain, separators=(",", ":")).encode()
         self._name = hashlib.sha256(self._content).hexdigest()
-        self._states: dict[Path, tuple[int, ...]] = {}
+        self._states: dict[Path, FileState] = {}
 
     def keep(self, folder: Path) -> str:
         path = _path(folder, self._name)
         with suppress(FileNotFoundError):
-            if self._states.get(folder) == _state(path):
+            if self._states.get(folder) == file_state(path):
                 return self._name
         make_folder(path.parent)
         try:
@@ -144,7 +145,7 @@ class _Encoded:
         except InputError:
             write_atomically(path, self._content, durable=True)
         sync_folder(path.parent)  # whoever wrote the file may have died before this
-        self._states[folder] = _state(path)
+        self._states[folder] = file_state(path)
         return self._name
 
 
@@ -153,11 +154,6 @@ def _encode(role: str, value: object) -> _Encoded:
         encoded = _encoded[id(value)] = _Encoded(role, value)
         weakref.finalize(value, _encoded.pop, id(value), None)
     return encoded
-
-
-def _state(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns
 
 
 def _parse(role: str, content: bytes) -> Any:

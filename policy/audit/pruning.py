@@ -18,11 +18,11 @@ from typing import Any, Literal
 from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.plain import to_plain
 from ..storage.files import open_regular
+from ..storage.locks import locked
 from . import writer
 from .chain import Link, Seal, seal_of
 from .disk import replace_file, sync_file, sync_folder
 from .inputs import remove_others
-from .locking import locked
 from .marks import CHECKPOINT, HEAD, mark_line, read_mark
 from .reader import LogLine, log_files
 from .records import timestamp

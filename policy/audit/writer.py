@@ -20,11 +20,11 @@ from ..engine.limits import AUDIT_RECORD_BYTES
 from ..engine.plain import to_plain
 from ..engine.policy import Decision
 from ..storage.files import reason
+from ..storage.locks import locked
 from .chain import START, Link, Seal, is_torn, seal_of, sealed
 from .disk import make_folder, replace_file, sync_file, sync_folder
 from .errors import AuditError
 from .inputs import store
-from .locking import locked
 from .marks import CHECKPOINT, HEAD, mark_line, read_mark
 from .records import Event
 from .signing import KeyFile, configured_key_path, next_key, read_key_file

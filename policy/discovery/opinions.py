@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..engine.catalog import Catalog
@@ -20,6 +19,7 @@ from ..ort.compatibility import VerdictError, verdict
 from ..ort.library import site_folder
 from ..ort.listing import find, listed
 from ..storage.cache import recall, remember
+from ..storage.changes import file_state
 
 if TYPE_CHECKING:
     from ..ort.selection import Question
@@ -110,8 +110,7 @@ class _Plugin:
     def __init__(self, name: str, library: str, inventory: Inventory) -> None:
         self._name, self._library = name, library
         try:
-            status = Path(library).stat()
-            state = [status.st_mtime_ns, status.st_ctime_ns, status.st_size]
+            state = list(file_state(library))
         except OSError:  # it was removed after it was loaded
             state = []
         own = sorted({each.toolchain for each in targets_of(inventory) if each.entry.library == library})

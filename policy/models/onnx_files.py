@@ -6,13 +6,14 @@ import hashlib
 import io
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, TypeVar
 
 from ..engine.errors import InputError, bad_input
 from ..engine.immutable import immutable
 from ..engine.model import InMemory
 from ..engine.plain import from_plain, to_plain
 from ..storage.cache import about_file
+from ..storage.changes import FileState, file_state
 from ..storage.files import open_regular, reading
 from ..storage.hashing import file_sha256
 from .graph import Graph, scan
@@ -34,14 +35,6 @@ _IMPOSTORS = {
     b"\x1f\x8b": ("a gzip archive, not an ONNX model", "unpack it"),
     b"GGUF": ("a GGUF file, not an ONNX model", _EXPORT),
 }
-
-
-class FileState(NamedTuple):
-    """What changes when a file is written to or replaced."""
-
-    size: int
-    identity: tuple[int, int] = (0, 0)
-    times: tuple[int, int] = (0, 0)
 
 
 @immutable
@@ -112,8 +105,7 @@ def _state(source: str) -> FileState:
     if isinstance(source, InMemory):
         return FileState(len(source.content))
     with reading(Path(source)):
-        status = Path(source).stat()
-    return FileState(status.st_size, (status.st_dev, status.st_ino), (status.st_mtime_ns, status.st_ctime_ns))
+        return file_state(source)
 
 
 def _parse(name: str, file: BinaryIO) -> Graph:

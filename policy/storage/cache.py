@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import sys
-import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.plain import digest
+from .changes import file_state
 from .environment import variable
 from .files import expand_home, reading, write_atomically
 
 NOTES = "notes"  # the folder of small entries, beside the `${cache_dir}` folders
 
 _STAMPED = ("engine", "language", "models")  # the engine holds the release's number
-_SECOND, _TICK = 10**9, 2 * 10**7  # in nanoseconds
 
 
 def cache_root() -> Path | None:
@@ -62,15 +61,14 @@ def remember(value: Any, *key: Any) -> None:
 
 def about_file(path: Path, question: str, answer: Callable[[], Any]) -> Any:
     """Work something out from a file's content, once for each state of the file."""
-    started = time.time_ns()
     with reading(path):
-        key, state = (question, str(path.resolve())), _state(path)
-    if (entry := recall(*key)) and entry["state"] == state:
+        key, state = (question, str(path.resolve())), file_state(path)
+    if (entry := recall(*key)) and entry["state"] == list(state):
         return entry["answer"]
+    telling = state.settled and state.distinctive
     found = answer()
-    # A second write within the same tick of the file system's clock would leave the state as it is.
     with reading(path):
-        if abs(started - state[0]) > _TICK and _tells_changes(state) and _state(path) == state:
+        if telling and file_state(path) == state:
             remember({"state": state, "answer": found}, *key)
     return found
 
@@ -85,19 +83,8 @@ def code_stamp() -> str:
 
 def _stamp(file: os.DirEntry[str]) -> object:
     """An image's files have times in whole seconds, and often the same in every release."""
-    state = _state(file)
-    return state if state[0] % _SECOND else zlib.crc32(Path(file).read_bytes())
-
-
-def _tells_changes(state: list[int]) -> bool:
-    """A read-only image (SquashFS, EROFS) fixes both times, so other content may have the same state."""
-    return bool(state[0] % _SECOND or (state[1] % _SECOND and sys.platform != "win32"))
-
-
-def _state(path: Path | os.DirEntry[str]) -> list[int]:
-    # ctime moves even when a tool puts the old mtime back.
-    status = path.stat()
-    return [status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino]
+    state = file_state(file)
+    return list(state) if state.modified_ns % 10**9 else zlib.crc32(Path(file).read_bytes())
 
 
 def _path(key: tuple[Any, ...]) -> Path | None:

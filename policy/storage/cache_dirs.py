@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import locks
 from .cache import NOTES
 from .files import reading, write_atomically
 
@@ -48,11 +50,9 @@ def takes_writes(folder: str) -> bool:
     return True
 
 
-def locked(cache_dir: Path, timeout: float = -1) -> AbstractContextManager[object]:
-    """Held while compiling. The system frees the lock of a process that dies."""
-    from filelock import FileLock
-
-    return FileLock(cache_dir / _LOCK, timeout=timeout)
+def locked(cache_dir: Path, seconds: float = math.inf) -> AbstractContextManager[None]:
+    """Hold the lock of a folder, as whoever writes there or removes it must."""
+    return locks.locked(cache_dir / _LOCK, seconds)
 
 
 def list_cache(root: Path) -> list[CacheDir]:
@@ -79,7 +79,7 @@ def surplus(entries: Iterable[CacheDir], *, unused_for: float | None, max_size: 
 
 def remove(entry: CacheDir) -> None:
     """Raises OSError, also if a process is compiling there."""
-    with locked(entry.path, timeout=0):
+    with locked(entry.path, seconds=0):
         for path in entry.path.iterdir():
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

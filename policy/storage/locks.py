@@ -1,13 +1,21 @@
-"""A lock for threads that stays usable in a forked worker."""
+"""Locks between threads and between processes. A forked child holds none of its parent's."""
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_POLL_SECONDS = 0.002
 
 
 class Lock:
-    """Each process has its own, since the thread that held the parent's does not exist in a child."""
+    """A lock for threads. Each process has its own, since a child lacks the thread that held its parent's."""
 
     def __init__(self) -> None:
         self._by_process: dict[int, threading.Lock] = {}
@@ -17,3 +25,130 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         self._by_process[os.getpid()].release()
+
+
+class FileLock:
+    """A lock on a file, which keeps processes and threads apart, and which ends when its process does.
+
+    The file is made if it is missing. Keep no content in it, since Windows lets no one read a locked file.
+    This is the lock that `filelock` takes; importing that would cost a warm start more than all else.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def held(self) -> bool:
+        return self in _held
+
+    def acquire(self, seconds: float = 0) -> bool:
+        """Take the lock, or return False if another holds it for this long. Raises OSError."""
+        deadline = time.monotonic() + seconds
+        while not self._try():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def release(self, *, remove: bool = False) -> None:
+        """Give the lock back if it is held, and with `remove` delete its file."""
+        if (descriptor := _held.pop(self, None)) is None:
+            return
+        if remove and sys.platform != "win32":
+            self._remove()
+        try:
+            _unlock(descriptor)
+        finally:
+            os.close(descriptor)
+        if remove and sys.platform == "win32":  # which cannot delete an open file
+            self._remove()
+
+    def _try(self) -> bool:
+        descriptor = _open(self.path, os.O_CREAT)
+        try:
+            with suppress(FileNotFoundError):  # the last holder removed the file that was opened
+                if _lock(descriptor) and os.path.samestat(os.fstat(descriptor), self.path.stat()):
+                    _held[self] = descriptor
+                    return True
+            return False
+        finally:
+            if _held.get(self) != descriptor:
+                os.close(descriptor)
+
+    def _remove(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
+
+_held: dict[FileLock, int] = {}  # each with its file descriptor
+
+
+@contextmanager
+def locked(path: Path, seconds: float = math.inf) -> Iterator[None]:
+    """Hold a file's lock for the block. Raises TimeoutError after waiting this long, or another OSError."""
+    lock = FileLock(path)
+    if not lock.acquire(seconds):
+        raise TimeoutError("another process holds its lock")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """Tell whether a live process holds a file's lock. This makes no file, and needs no right to write.
+
+    Asking takes the lock for an instant, so whoever may be asked about should `acquire` with a short wait.
+    """
+    try:
+        descriptor = _open(path, 0)
+    except FileNotFoundError:
+        return False
+    try:
+        if free := _lock(descriptor, shared=True):
+            _unlock(descriptor)
+        return not free
+    finally:
+        os.close(descriptor)
+
+
+def _open(path: Path, flags: int) -> int:
+    flags |= getattr(os, "O_NOFOLLOW", 0)
+    try:
+        return os.open(path, flags | os.O_RDWR, 0o666)
+    except OSError:  # it may be another user's; only network file systems need it open for writing
+        return os.open(path, flags | os.O_RDONLY, 0o666)
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int, *, shared: bool = False) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        return True
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int, *, shared: bool = False) -> bool:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    def _leave_to_parent() -> None:
+        """Close a child's copies, which would keep the locks held after its parent died."""
+        while _held:
+            os.close(_held.popitem()[1])
+
+    os.register_at_fork(after_in_child=_leave_to_parent)

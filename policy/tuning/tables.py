@@ -28,6 +28,7 @@ from ..language.sheets import Sheet
 from ..language.tables import NOTE, RANK_EFFECTS, WILDCARD, TableParser, is_heading
 from ..language.vocabulary import Vocabulary
 from ..storage.files import read_text, reading, reason, require_regular, save
+from ..storage.locks import locked
 from .report import TableChange
 
 Cells = dict[str, str]
@@ -253,11 +254,9 @@ class TunedFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path / ".lock"):
+            with locked(self.path / ".lock"):
                 yield
         except OSError as error:
             help = "`--out` names a folder for the tables"

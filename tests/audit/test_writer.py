@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 import ortpolicy
 import standin
@@ -30,6 +29,7 @@ from audit_support import (
 )
 from ortpolicy.audit import inputs, writer
 from ortpolicy.audit.verification import verify
+from ortpolicy.storage.locks import locked
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and resource limits")
 
@@ -249,7 +249,7 @@ def test_a_stuck_writer_gives_an_error_that_can_cross_processes(monkeypatch):
     monkeypatch.setattr(writer, "LOCK_SECONDS", 0.05)
     LOG.mkdir()
     made = decision()
-    with FileLock(LOG / ".lock"), ThreadPoolExecutor() as pool:
+    with locked(LOG / ".lock"), ThreadPoolExecutor() as pool:
         error = pool.submit(ortpolicy.apply, made, audit=LOG).exception()
     assert isinstance(error, ortpolicy.AuditError)
     assert "has held its lock" in str(pickle.loads(pickle.dumps(error)))

@@ -12,6 +12,7 @@ import ortpolicy
 from ortpolicy.storage import cache
 from ortpolicy.storage.cache import about_file, cache_root, recall, remember
 from ortpolicy.storage.cache_dirs import list_cache
+from ortpolicy.storage.changes import FileState
 from support import ROOT, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX user")
@@ -54,7 +55,7 @@ def test_two_releases_with_the_same_file_times_keep_their_own_notes():
 def test_what_is_known_of_a_file_is_kept_only_if_a_change_would_show(monkeypatch, fixed, expected):
     os.utime(path := write("model.onnx", "weights"), (1, 1))
     if fixed:  # as on SquashFS
-        monkeypatch.setattr(cache, "_state", lambda _: [10**9, 10**9, 7, 2])
+        monkeypatch.setattr(cache, "file_state", lambda _: FileState(7, 2, 10**9, 10**9))
     about_file(path, "question", lambda: "first")
     assert about_file(path, "question", lambda: "second") == expected
 
