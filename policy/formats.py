@@ -12,6 +12,8 @@ from .api.device_check import DeviceCheck
 from .audit.inputs import StoredInput
 from .audit.pruning import Pruning
 from .audit.records import Record
+from .audit.replay import Replay
+from .audit.status import FleetStatus
 from .audit.verification import Verification
 from .authoring.lint.findings import SavedCheck
 from .authoring.testing.results import Results
@@ -21,9 +23,7 @@ from .engine.plan import Plan
 from .engine.standings import Standing
 from .engine.trace import Step
 from .fleet.diff.changes import Diff
-from .fleet.replay import Replay
 from .fleet.report import FleetReport
-from .fleet.status import FleetStatus
 from .language.inventories import InventorySpec
 from .language.policy_spec import PolicySpec
 from .language.sources import packaged

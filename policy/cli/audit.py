@@ -13,20 +13,20 @@ from typing import Any
 import click
 
 from ..api.policies import load_policy
+from ..audit.history import pages, story, when
 from ..audit.pruning import prune as prune_log
+from ..audit.replay import Difference
+from ..audit.replay import replay as replay_log
 from ..audit.search import Query, distinct, find, find_applies, moment
 from ..audit.signing import KEY_VARIABLE, Keyring, configured_key_path, read_key_file
+from ..audit.status import fleet_status
+from ..audit.status_formats import metrics, table
 from ..audit.verification import Verification
 from ..audit.verification import verify as verify_log
 from ..engine.errors import Diagnostic, Error, bad_input
 from ..engine.kinds import fold, parse_hex
 from ..engine.plain import to_plain
 from ..engine.text import counted, printable
-from ..fleet.history import pages, story, when
-from ..fleet.replay import Difference
-from ..fleet.replay import replay as replay_log
-from ..fleet.status import fleet_status
-from ..fleet.status_formats import metrics, table
 from ..language.cached import builtin_catalog
 from ..storage.environment import variable
 from ..storage.files import expand_home

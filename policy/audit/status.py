@@ -8,8 +8,6 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Literal
 
-from ..audit.inputs import Archive, distrusting
-from ..audit.search import OnDamage, Query, distinct, readable, require_log
 from ..engine.candidates import FIT, PIN
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
@@ -20,6 +18,8 @@ from ..engine.kinds import short_ep
 from ..engine.model import Model, variant_facts_of
 from ..engine.standings import Standing
 from .history import PlanSummary
+from .inputs import Archive, distrusting
+from .search import OnDamage, Query, distinct, readable, require_log
 from .stays import Stay, Trouble, Usage, condensed, read_stays
 
 State = Literal["ok", "decided", "warned", "lost", "denied", Trouble]

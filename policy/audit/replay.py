@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..audit.inputs import Archive, distrusting
-from ..audit.records import Record
-from ..audit.search import FoundRecord
 from ..engine.errors import InputError
 from ..engine.explain import cause, describe_plan
 from ..engine.plain import to_plain
 from ..engine.plan import Plan
 from ..engine.policy import Decision, Policy, ruleset_of
 from .history import PlanSummary, summary
+from .inputs import Archive, distrusting
+from .records import Record
+from .search import FoundRecord
 
 
 @dataclass(kw_only=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from ..audit.records import InputHashes, Record
-from ..audit.search import CLOSING, WINDOW
 from ..engine.request import Request
 from .history import PlanSummary, setbacks, summary, unfinished
+from .records import InputHashes, Record
+from .search import CLOSING, WINDOW
 
 Trouble = Literal["fallback", "moved", "failed", "crashed"]
 

@@ -8,15 +8,15 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from ..audit.inputs import Archive, distrusting
-from ..audit.records import Mismatch, PassedOver, Record, Setback
-from ..audit.search import ApplyRecords, FoundRecord, Query, find
 from ..engine.candidates import FIT, PIN, TIE
 from ..engine.errors import bad_input
 from ..engine.kinds import short_ep
 from ..engine.plain import to_plain
 from ..engine.request import AskedProvider, Caller
 from ..engine.text import columns, printable
+from .inputs import Archive, distrusting
+from .records import Mismatch, PassedOver, Record, Setback
+from .search import ApplyRecords, FoundRecord, Query, find
 
 _HEADER = ("TIME (UTC)", "HOST", "MODEL", "DECISION", "OUTCOME", "PLAN")
 _PAGE = 500  # rows that are lined up together
