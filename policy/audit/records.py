@@ -9,8 +9,9 @@ from typing import Literal
 
 from ..engine.immutable import immutable
 from ..engine.request import Request
+from ..sessions.usage import Usage
 
-EventName = Literal["decision", "attempt", "applied", "failed", "moved"]
+EventName = Literal["decision", "attempt", "applied", "failed", "moved", "usage"]
 
 
 @immutable
@@ -101,6 +102,7 @@ class Event:
     error: str | None = None
     warnings: tuple[str, ...] = ()  # why the session is not where it should be
     evidence: Mismatch | None = None  # of a guard's `moved` or `failed`
+    usage: Usage | None = None  # of a `usage` record, whose `run` is its own
 
 
 @immutable

@@ -1,0 +1,159 @@
+"""What each running process says of itself, in a folder's `live/`, outside the chain.
+
+A process writes its file anew every few seconds, and holds the lock beside it for as long as it runs. Its
+counters lie in shared memory meanwhile, so that the calls since its last file outlive a kill.
+
+Each call is counted under one `run` id: here at first, and later in one `usage` record of the log. So read
+this folder before the log, and where both have an id, take the log's figures.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import KW_ONLY, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ..engine.errors import InputError
+from ..engine.immutable import immutable
+from ..engine.plain import from_plain, to_plain
+from ..sessions.usage import COUNTER_BYTES, Usage, counted_between
+from ..storage.files import open_regular, write_atomically
+from ..storage.locks import is_locked
+from .chain import START, seal_of, sealed
+from .records import Event, timestamp
+
+LIVE = "live"
+COUNTERS_PREFIX = "ortpolicy-counters-"
+
+_FILE = re.compile(r"[0-9a-f]{16}\.json")
+_FILE_BYTES = 2**24
+_SILENCE = timedelta(seconds=30)  # after which a process whose lock cannot be seen counts as ended
+
+
+@immutable
+class LiveModel:
+    """One model file on one plan, in one process.
+
+    Attributes:
+        record: The `usage` record that would enter the log now.
+        sessions: How many sessions are open.
+        running_seconds: How long the oldest call in flight has run.
+        hung: Whether that is far longer than any call before it took.
+        stale: Why its sessions could not follow the policy when that was reloaded.
+        forked: Whether its sessions were built in the process that this one was forked from.
+        slot: Which of the process's shared counters are its own.
+        counts: What those counters read when `record` was made.
+    """
+
+    record: Event
+    sessions: int = 0
+    running_seconds: float | None = None
+    hung: bool = False
+    stale: str | None = None
+    forked: bool = False
+    slot: int | None = None
+    counts: tuple[int, ...] = ()
+
+    @property
+    def usage(self) -> Usage:
+        return self.record.usage or Usage()
+
+
+@immutable
+class Process:
+    """A file in an audit folder's `live/`, which has the current figures of one process.
+
+    Attributes:
+        id: The file's name, without `.json`.
+        time: When the file was written.
+        policy_error: Why the policy did not load, if the process runs on the last one that did.
+        alive: Whether the process still runs. The reader works this out.
+    """
+
+    _: KW_ONLY
+    id: str
+    host: str
+    pid: int
+    service: str | None = None
+    started: str
+    time: str
+    policy_digest: str
+    revision: str | None = None
+    policy_error: str | None = None
+    models: tuple[LiveModel, ...] = ()
+    alive: bool = False
+
+
+def read_live(folder: Path) -> list[Process]:
+    """Return the processes that have a file in a folder, alive or not. A damaged file is left out."""
+    return list(filter(None, (read_process(folder, name) for name in process_ids(folder))))
+
+
+def process_ids(folder: Path) -> list[str]:
+    try:
+        return sorted(path.stem for path in (folder / LIVE).iterdir() if _FILE.fullmatch(path.name))
+    except (OSError, ValueError):
+        return []
+
+
+def read_process(folder: Path, process_id: str) -> Process | None:
+    """Return one process, with its last calls if it was killed, or None if its file is gone or damaged."""
+    path = live_file(folder, process_id)
+    try:
+        locked = is_locked(path.with_suffix(".lock"))  # first, since only then is the file the last one
+        with open_regular(path) as file:
+            process = _parse(file.read(_FILE_BYTES))
+        if locked:
+            return replace(process, alive=True)
+        with suppress(InputError), open_regular(counters_file(process_id)) as file:
+            counters = file.read()
+            return replace(process, models=tuple(_ended(each, counters) for each in process.models))
+        # It ran on another machine, and this folder may be a copy, which has no locks.
+        return replace(process, alive=process.time > timestamp(datetime.now(UTC) - _SILENCE))
+    except (InputError, OSError, LookupError, TypeError, ValueError):
+        return None
+
+
+def write_process(folder: Path, process: Process) -> None:
+    """Replace a process's file, with a hash by which damage shows. Raises OSError."""
+    line = sealed({"process": to_plain(process, sparse=True)}, START, None)
+    write_atomically(live_file(folder, process.id), line)
+
+
+def live_file(folder: Path, process_id: str) -> Path:
+    return folder / LIVE / f"{process_id}.json"
+
+
+def counters_file(process_id: str) -> Path:
+    """Return where a process's counters are shared.
+
+    That is never the audit folder: a write to a mapped file on a full or lost disk kills the process.
+    """
+    if os.access("/dev/shm", os.W_OK):
+        return Path("/dev/shm", COUNTERS_PREFIX + process_id)
+    import tempfile
+
+    return Path(tempfile.gettempdir(), COUNTERS_PREFIX + process_id)
+
+
+def _parse(line: bytes) -> Process:
+    """Read a file that is as it was written. This runs in users' programs, so it loads no pydantic."""
+    if not ((seal := seal_of(line)) and seal.intact):
+        raise ValueError(line)
+    process = from_plain(Process, json.loads(line)["process"])
+    if any(model.record.event != "usage" for model in process.models):
+        raise ValueError(line)
+    return process
+
+
+def _ended(model: LiveModel, counters: bytes) -> LiveModel:
+    """Add the calls that a process counted after it last wrote its file."""
+    usage = model.usage
+    if model.slot is not None:
+        counts = memoryview(counters)[model.slot * COUNTER_BYTES :][:COUNTER_BYTES].cast("Q")
+        usage += counted_between(model.counts, counts)
+    return LiveModel(replace(model.record, usage=usage), forked=model.forked)

@@ -1,0 +1,275 @@
+"""Measuring what a session costs while it serves. No value of a tensor is kept."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field
+from operator import attrgetter, itemgetter
+from time import perf_counter_ns
+from typing import Any
+from weakref import WeakSet
+
+from ..engine.immutable import immutable
+
+# The upper bounds of the latency buckets, in nanoseconds, from 1 us to 9,000 s. These steps are Renard's
+# R20 series: each is about 12% above the last, and 1, 2.5 and 5, which Prometheus favours, are among them.
+_STEPS = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
+_BOUNDS = [step * 10**power for power in range(1, 11) for step in _STEPS]
+_HALF_STEP = 10 ** (1 / 40)
+
+# A meter's counters are one for each bucket, and then these.
+_NANOSECONDS, _ERRORS, _BUILDS, _BUILD_NANOSECONDS, _COUNTERS = range(len(_BOUNDS), len(_BOUNDS) + 5)
+COUNTER_BYTES = 8 * _COUNTERS
+
+_TRACKED_SHAPES, _KEPT_SHAPES, _KEPT_INPUTS = 256, 5, 8
+
+# A call is hung once it has run for this long, and for this many times as long as any call before it.
+HUNG_SECONDS, _HUNG_FACTOR = 30, 20
+
+_ShapeKey = tuple[Any, ...]  # the names of a call's inputs, and then their shapes
+_shape_of = attrgetter("shape")
+
+
+@immutable
+class Shape:
+    """The shapes of a call's first eight inputs, by name, and how many calls had them."""
+
+    inputs: Mapping[str, tuple[int, ...]]
+    calls: int
+
+    @property
+    def elements(self) -> int:
+        return sum(map(math.prod, self.inputs.values()))
+
+
+@immutable
+class Peak:
+    """The call during which the process grew most, of those with a far larger input than any before."""
+
+    shape: Shape
+    seconds: float
+    grown_bytes: int
+
+
+@immutable
+class Usage:
+    """What one model file cost in one period. The figures of several periods or processes can be added.
+
+    Attributes:
+        since: When the period began.
+        file: The model file, unless the model was given as bytes.
+        calls: How many calls ended, those that failed included.
+        errors: How many calls failed.
+        seconds: How long the calls took together.
+        latency: How many calls fell in each bucket, by its upper bound in seconds. The bounds are Renard's
+            R20 series, about 12% apart. Empty buckets are left out, and the counts are not cumulative.
+        shapes: The five commonest input shapes. Their counts may be too low if there were many others.
+        builds: How many sessions were built.
+        build_seconds: How long that took together.
+        peak: The call that took the most new memory. It is measured on Linux only.
+    """
+
+    since: str = ""
+    file: str | None = None
+    calls: int = 0
+    errors: int = 0
+    seconds: float = 0
+    latency: Mapping[str, int] = field(default_factory=dict)
+    shapes: tuple[Shape, ...] = ()
+    builds: int = 0
+    build_seconds: float = 0
+    peak: Peak | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        latency = dict(self.latency)
+        for bound, count in other.latency.items():
+            latency[bound] = latency.get(bound, 0) + count
+        return Usage(
+            since=min(self.since or other.since, other.since or self.since),
+            file=other.file or self.file,
+            calls=self.calls + other.calls,
+            errors=self.errors + other.errors,
+            seconds=round(self.seconds + other.seconds, 9),
+            latency=latency,
+            shapes=commonest(self.shapes + other.shapes),
+            builds=self.builds + other.builds,
+            build_seconds=round(self.build_seconds + other.build_seconds, 9),
+            peak=max(filter(None, [self.peak, other.peak]), key=attrgetter("grown_bytes"), default=None),
+        )
+
+    def percentile_ms(self, percent: float) -> float | None:
+        """Return the time within which this percentage of the calls ended, to 7%, or None without calls."""
+        behind = sum(self.latency.values()) * percent / 100
+        for bound in sorted(self.latency, key=float):
+            if (behind := behind - self.latency[bound]) <= 0:
+                return float(f"{1000 * float(bound) / _HALF_STEP:.3g}")
+        return None
+
+
+def counted_between(before: Sequence[int], after: Sequence[int]) -> Usage:
+    """Return what a meter counted between two readings. An empty `before` stands for its start."""
+    counts = [new - old for old, new in zip(before or [0] * _COUNTERS, after, strict=True)]
+    latency = {f"{bound / 1e9:g}": count for bound, count in zip(_BOUNDS, counts, strict=False) if count}
+    return Usage(
+        calls=sum(latency.values()),
+        errors=counts[_ERRORS],
+        seconds=counts[_NANOSECONDS] / 1e9,
+        latency=latency,
+        builds=counts[_BUILDS],
+        build_seconds=counts[_BUILD_NANOSECONDS] / 1e9,
+    )
+
+
+def commonest(shapes: Iterable[Shape], limit: int = _KEPT_SHAPES) -> tuple[Shape, ...]:
+    """Add up the calls of equal shapes, and return those with the most."""
+    calls: Counter[tuple[tuple[str, tuple[int, ...]], ...]] = Counter()
+    for shape in shapes:
+        calls[tuple(sorted(shape.inputs.items()))] += shape.calls
+    return tuple(Shape(dict(inputs), count) for inputs, count in calls.most_common(limit))
+
+
+class Meter:
+    """Counts the builds and calls of the sessions that run one model file on one plan.
+
+    It takes no lock, so it is safe in a signal handler and across a fork. No count is lost all the same,
+    since CPython does not switch threads within `counts[index] += 1`.
+
+    Attributes:
+        file: The model file, unless the model was given as bytes.
+        counts: The counters, which may lie in shared memory.
+        sessions: Whatever stands for each open session. One that is dropped leaves by itself.
+        wake: Called once, before the next build or call is counted.
+        stale: Why its sessions could not follow the policy when that was reloaded.
+        forked: Whether its sessions were built in the process that this one was forked from.
+    """
+
+    def __init__(self, file: str | None = None) -> None:
+        self.file = file
+        self.sessions: WeakSet[Any] = WeakSet()
+        self.wake: Callable[[Meter], None] | None = None
+        self.stale: str | None = None
+        self.forked = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Start from nothing, in this process's own memory."""
+        self.counts = memoryview(bytearray(COUNTER_BYTES)).cast("Q")
+        self._shapes: dict[_ShapeKey, int] = {}
+        self._running: dict[int, None] = {}  # by the time at which each call began
+        self._largest = 0  # the elements of the last input whose call was watched
+        self._watched: tuple[int, _ShapeKey, int] | None = None  # a call, and the memory in use before it
+        self._peak: Peak | None = None
+
+    def move_counts(self, memory: memoryview) -> None:
+        """Go on counting in other memory, of `COUNTER_BYTES`."""
+        counts = memory.cast("Q")
+        counts[:], self.counts = self.counts, counts
+
+    def built(self, seconds: float) -> None:
+        self._wake()
+        self.counts[_BUILDS] += 1
+        self.counts[_BUILD_NANOSECONDS] += round(seconds * 1e9)
+
+    def begin(self, feed: Any = None) -> int:
+        """Note that a call begins with these inputs, and return what `end` takes."""
+        if self.wake:
+            self._wake()
+        if feed:
+            try:
+                key = (*feed, *map(_shape_of, feed.values()))
+                known = self._shapes.get(key)
+            except Exception:  # noqa: BLE001 (an input may be any object, which is for ORT to judge)
+                return self._begin_unusual(feed, ())
+            if not known:
+                return self._begin_unusual(feed, key)
+            self._shapes[key] = known + 1
+        started = perf_counter_ns()
+        self._running[started] = None
+        return started
+
+    def end(self, started: int, failed: bool = False) -> None:
+        took = perf_counter_ns() - started
+        self._running.pop(started, None)
+        bucket = bisect_left(_BOUNDS, took, 0, _NANOSECONDS - 1)
+        counts = self.counts
+        counts[bucket] += 1
+        counts[_NANOSECONDS] += took
+        if failed:
+            counts[_ERRORS] += 1
+        if self._watched:
+            self._end_watched(started, took)
+
+    def take_details(self) -> Usage:
+        """Return the shapes and the peak that were seen since this was last called."""
+        shapes, peak, self._shapes, self._peak = self._shapes, self._peak, {}, None
+        seen = commonest(_as_shape(key, calls) for key, calls in shapes.copy().items())
+        return Usage(file=self.file, shapes=seen, peak=peak)
+
+    def running_seconds(self) -> float | None:
+        """Return how long the oldest call in flight has run."""
+        oldest = min(self._running.copy(), default=None)
+        return None if oldest is None else round((perf_counter_ns() - oldest) / 1e9, 3)
+
+    def is_hung(self) -> bool:
+        """Tell whether a call has run for far longer than any before it. A first call may take any time."""
+        earlier = [bound / 1e9 for bound, count in zip(_BOUNDS, self.counts, strict=False) if count]
+        return bool(earlier) and (self.running_seconds() or 0) > max(HUNG_SECONDS, _HUNG_FACTOR * earlier[-1])
+
+    def _wake(self) -> None:
+        wake, self.wake = self.wake, None
+        if wake:
+            wake(self)
+
+    def _begin_unusual(self, feed: Any, key: _ShapeKey) -> int:
+        """Begin a call whose shapes are new, or whose inputs are not all arrays."""
+        try:
+            elements = sum(map(math.prod, key[len(feed) :] or [None]))
+        except Exception:  # noqa: BLE001 (there are no shapes yet, or they are an `OrtValue`'s methods)
+            try:
+                key = (*feed, *map(_dimensions, feed.values()))
+                elements = sum(map(math.prod, key[len(feed) :]))
+            except Exception:  # noqa: BLE001 (ORT says what is wrong with it)
+                return self.begin()
+        shapes = self._shapes
+        shapes[key] = shapes.get(key, 0) + 1
+        if len(shapes) > _TRACKED_SHAPES:
+            self._shapes = dict(sorted(shapes.copy().items(), key=itemgetter(1))[-4 * _KEPT_SHAPES :])
+        if elements <= 2 * self._largest:
+            return self.begin()
+        # Only an input twice as large as the last such one is watched, so memory is read a few times in all.
+        self._largest, memory = elements, _private_memory()
+        self._watched = (started := self.begin()), key, memory
+        return started
+
+    def _end_watched(self, started: int, took: int) -> None:
+        if (watched := self._watched) and watched[0] == started:
+            self._watched, grown = None, _private_memory() - watched[2]
+            if grown > (self._peak.grown_bytes if self._peak else 0):
+                self._peak = Peak(_as_shape(watched[1], 1), took / 1e9, grown)
+
+
+def _dimensions(value: Any) -> tuple[int, ...]:
+    """Return the shape of an array, an `OrtValue` or nested lists."""
+    if isinstance(value, list):
+        return (len(value), *(_dimensions(value[0]) if value else ()))
+    shape = getattr(value, "shape", ())
+    return tuple(map(int, shape() if callable(shape) else shape))
+
+
+def _as_shape(key: _ShapeKey, calls: int) -> Shape:
+    inputs = list(zip(key, key[len(key) // 2 :], strict=False))[:_KEPT_INPUTS]
+    return Shape({str(name): tuple(map(int, shape)) for name, shape in inputs}, calls)
+
+
+def _private_memory() -> int:
+    """Return the resident bytes that no file backs, or 0 where there is no `/proc`."""
+    try:
+        with open("/proc/self/statm", "rb") as file:  # noqa: PTH123 (it is in a call's way)
+            _, resident, shared, *_ = map(int, file.read().split())
+    except (OSError, ValueError):
+        return 0
+    return (resident - shared) * mmap.PAGESIZE
