@@ -19,7 +19,7 @@ from .authoring.lint.findings import SavedCheck
 from .authoring.testing.results import Results
 from .authoring.testing.spec import SuiteSpec
 from .engine.immutable import immutable
-from .engine.plan import Plan
+from .engine.plan import CandidateId, Plan
 from .engine.standings import Standing
 from .engine.trace import Step
 from .fleet.diff.changes import Diff
@@ -66,15 +66,11 @@ class SavedDecision:
     trace: list[Step]
 
 
-@dataclass
-class SavedAttempt:
+@immutable
+class SavedAttempt(CandidateId):
     """What came of one plan."""
 
     plan_id: str
-    ep: str
-    device: str
-    variant: str
-    backend: str | None
     outcome: Literal["applied", "failed", "skipped"]
     error: str | None
     providers: list[str]

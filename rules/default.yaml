@@ -92,6 +92,11 @@ variants:
 
 # Every matching rule contributes, and for each key the earlier rule wins.
 options:
+  - id: builtin.guard
+    description: Whatever ortpolicy itself chose, it checks. A rule of yours can turn this off.
+    when: {ep.name: {not: cpu}, caller.first_choice: {not: true}}
+    guard: true
+
   - id: builtin.threads
     description: ONNX Runtime counts the machine's cores, not the container's or the worker's share.
     when: {host.cpus_limited: true}

@@ -1,4 +1,4 @@
-# builtin:guarded: builtin:default, and every EP but the CPU's must prove that it answers rightly.
+# builtin:guarded: builtin:default, with a probe and a guard for every EP but the CPU's, even one that a program asked for.
 version: 1
 include: [builtin:default]
 

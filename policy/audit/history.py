@@ -12,6 +12,7 @@ from ..engine.candidates import FIT, PIN, TIE
 from ..engine.errors import bad_input
 from ..engine.kinds import short_ep
 from ..engine.plain import to_plain
+from ..engine.plan import candidate_id
 from ..engine.request import AskedProvider, Caller
 from ..engine.text import columns, printable
 from .inputs import Archive, distrusting
@@ -81,10 +82,7 @@ def story(folders: Sequence[Path], query: Query) -> str:
 
 
 def where(plan: Record | Setback) -> str:
-    if plan.ep is None:
-        return "nothing is eligible"
-    backend = f", backend {plan.backend}" if plan.backend else ""
-    return f"{short_ep(plan.ep)} on {plan.device}, variant {plan.variant}{backend}"
+    return str(candidate_id(plan)) if plan.ep else "nothing is eligible"
 
 
 def setbacks(record: Record) -> Iterator[str]:

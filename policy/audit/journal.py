@@ -61,9 +61,7 @@ class Journal:
     def _line(self, verb: str, plan: Plan, causes: Sequence[str]) -> str | None:
         if not causes:
             return None
-        from ..engine.explain import describe_plan
-
-        return f"{self._decision.model.name} {verb} {describe_plan(plan)}. Cause: {'; '.join(causes)}"
+        return f"{self._decision.model.name} {verb} {plan}. Cause: {'; '.join(causes)}"
 
     def _tell(self, level: int, describe: Callable[[], Event], line: str | None = None) -> None:
         """`line` is for a program that has set up no logging. An error needs none, since it is raised."""

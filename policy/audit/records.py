@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from ..engine.immutable import immutable
+from ..engine.plan import CandidateId
 from ..engine.request import Request
 from ..sessions.usage import Usage
 
@@ -34,14 +35,10 @@ class PassedOver:
 
 
 @immutable
-class Setback:
+class Setback(CandidateId):
     """A plan that gave no session."""
 
     plan_id: str
-    ep: str
-    device: str
-    variant: str
-    backend: str | None
     outcome: str
     error: str | None
     providers: tuple[str, ...] = ()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..engine.errors import InputError
-from ..engine.explain import cause, describe_plan
+from ..engine.explain import cause
 from ..engine.plain import to_plain
-from ..engine.plan import Plan
+from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
 from .history import PlanSummary, summary
 from .inputs import Archive, distrusting
@@ -91,11 +91,7 @@ def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Dif
 def _summary(plan: Plan | None) -> PlanSummary:
     if plan is None:
         return PlanSummary(None, None, None, None, None, "nothing is eligible")
-    return PlanSummary(plan.id, plan.ep, plan.device, plan.variant, plan.backend, describe_plan(plan))
-
-
-def _identity(plan: Any) -> tuple[Any, Any, Any, Any]:
-    return plan.ep, plan.device, plan.variant, plan.backend
+    return PlanSummary(plan.id, plan.ep, plan.device, plan.variant, plan.backend, str(plan))
 
 
 def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
@@ -103,9 +99,9 @@ def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
     if old is new:
         now = new.plan.id if new.plan else "none"
         yield f"ortpolicy {record.ortpolicy_version} recorded plan {record.plan_id}; its inputs give {now}"
-    if new.plan is None or _identity(new.plan) != _identity(record):
-        lost = (each for each in new.candidates if _identity(each) == _identity(record))
-        yield from (f"{describe_plan(each)}: {cause(each)}" for each in lost)
+    if new.plan is None or candidate_id(new.plan) != candidate_id(record):
+        lost = (each for each in new.candidates if candidate_id(each) == candidate_id(record))
+        yield from (f"{each}: {cause(each)}" for each in lost)
     elif old.plan is not None:
         before, after = dict(_settings(old.plan)), dict(_settings(new.plan))
         for name in before | after:

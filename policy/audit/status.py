@@ -11,7 +11,7 @@ from typing import Literal
 from ..engine.candidates import FIT, PIN
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
-from ..engine.explain import cause, describe_plan
+from ..engine.explain import cause
 from ..engine.facts import Facts, find_fact, normalise
 from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep
@@ -230,7 +230,7 @@ class _Account:
         if standing is None and (now.plan and now.plan.target) == plan.target:
             return None, (f"{plan.text} is no longer a candidate",)
         standing = standing or rivals[0]
-        why = (f"{describe_plan(standing)}: {cause(standing)}",) if standing.rule else ()
+        why = (f"{standing}: {cause(standing)}",) if standing.rule else ()
         if standing.rank is not None or standing.rule == PIN:
             return None, why
         return "lost" if standing.rule == FIT else "denied", why

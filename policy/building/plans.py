@@ -36,7 +36,7 @@ def build(plan: Plan, setup: Setup = PLAIN) -> Built:
 
             own = for_role(plan, file)
         try:
-            cached = _from_cache(own, file, setup, notes) if plan.compile else None
+            cached = _from_cache(own, file, setup, notes) if plan.compile and plan.cache_dir else None
             session, seen = cached or open_session(own, file.path, setup)
         except PlanError as error:
             raise error.about(file.role) from error.__cause__

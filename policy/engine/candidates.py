@@ -73,6 +73,7 @@ def list_candidates(
                 facts["model.ep_choice"] = variant.position == picked
             if target in caller_ranks:
                 facts["caller.rank"] = caller_ranks[target]
+                facts["caller.first_choice"] = caller_ranks[target] == min(caller_ranks.values())
             unfit = _pinned_out(request, facts, umbrella) if pinned else None
             if unfit := unfit or _misfit(evaluator, target, variant, verdict):
                 candidates.append(Candidate(target, variant, facts, None, 0))

@@ -122,6 +122,7 @@ class Ep:
     tune: tuple[Tunable, ...] = ()
     needs: Mapping[str, str] = field(default_factory=dict)  # by system, a library that is installed apart
     cache_variables: tuple[str, ...] = ()  # environment variables that change what it compiles
+    narrows_int64: bool = False  # it may compute 64-bit integers in 32 bits
     genai: GenaiDialect | None = None  # None: GenAI reaches the EP only if ORT lists its devices
 
     def form(self, plugin: bool | None) -> Form:

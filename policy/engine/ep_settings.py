@@ -20,6 +20,7 @@ from .templates import CACHE_DIR, MissingFactError
 
 _PLAIN_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._+-]+")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
+_NOT_COMPILED = frozenset({"guard", "probe", "run_options"})  # these change nothing that an EP compiles
 UNLISTED = Ep("")  # an EP that the catalog lacks
 
 
@@ -41,6 +42,7 @@ class EpSettings:
         self.candidate, self._host = candidate, inventory.host
         self.ep = evaluator.catalog.by_key.get(candidate.target.ep, UNLISTED)
         self.form = self.ep.form(candidate.target.entry.plugin)
+        self._not_compiled = _NOT_COMPILED - {"probe"} if evaluator.first_edition else _NOT_COMPILED
         self._address = self.form.address.option if self.form.address else None
         self.primary: bool = candidate.facts["ep.primary"]
         self.left_out: dict[Key, str] = {}  # and why
@@ -65,7 +67,7 @@ class EpSettings:
                 candidate.variant_facts.content,
                 candidate.target.toolchain,
                 candidate.backend,
-                self.merge.digest,
+                self.merge.digest(self._not_compiled),
             )
             name = hashlib.sha256(ascii((*parts, *self._companions())).encode()).hexdigest()[:32]
             separator = "\\" if self._host.os == "windows" else "/"

@@ -133,7 +133,7 @@ class Relevant:
 class Evaluator:
     def __init__(self, ruleset: Ruleset) -> None:
         self.context, self.disabled = ruleset.context, ruleset.disabled
-        self.catalog = ruleset.catalog
+        self.catalog, self.first_edition = ruleset.catalog, ruleset.edition == 1
         self.defaults = context_facts(
             {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
         )

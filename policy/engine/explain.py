@@ -10,7 +10,7 @@ from .candidates import FIT, PIN, TIE
 from .evaluation import Evaluation
 from .inventory import Inventory
 from .kinds import short_ep
-from .plan import Plan
+from .plan import describe_candidate
 from .request import read_eps
 from .rules import BUILTIN
 from .standings import Standing
@@ -67,7 +67,7 @@ class Explanation:
             rows.append([step.stage, step.rule, place, outcome, "; ".join(filter(None, said))])
         idle = len(steps) - len(rows)
         folded = [f"  {counted(idle, 'rule')} with no bearing on it; `--json` has each"] if idle else []
-        return [printable(describe_plan(self._standings[index])), *columns(rows), *folded] if steps else []
+        return [printable(str(self._standings[index])), *columns(rows), *folded] if steps else []
 
     def _bears(self, step: Step) -> bool:
         """Whether a step is worth a line. A user's own rule is, unless it is about another EP."""
@@ -84,13 +84,7 @@ def headline(evaluation: Evaluation) -> str:
         return printable(f"{evaluation.model.name}  ->  nothing is eligible{why}")
     plan = evaluation.winner.plan
     name = _device_names(evaluation.inventory).get(plan.device)
-    return printable(f"{evaluation.model.name}  ->  {describe_plan(plan, name)}")
-
-
-def describe_plan(plan: Plan | Standing, device_name: str | None = None) -> str:
-    device = f"{device_name} ({plan.device})" if device_name else plan.device
-    backend = f", backend {plan.backend}" if plan.backend else ""
-    return f"{short_ep(plan.ep)} on {device}, variant {plan.variant}{backend}"
+    return printable(f"{evaluation.model.name}  ->  {describe_candidate(plan, name)}")
 
 
 def cause(standing: Standing) -> str:

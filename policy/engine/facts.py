@@ -94,6 +94,7 @@ FACTS: Mapping[str, Fact] = {
     "model.amd_route_key": Fact(HEX16, "AMD's routing keys of the signature and the family", many=True),
     "caller.package": Fact(TEXT, "The top-level package whose code built the session", optional=True),
     "caller.rank": Fact(INTEGER, "The position, from 0, in the program's `providers`", optional=True),
+    "caller.first_choice": Fact(BOOLEAN, "Whether the program would run here by itself", optional=True),
     "backend": Fact(TEXT, "The backend of an umbrella EP; not in `backends` rules", optional=True),
 }
 

@@ -6,13 +6,45 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
+from .catalog import CPU_EP
 from .immutable import immutable
 from .inventory import Hardware
+from .kinds import short_ep
 from .lazy import lazy
 from .plain import digest, to_plain
 
 PROBE_TIMEOUT = 60.0
 GUARD_COMPARISONS = 3
+DEFAULT_VARIANT = "default"
+
+
+@immutable
+class CandidateId:
+    """The name of a candidate: one EP on one device, with one variant and one backend."""
+
+    ep: str
+    device: str
+    variant: str
+    backend: str | None
+
+    def __str__(self) -> str:
+        return describe_candidate(self)
+
+
+def candidate_id(named: Any) -> CandidateId:
+    """Take the name alone from a plan, a standing or a record, so that they can be compared."""
+    return CandidateId(named.ep, named.device, named.variant, named.backend)
+
+
+def describe_candidate(name: CandidateId, device_name: str | None = None) -> str:
+    """Name a candidate for people. The CPU EP's device and the default variant go without saying."""
+    device = f"{device_name} ({name.device})" if device_name else name.device
+    parts = (
+        short_ep(name.ep) + ("" if name.ep == CPU_EP else f" on {device}"),
+        name.variant != DEFAULT_VARIANT and f"variant {name.variant}",
+        name.backend and f"backend {name.backend}",
+    )
+    return ", ".join(filter(None, parts))
 
 
 @immutable
@@ -37,12 +69,16 @@ class PlanFile:
 
 
 @immutable
-class Probe:
+class ProbeSettings:
+    """How a plan is tried in a child process first."""
+
     timeout: float = PROBE_TIMEOUT
 
 
 @immutable
-class Guard:
+class GuardSettings:
+    """How a session's answers are compared with the reference's."""
+
     compare: int  # how many calls of `run` are held against the reference
     tolerance: float
 
@@ -58,13 +94,9 @@ def default_tolerance(precision: str | None, device_type: str | None = None) -> 
 
 
 @immutable
-class Plan:
+class Plan(CandidateId):
     """Where a model runs, and how."""
 
-    ep: str
-    device: str
-    variant: str
-    backend: str | None
     providers: tuple[Provider, ...]
     files: tuple[PlanFile, ...]
     model_digest: str | None = None
@@ -76,10 +108,11 @@ class Plan:
     cache_dir: str | None = None  # only if the plan uses it
     cpu_nodes: bool = True
     min_node_share: float | None = None  # None: the plan's EPs must take one node
-    probe: Probe | None = None
+    probe: ProbeSettings | None = None
     compile: bool = False
-    guard: Guard | None = None
+    guard: GuardSettings | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
+    never_prepare: bool = False  # a rule says `compile: false`, and the EP is the CPU EP
 
     @lazy
     def id(self) -> str:
@@ -88,3 +121,10 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, **to_plain(self)}
+
+
+def prepares(plan: Plan) -> bool | None:
+    """Whether the plan's model is prepared: at once (True), never (False), or once that pays (None)."""
+    if plan.ep != CPU_EP or plan.never_prepare:
+        return False
+    return plan.compile or None

@@ -11,7 +11,7 @@ from .ep_settings import UNLISTED, EpSettings, Surroundings
 from .inventory import Hardware
 from .kinds import ep_key
 from .plain import EMPTY, ReadOnlyDict, read_only
-from .plan import GUARD_COMPARISONS, Guard, Plan, Probe, Provider, default_tolerance
+from .plan import GUARD_COMPARISONS, GuardSettings, Plan, ProbeSettings, Provider, default_tolerance
 from .request import Request
 from .settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS
 from .templates import MissingFactError
@@ -64,10 +64,11 @@ class Planner:
             cpu_nodes=candidate.target.ep == _CPU or values.get("cpu_nodes", True),
             # A compiled model is a few EPContext nodes, so a share of them means nothing.
             min_node_share=None if variant.compiled else values.get("min_node_share"),
-            probe=Probe(values["probe"]) if "probe" in values else None,
+            probe=ProbeSettings(values["probe"]) if "probe" in values else None,
             compile=compiles,
             guard=_guard(values["guard"], candidate) if "guard" in values else None,
             run_options=_as_text(values.get("run_options")),
+            never_prepare=self._may_prepare() and values.get("compile") is False,
         )
 
     def _session(self, own: EpSettings) -> Mapping[str, Any]:
@@ -79,10 +80,14 @@ class Planner:
             session[CUSTOM_OPS_LIBRARIES] = list(dict.fromkeys(libraries))
         return read_only(session) if session else EMPTY
 
+    def _may_prepare(self) -> bool:
+        return self.candidate.target.ep == _CPU and not self._surroundings.evaluator.first_edition
+
     def _compiles(self, own: EpSettings) -> bool:
-        candidate = self.candidate
-        if not own.values["compile"] or candidate.variant.compiled or candidate.target.ep == _CPU:
+        if not own.values["compile"] or self.candidate.variant.compiled:
             return False
+        if self.candidate.target.ep == _CPU:  # a prepared model has a key of its own, not `${cache_dir}`
+            return self._may_prepare()
         try:
             own.use_cache()
         except MissingFactError as error:
@@ -126,11 +131,11 @@ class Planner:
         return behind
 
 
-def _guard(given: Mapping[str, Any], candidate: Candidate) -> Guard:
+def _guard(given: Mapping[str, Any], candidate: Candidate) -> GuardSettings:
     tolerance = given.get(
         "tolerance", default_tolerance(candidate.variant.precision, candidate.target.device.type)
     )
-    return Guard(given.get("compare", GUARD_COMPARISONS), tolerance)
+    return GuardSettings(given.get("compare", GUARD_COMPARISONS), tolerance)
 
 
 def _as_text(values: Mapping[str, Any] | None) -> Mapping[str, str]:

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from .standings import Standing
     from .trace import Step
 
-_ORIGINS = frozenset({"file", "line", "lines", "folder", "disabled", "revision"})  # no part of a digest
+# These say where rules came from, and are no part of their digest.
+_ORIGINS = frozenset({"file", "line", "lines", "folder", "disabled", "revision", "edition"})
 
 
 class _Unchanging:
@@ -143,9 +144,7 @@ class Decision(_Unchanging):
         return Decision, (self.policy, self.inventory, self.model, self._evaluation.request)
 
     def __repr__(self) -> str:
-        plan = self.plan
-        outcome = f"{plan.ep} on {plan.device}, variant {plan.variant}" if plan else "nothing is eligible"
-        return f"<Decision for {self.model.name}: {outcome}>"
+        return f"<Decision for {self.model.name}: {self.plan or 'nothing is eligible'}>"
 
     @lazy
     def id(self) -> str:

@@ -14,6 +14,13 @@ from .table import Table
 
 BUILTIN = "builtin:"
 
+EDITION = 2
+"""How the engine reads a ruleset. Every policy that is loaded, from files or a bundle, gets this edition.
+
+An audit log stores the edition with the rules. What releases up to 0.2.0 stored is of edition 1, and still
+replays to the plans of its day. Each difference is behind `Evaluator.first_edition`.
+"""
+
 
 @immutable
 class Order:
@@ -85,6 +92,7 @@ class Ruleset:
     catalog: Catalog = field(default_factory=Catalog)
     disabled: tuple[Disabled, ...] = ()
     revision: str | None = None  # of the bundle that it came from
+    edition: int = 1
 
     @property
     def rules(self) -> tuple[Rule, ...]:

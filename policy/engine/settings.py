@@ -7,7 +7,6 @@ from typing import Any
 
 from .conditions import Context, compile_condition
 from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
-from .lazy import lazy
 from .plain import digest, to_plain
 from .rules import Rule, Setting
 from .templates import LookUp, template
@@ -102,18 +101,21 @@ class Merge:
     def __init__(self, offers: Sequence[Offer]) -> None:
         self.offers, self.chosen = offers, _choose(offers)
         self.setting_values = [offer for offer in self.chosen.values() if offer.setting.value is not None]
+        self._digests: dict[frozenset[str], str] = {}
 
     def with_program(self, own: Sequence[Offer]) -> Merge:
         """A program's own offers come behind the user's rules, and before the built-in ones."""
         yielding = [each for each in self.offers if each.rule.builtin and any(map(each.overlaps, own))]
         return Merge([*(each for each in self.offers if each not in yielding), *own, *yielding])
 
-    @lazy
-    def digest(self) -> str:
-        """Of the chosen settings, unexpanded, but for those that only bear on runs."""
-        keys = (key for key in sorted(self.chosen) if key[0] not in ("guard", "run_options"))
-        settings = (self.chosen[key].setting for key in keys)
-        return digest([[each.key, each.value, to_plain(each.condition)] for each in settings])
+    def digest(self, without: frozenset[str]) -> str:
+        """Hash the chosen settings as they were written, but for the sections in `without`."""
+        if without not in self._digests:
+            settings = (self.chosen[key].setting for key in sorted(self.chosen) if key[0] not in without)
+            self._digests[without] = digest(
+                [[each.key, each.value, to_plain(each.condition)] for each in settings]
+            )
+        return self._digests[without]
 
 
 def _choose(offers: Iterable[Offer]) -> dict[Key, Offer]:

@@ -12,17 +12,14 @@ from .evaluator import SortKey
 from .evidence import Evidence, Judgement, describe, evidence, examine
 from .facts import Facts
 from .immutable import immutable
+from .plan import CandidateId
 from .ranking import TIE_BREAKERS, deciding_key, tie_breakers
 
 
 @immutable
-class Standing:
+class Standing(CandidateId):
     """A candidate. `rule` removed it (`rank` is None), or is the first on which it lost to the winner."""
 
-    ep: str
-    device: str
-    variant: str
-    backend: str | None
     rank: int | None
     rule: str | None = None
     reason: str | None = None

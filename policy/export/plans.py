@@ -9,7 +9,6 @@ from dataclasses import MISSING, fields
 from typing import Any, NamedTuple
 
 from ..engine.errors import bad_input
-from ..engine.explain import describe_plan
 from ..engine.plan import Plan
 from ..engine.policy import Decision
 from ..engine.settings import Key
@@ -93,7 +92,7 @@ def as_env(decision: Decision, plan: Plan) -> Export:
     left = [name for name in has if has[name]]
     left += dict.fromkeys(key[0] for key in settings_of(plan) if key[0] != "env")
     rest = f", or set its {', '.join(f'`{name}`' for name in left)}" if left else ""
-    warning = f"variables cannot select {describe_plan(plan)}{rest}; `--format json` has the whole plan"
+    warning = f"variables cannot select {plan}{rest}; `--format json` has the whole plan"
     return Export(lines, (warning,))
 
 

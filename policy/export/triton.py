@@ -12,7 +12,6 @@ from pathlib import PurePath
 from typing import Any
 
 from ..engine.errors import bad_input
-from ..engine.explain import describe_plan
 from ..engine.kinds import ep_key, short_ep
 from ..engine.plan import Plan, Provider
 from ..engine.policy import Decision, evaluation_of
@@ -88,7 +87,7 @@ class _TritonConfig:
     def message(self) -> dict[str, Any]:
         type = next(each.type for each in self._decision.inventory.devices if each.id == self._plan.device)
         if _DEVICE_TYPES.get(ep_key(self._plan.ep)) != type:
-            message = f"Triton's ONNX Runtime backend cannot run {describe_plan(self._plan)}"
+            message = f"Triton's ONNX Runtime backend cannot run {self._plan}"
             help = "it has CUDA, TensorRT, OpenVINO on the CPU, and the CPU EP; name one with `--ep`"
             raise bad_input(message, help)
         accelerators = self._gpu_accelerators() if type == "gpu" else self._cpu_accelerators()

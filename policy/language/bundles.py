@@ -21,7 +21,7 @@ from ..engine.facts import find_fact
 from ..engine.kinds import show_size
 from ..engine.plain import from_plain, to_plain
 from ..engine.release import VERSION
-from ..engine.rules import BUILTIN, Rule, Ruleset, Setting
+from ..engine.rules import BUILTIN, EDITION, Rule, Ruleset, Setting
 from ..storage.keys import PrivateKey, PublicKey, read_public_keys
 from ..storage.snapshots import Snapshot
 from .envelopes import Envelope, read_envelope, write_envelope
@@ -177,7 +177,9 @@ def _from_payload(data: Any) -> Bundle:
         SourceText(**file | {"tables": {name: TableText(**table) for name, table in file["tables"].items()}})
         for file in data["files"]
     )
-    return Bundle(**data | {"ruleset": from_plain(Ruleset, data["ruleset"]), "files": files})
+    return Bundle(
+        **data | {"ruleset": from_plain(Ruleset, data["ruleset"] | {"edition": EDITION}), "files": files}
+    )
 
 
 def _understood(ruleset: Ruleset) -> bool:

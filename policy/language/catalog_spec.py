@@ -148,5 +148,7 @@ class EpSpec(Spec):
     """By system, a library that is installed apart from its wheel. To lack it is no fault."""
     cache_variables: Several[Name] = Field(default=[])
     """Environment variables that change what it compiles."""
+    narrows_int64: Boolean = False
+    """Whether it may compute 64-bit integers in 32 bits. A guard checks each call with a wider one."""
     genai: GenaiSpec | None = None
     """How onnxruntime-genai names it and spells its options."""

@@ -12,7 +12,7 @@ from ..engine.conditions import Condition
 from ..engine.errors import InputError, bad_input
 from ..engine.policy import Policy
 from ..engine.release import VERSION
-from ..engine.rules import BUILTIN, Disabled, Rule, Ruleset
+from ..engine.rules import BUILTIN, EDITION, Disabled, Rule, Ruleset
 from ..storage.snapshots import Snapshot, consistently
 from .bundles import Bundle, SourceText, TableText, sole_bundle
 from .catalog import read_catalog
@@ -99,7 +99,9 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
         )
         for section, rules in sections.items()
     }
-    ruleset = Ruleset(vocabulary.context, catalog=vocabulary.catalog, disabled=disabled, **kept)
+    ruleset = Ruleset(
+        vocabulary.context, catalog=vocabulary.catalog, disabled=disabled, edition=EDITION, **kept
+    )
     return Parsed(ruleset, inputs, files, nodes, disables, sheets)
 
 

@@ -143,7 +143,7 @@ class OptionsRuleSpec(RuleSpec):
     run_options: dict[str, Text | None] | None = None
     """Run config entries, for calls of `run` that pass none."""
     compile: Boolean | None = None
-    """Compile once to an EPContext model under `${cache_dir}`, and load that afterwards."""
+    """Compile the model once, and load the result afterwards. On the CPU EP, it is a prepared model."""
     table: Name | None = None
     """A CSV file whose effect columns are option keys, such as `session.intra_op_num_threads`."""
 

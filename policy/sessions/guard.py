@@ -19,7 +19,7 @@ from ..building.plans import open_reference
 from ..engine.catalog import CPU_EP
 from ..engine.errors import Error
 from ..engine.lazy import lazy
-from ..engine.plan import Guard, Plan, default_tolerance
+from ..engine.plan import GuardSettings, Plan, default_tolerance
 from ..ort.library import brief
 from ..ort.private import LENT, Wrapper, adopt
 from ..ort.session import PlanError
@@ -72,7 +72,7 @@ class _Call(NamedTuple):
 class GuardedSession(Wrapper):
     """Once comparing is over, a run costs one more Python call."""
 
-    def __init__(self, guardian: Guardian, role: str, built: InferenceSession, guard: Guard) -> None:
+    def __init__(self, guardian: Guardian, role: str, built: InferenceSession, guard: GuardSettings) -> None:
         super().__init__(built._sess)
         self.role, self.reference = role, None
         self.failure: RunFailure | None = None  # once its plan is to be left

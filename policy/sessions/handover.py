@@ -48,7 +48,7 @@ def arguments_for(decision: Decision, index: int) -> dict[str, Any]:
     plan = ready_plan(decision)
     file = plan.files[index]
     plan, path = for_role(plan, file), file.path
-    if plan.compile and not why_not_compiled(file, PLAIN):
+    if plan.compile and plan.cache_dir and not why_not_compiled(file, PLAIN):
         with suppress(PlanError):  # then from source
             compiled = CompiledModel(plan, file)
             compiled.ensure()

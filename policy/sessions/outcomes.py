@@ -48,9 +48,7 @@ class Attempt:
         vars(self)["nodes"] = ReadOnlyDict(self.nodes)
 
     def __str__(self) -> str:
-        from ..engine.explain import describe_plan
-
-        return printable(": ".join(filter(None, [f"{self.outcome} {describe_plan(self.plan)}", self.error])))
+        return printable(": ".join(filter(None, [f"{self.outcome} {self.plan}", self.error])))
 
     def to_dict(self) -> dict[str, Any]:
         plan = self.plan
@@ -144,10 +142,8 @@ class ApplyError(Error):
 
 def setback_of(attempt: Attempt) -> str:
     """A plan that failed or was skipped, as a clause."""
-    from ..engine.explain import describe_plan
-
     verb = "was skipped" if attempt.outcome == "skipped" else "failed"
-    return printable(f"{describe_plan(attempt.plan)}, {verb}: {attempt.error}")
+    return printable(f"{attempt.plan}, {verb}: {attempt.error}")
 
 
 def warnings_about(decision: Decision, attempts: Sequence[Attempt]) -> tuple[str, ...]:

@@ -15,13 +15,12 @@ from ..engine.errors import bad_input
 from ..engine.inventory import targets_of
 from ..engine.kinds import fold
 from ..engine.model import InMemory, Variant
-from ..engine.plan import Plan
+from ..engine.plan import CandidateId, Plan
 from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
 from ..engine.rules import Rule, Setting
 from ..language.option_tables import option_key
 from ..sessions.attempts import roles
 from ..sessions.handover import with_folders
-from .report import CandidateId
 
 OptionCells = dict[str, str]
 """Values by column, as a row of `options.csv` has them."""

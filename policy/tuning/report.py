@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..engine.kinds import short_ep
+from ..engine.immutable import immutable
 from ..engine.plain import to_plain
+from ..engine.plan import CandidateId, candidate_id
 from .comparing import Costs
 
 Goal = Literal["latency", "cpu"]
@@ -18,20 +19,6 @@ ProgramConclusion = Literal["gained", "no_gain", "not_timed", "program_failed"]
 
 RUNNING: tuple[Status, ...] = ("ok", "unjudged", "inexact")
 DENIED: tuple[Status, ...] = ("wrong", "crashed", "hung", "broken", "unsupported")
-
-
-@dataclass(frozen=True)
-class CandidateId:
-    """One EP on one device, with one variant and one backend."""
-
-    ep: str
-    device: str
-    variant: str
-    backend: str | None
-
-    def __str__(self) -> str:
-        backend = f", backend {self.backend}" if self.backend else ""
-        return f"{short_ep(self.ep)} on {self.device}, variant {self.variant}{backend}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +57,7 @@ class OptionsReport:
     figures: Figures | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class CandidateReport(CandidateId):
     """What came of one candidate, with the best `options` of those `tried`. `reason` explains a status."""
 
@@ -82,7 +69,7 @@ class CandidateReport(CandidateId):
 
     @property
     def id(self) -> CandidateId:
-        return CandidateId(self.ep, self.device, self.variant, self.backend)
+        return candidate_id(self)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import Version, fold, show_boolean
 from ..engine.model import variant_facts_of
 from ..engine.plain import digest
+from ..engine.plan import CandidateId
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import printable
 from ..language.tables import NOTE
@@ -23,7 +24,7 @@ from ..language.vocabulary import Vocabulary, WordError
 from .comparing import cheapest_first
 from .configurations import decide_again, id_of
 from .judging import Winner, choose, figures_of, is_ahead
-from .report import DENIED, RUNNING, CandidateId, CandidateReport, Goal
+from .report import DENIED, RUNNING, CandidateReport, Goal
 from .tables import Cells, EditableTable, Stamp, Tables, stamp_of, with_tables
 
 # A hypervisor may call a CPU just `AMD EPYC`, and archspec just `x86_64_v4`. The newest of these that

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..engine.explain import cause
+from ..engine.plan import CandidateId, candidate_id
 from ..engine.policy import Decision, evaluation_of
 from ..sessions.outcomes import ApplyError
 from ..trials.samples import read_arrays
@@ -14,7 +15,7 @@ from .comparing import SMALLEST_LEAD, cheapest_first, ratio
 from .configurations import decide_again, find_reference, id_of, in_force, list_candidates, without_pins
 from .judging import DEFAULT_TOLERANCE, Winner, figures_of, is_random
 from .measuring import GivenInputs, MadeUpInputs
-from .report import CandidateId, CandidateReport, Conclusion, InputsReport, SampleReport, Tuning
+from .report import CandidateReport, Conclusion, InputsReport, SampleReport, Tuning
 from .rows import RowKeys, RowWriter, machine_kind, new_stamp
 from .search import Method, Progress, Search, Workload, ask_reference
 from .tables import Tables, TunedFolder, with_tables, without_rows_of
@@ -189,6 +190,6 @@ def _taken(decision: Decision, reports: Sequence[CandidateReport]) -> CandidateI
 
 def _why_not(winner: CandidateId, tuned: Decision) -> str:
     for standing in tuned.candidates:
-        if CandidateId(standing.ep, standing.device, standing.variant, standing.backend) == winner:
+        if candidate_id(standing) == winner:
             return f"the winner is {cause(standing)}"
     return "an earlier `backends` rule or row chooses another backend"

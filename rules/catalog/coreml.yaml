@@ -8,6 +8,7 @@ catalog:
       - {type: npu, vendor: apple}
     address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}}
     several_devices: true
+    narrows_int64: true  # the EP converts int64 inputs and weights to int32
     builtin: {package: onnxruntime}
     genai: {name: CoreMLExecutionProvider}
     tune:

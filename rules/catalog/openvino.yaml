@@ -9,6 +9,7 @@ catalog:
       - {type: npu, vendor: intel}
     booleans: ["true", "false"]
     several_devices: true
+    narrows_int64: true  # 1700000000000 + 1 gives -807049215
     group_name: OpenVINOExecutionProvider.AUTO
     genai: {name: OpenVINO}
     threads: load_config.CPU.INFERENCE_NUM_THREADS

@@ -7,6 +7,7 @@ catalog:
       - {type: npu, vendor: qualcomm}
       - {type: gpu, vendor: qualcomm}
     several_devices: false
+    narrows_int64: true  # the EP casts int64 tensors to int32
     builtin:
       address: {option: backend_type, by_type: {npu: htp, gpu: gpu}}
     plugin:

@@ -6,6 +6,7 @@ catalog:
     hardware: {type: gpu}
     steerable: false
     several_devices: false
+    narrows_int64: true  # its shaders read only the low half
     builtin: {package: onnxruntime-webgpu}
     plugin:
       package: onnxruntime-ep-webgpu

@@ -127,9 +127,9 @@ def test_a_healthy_start_prints_nothing(stand_in):
 @pytest.mark.parametrize(
     ("fault", "ops", "start", "cause"),
     [
-        ("fail_create", ["Relu"], "fell back to CPU on cpu", "the stand-in was told to fail at creation"),
+        ("fail_create", ["Relu"], "fell back to CPU", "the stand-in was told to fail at creation"),
         (None, ["Relu", *["Sin"] * 9], "runs on StandIn", "StandIn took only 1 of the 10 nodes"),
-        ("wrong", ["Relu"], "moved to CPU on cpu", "a wrong answer on call 1"),
+        ("wrong", ["Relu"], "moved to CPU", "a wrong answer on call 1"),
     ],
 )
 def test_with_no_logging_set_up_trouble_is_one_line_on_stderr(stand_in, fault, ops, start, cause):

@@ -18,13 +18,13 @@ def test_show_has_a_row_for_each_apply_and_says_why(fleet):
     denied, fell, avoided, _ = (decision.id for decision in fleet)
     assert timeless(audit("show", "b", "a", "./a").stdout).splitlines() == [
         "TIME (UTC)           HOST    MODEL    DECISION          OUTCOME     PLAN",
-        f"YYYY-MM-DD hh:mm:ss  edge-7  whisper  {denied}  applied     CPU on cpu, variant default",
+        f"YYYY-MM-DD hh:mm:ss  edge-7  whisper  {denied}  applied     CPU",
         "    denied by `old-driver`: CUDA on gpu:0",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  degraded    CPU on cpu, variant default",
-        "    failed Dml on gpu:0, variant default: out of memory",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  bert     {avoided}  applied     CPU on cpu, variant default",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  degraded    CPU",
+        "    failed Dml on gpu:0: out of memory",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  bert     {avoided}  applied     CPU",
         "    behind on `slow-models`: Dml on gpu:0",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  unfinished  Dml on gpu:0, variant default",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  unfinished  Dml on gpu:0",
         f"    process {records(Path('b'))[0]['pid']} began to build this plan and wrote no more: "
         "it died, could not write, or is still at work",
         "    lost a tie: CPU on cpu",
@@ -64,15 +64,15 @@ def test_a_guard_s_move_is_a_degraded_row_of_its_own_with_its_evidence():
     )
     assert outcomes(LOG) == ["m applied", "m moved"]
     assert timeless(audit("show", LOG, "--degraded").stdout).splitlines()[1:] == [
-        f"YYYY-MM-DD hh:mm:ss  edge-7  m      {made.id}  moved    CPU on cpu, variant default",
-        "    failed CUDA on gpu:0, variant default: a wrong answer",
+        f"YYYY-MM-DD hh:mm:ss  edge-7  m      {made.id}  moved    CPU",
+        "    failed CUDA on gpu:0: a wrong answer",
         "    the guard saw: call 2, output `y`, error 0.5, tolerance 0.03, input `x` of shape 1x4",
     ]
 
 
 def test_a_guard_with_nowhere_to_go_names_its_plan():
     record_run(support.policy(), support.machine(support.gpu()), support.model(), wrong=True)
-    assert "failed   CUDA on gpu:0, variant default\n" in audit("show", LOG, "--degraded").stdout
+    assert "failed   CUDA on gpu:0\n" in audit("show", LOG, "--degraded").stdout
 
 
 def test_a_start_with_a_warning_counts_as_degraded():

@@ -17,7 +17,7 @@ from ortpolicy.engine.policy import ruleset_of
 from support import CPU, gpu, npu
 
 DENY = "devices: [{id: recalled, when: {device.type: gpu}, deny: faulty memory}]"
-ON_GPU, ON_CPU = "CUDA on gpu:0, variant default", "CPU on cpu, variant default"
+ON_GPU, ON_CPU = "CUDA on gpu:0", "CPU"
 
 
 def start(*devices, rules="", revision="r1", folder=LOG, host=(), obstacles=(), **details):

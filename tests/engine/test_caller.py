@@ -265,3 +265,19 @@ def test_an_ep_that_is_not_installed_is_an_alarm_only_beside_its_hardware(device
 def test_its_operator_libraries_need_no_rule():
     session = {"custom_ops_libraries": ["/its.so"]}
     assert default(CPU, caller={"session": session}).plan.session == session
+
+
+@pytest.mark.parametrize(
+    ("rules", "providers", "guarded"),
+    [
+        ("", None, [True, True, True, True, False]),
+        ("", [TENSORRT, CUDA], [False, True, False, True, True]),
+        ("", [OPENVINO, CUDA], [False, False, True, True, True]),  # OpenVINO is not here
+        ("include: [builtin:guarded]", [CUDA], [True, False, True, True, True]),
+        ("options: [{id: off, guard: false}]", None, [False] * 5),
+    ],
+)
+def test_every_plan_off_the_cpu_ep_is_guarded_but_the_programs_first_choice(rules, providers, guarded):
+    loaded = policy(rules, default="include" not in rules)
+    decision = loaded.decide(machine(*SERVER), model(), caller=providers and {"providers": providers})
+    assert [plan.guard is not None for plan in (decision.plan, *decision.fallbacks)] == guarded

@@ -30,7 +30,7 @@ def decision():
 
 def test_the_ranking_says_why_for_each_candidate(decision):
     assert decision.explain() == textwrap.dedent("""\
-        whisper  ->  CUDA on RTX 4060 (gpu:0), variant default
+        whisper  ->  CUDA on RTX 4060 (gpu:0)
 
           1  CUDA      RTX 4060  default
           2  CPU       Core i9   default  behind on `gpus-first` (site.yaml:7): device.type is cpu, not gpu
@@ -105,7 +105,7 @@ def test_rules_with_no_bearing_on_a_candidate_take_one_line():
           - {id: nearly, when: {device.type: npu}, deny: why}
     """
     text = policy(rules, default=True).decide(machine(CPU, gpu()), model()).explain(full=True)
-    _, on_cpu = text.split("\n\nCPU on cpu, variant default\n")
+    _, on_cpu = text.split("\n\nCPU\n")
     *shown, folded = on_cpu.partition("\n\n")[0].splitlines()
     assert [line.split()[1] for line in shown] == ["nearly", "builtin.performance"]
     assert "rules with no bearing on it" in folded

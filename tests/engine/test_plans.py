@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ortpolicy
+from ortpolicy.engine.plan import prepares
 from ortpolicy.engine.policy import evaluation_of
 from support import CPU, gpu, machine, model, npu, policy, variant, write
 
@@ -203,7 +204,6 @@ def test_a_backend_that_will_not_do_as_planned_gets_a_warning(os, cards, backend
     [
         ("true", gpu(), {}, {}, True),
         ("false", gpu(), {}, {}, False),
-        ("true", CPU, {}, {}, False),
         ("true", gpu(), {"compiled": True}, {}, False),
         ("true", gpu(), {}, {"cache_root": None}, False),
     ],
@@ -326,7 +326,7 @@ def test_a_cpu_is_forgiven_less_at_full_precision_only():
 
 
 def test_a_guard_does_not_make_a_compiled_model_stale():
-    plans = [decide(f"{{id: a, compile: true{more}}}").plan for more in ("", ", guard: true")]
+    plans = [decide(f"{{id: a, compile: true{more}}}").plan for more in ("", ", guard: true, probe: true")]
     assert plans[0].cache_dir == plans[1].cache_dir
 
 
@@ -408,3 +408,10 @@ def test_a_models_text_keeps_its_case_in_a_template():
     assert decide('{id: a, config: {k: "${model.name}"}}', facts=model(name="MiniLM")).plan.config == {
         "k": "MiniLM"
     }
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("null", None), ("true", True), ("false", False)])
+def test_compile_has_three_states_on_the_cpu_ep_and_prepares_nothing_elsewhere(setting, expected):
+    decision = decide(f"{{id: a, compile: {setting}}}", CPU)
+    assert (prepares(decision.plan), decision.plan.cache_dir, decision.warnings) == (expected, None, ())
+    assert prepares(decide(f"{{id: a, compile: {setting}}}", gpu()).plan) is False

@@ -181,5 +181,5 @@ def test_saved_values_load_again_as_they_were():
 
 def test_a_decision_and_a_policy_say_what_they_are():
     decision = policy("devices: [{id: a, prefer: all}]").decide(machine(CPU), model())
-    assert repr(decision) == "<Decision for m: CPUExecutionProvider on cpu, variant default>"
+    assert repr(decision) == "<Decision for m: CPU>"
     assert repr(decision.policy) == f"<Policy {decision.policy.digest[:16]}, 1 rules>"

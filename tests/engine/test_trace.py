@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from engine_support import first_edition
+from ortpolicy.engine.plain import to_plain
+from ortpolicy.engine.policy import evaluation_of
 from support import CPU, gpu, machine, model, npu, policy, variant, write
 
 EXPECTED = Path(__file__).with_name("expected")
@@ -82,7 +85,6 @@ def test_the_whole_explanation(decision):
 
 
 def test_the_whole_json(decision):
-    """Audit logs hold the ids of plans, so the same inputs must give the same ones for ever."""
     data = decision.to_dict()
     assert (data.pop("id"), data.pop("policy_digest")) == (decision.id, decision.policy.digest)
     entries = [
@@ -90,3 +92,9 @@ def test_the_whole_json(decision):
     ]
     text = "".join(json.dumps({key: each}, sort_keys=True) + "\n" for key, each in entries)
     check("decision.jsonl", text.replace(str(Path.cwd()), "."))
+
+
+def test_rules_that_an_earlier_release_stored_give_the_plan_id_that_it_recorded(decision):
+    request = to_plain(evaluation_of(decision).request)
+    again = first_edition(decision.policy).decide(decision.inventory, decision.model, **request)
+    assert again.plan.id == "26f98714693f003d"

@@ -11,7 +11,6 @@ from typing import Any
 
 from ...engine.candidates import FIT, PIN
 from ...engine.errors import suggest
-from ...engine.explain import describe_plan
 from ...engine.kinds import ep_key, fold, parse_boolean, parse_integer, parse_size, short_ep
 from ...engine.plan import Plan
 from ...engine.policy import Decision, ruleset_of
@@ -61,7 +60,7 @@ def _has_winner(decision: Decision) -> str | None:
 
 
 def _unwanted(_decision: Decision, plan: Plan) -> str:
-    return f"expected nothing to be eligible, found {describe_plan(plan)}"
+    return f"expected nothing to be eligible, found {plan}"
 
 
 def _of_plan(key: str, node: Node, known: KnownNames) -> Iterator[_OfPlan]:
@@ -148,7 +147,7 @@ def _denied(rule: str, names: Mapping[str, str], decision: Decision) -> str | No
         return f"expected `{rule}` to deny {', '.join(names.values())}, but that is no candidate"
     for each in others:
         instead = "it is eligible" if each.rank else f"`{each.rule}` denies it first"
-        return f"expected `{rule}` to deny {describe_plan(each)}, but {instead}"
+        return f"expected `{rule}` to deny {each}, but {instead}"
     return None
 
 
