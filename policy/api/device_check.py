@@ -8,17 +8,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..building.plans import build
 from ..engine.inventory import EpDevice, Inventory
 from ..engine.plan import Plan, default_tolerance
-from ..engine.policy import Decision, Policy, ruleset_of
+from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.release import VERSION
 from ..engine.request import ContextValues
 from ..ort.library import is_installed
 from ..ort.session import LeftOutError, Observation, PlanError
 from ..trials.causes import why_left_out
 from ..trials.child import CrashError, HangError, in_child
-from ..trials.verdict import Agreement, compare
+from ..trials.samples import Sample
+from ..trials.trial import Trial
+from ..trials.verdict import Verdict
 from .models import load_model
 
 CHECK_MODEL = Path(__file__).with_name("check.onnx")
@@ -28,6 +29,7 @@ TIMEOUT = 120.0
 
 Outcome = Literal["passed", "wrong", "failed", "crashed", "hung", "unavailable", "skipped"]
 _FAULTS = ("wrong", "failed", "crashed", "hung")
+_OUTCOMES: dict[str, Outcome] = {"right": "passed", "wrong": "wrong", "failed": "failed"}
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,10 @@ def _check(decision: Decision, entry: EpDevice, timeout: float) -> TargetCheck:
         return TargetCheck(*target, "skipped", f"denied by `{own.rule}`: {own.reason}")
     # The EP stands alone, or one behind it could answer in its place.
     plan = replace(decision.plan, providers=decision.plan.providers[:1], compile=False, min_node_share=None)
+    device_type = evaluation_of(decision).ranked[0].target.device.type
+    tolerance = plan.guard.tolerance if plan.guard else default_tolerance("fp32", device_type)
     try:
-        agreement, observed = in_child(_run, plan, timeout=timeout, env=plan.env)
+        verdict, observed = in_child(_run, plan, tolerance, timeout=timeout, env=plan.env)
     except CrashError as error:
         return TargetCheck(*target, "crashed", str(error))
     except HangError as error:
@@ -94,26 +98,23 @@ def _check(decision: Decision, entry: EpDevice, timeout: float) -> TargetCheck:
             return TargetCheck(*target, "unavailable", f"there is no `{library}` here")
         cause = why_left_out(plan) if isinstance(error, LeftOutError) else None
         return TargetCheck(*target, "failed", cause or str(error), nodes=error.observed.nodes)
-    objection = agreement.objection(default_tolerance("fp32"))
-    distance = None if agreement.flaw else agreement.error
-    return TargetCheck(*target, "wrong" if objection else "passed", objection, distance, observed.nodes)
+    distance = None if verdict.outcome == "failed" or verdict.agreement.flaw else verdict.agreement.error
+    return TargetCheck(*target, _OUTCOMES[verdict.outcome], verdict.reason, distance, observed.nodes)
 
 
-def _run(plan: Plan) -> tuple[Agreement, Observation]:
+def _run(plan: Plan, tolerance: float) -> tuple[Verdict, Observation]:
     """NumPy gives the right answer, so that the CPU EP is checked too."""
     import numpy as np
 
-    built = build(plan)
-    (session,) = built.sessions.values()
-    (answer,) = session.run(None, {"x": wave(X)})
     patches = np.lib.stride_tricks.sliding_window_view(wave(X), KERNEL[2:], axis=(2, 3))  # type: ignore[call-overload,unused-ignore]
     convolved = np.einsum("nchwij,ocij->nohw", patches, wave(KERNEL))
     right = np.maximum(convolved, 0).reshape(1, -1) @ wave(MATRIX)
-    return compare({"y": answer}, {"y": right}), built.observed
+    trial = Trial(plan, tolerance)
+    return trial.run(Sample({"x": wave(X)}, {"y": right})), trial.built.observed
 
 
 def wave(shape: tuple[int, ...]) -> Any:
-    """Numbers from -1 to 1 that are the same everywhere, and follow no pattern that could hide a mistake."""
+    """Return numbers from -1 to 1 that are the same everywhere, in no pattern that could hide a mistake."""
     import numpy as np
 
     return np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..engine.catalog import CPU_EP
 from ..engine.model import InMemory
-from ..engine.plan import Plan, PlanFile, Provider
-from ..ort.options import writing_nothing
+from ..engine.plan import Plan, PlanFile
 from ..ort.recorder import PLAIN, Setup
 from ..ort.session import Observation, PlanError, open_session
 
@@ -45,27 +43,6 @@ def build(plan: Plan, setup: Setup = PLAIN) -> Built:
     if not observed.nodes and plan.ep != CPU_EP:
         notes.append("ONNX Runtime does not say which EP took the nodes, as for any `.ort` file")
     return Built(sessions, observed, tuple(notes))
-
-
-def reference_plan(plan: Plan) -> Plan:
-    """The same files on the CPU EP, with the settings that bear on what they compute."""
-    config = {
-        key: value
-        for key, value in plan.config.items()
-        if not key.startswith("ep.") and key != "session.disable_cpu_ep_fallback"
-    }
-    cpu = Provider(CPU_EP, ("cpu",), {}, CPU_EP)
-    session = writing_nothing(plan).session
-    return Plan(CPU_EP, "cpu", plan.variant, None, (cpu,), plan.files, plan.model_digest, session, config)
-
-
-def open_reference(plan: Plan, role: str, setup: Setup) -> InferenceSession:
-    """One role of the reference. Raises PlanError."""
-    (file,) = (file for file in plan.files if (file.role or DEFAULT_ROLE) == role)
-    plan = reference_plan(plan)
-    # It waits beside the real session, whose cores it must not take.
-    plan = replace(plan, config={**plan.config, "session.intra_op.allow_spinning": "0"})
-    return open_session(plan, file.path, setup, quiet=True)[0]
 
 
 def why_not_compiled(file: PlanFile, setup: Setup) -> str | None:

@@ -84,8 +84,9 @@ class GuardSettings:
 
 
 def default_tolerance(precision: str | None, device_type: str | None = None) -> float:
-    """Between what right models were seen to differ by at a precision, and the 0.3 of a wrong one.
+    """Return the relative error that `devices --check`, probes, guards and `tune` all forgive.
 
+    Each figure lies between what right models were seen to differ by, and the 0.3 of a wrong one.
     An accelerator may compute an fp32 model in a narrower type. A CPU does not, so there less is forgiven.
     """
     if (precision := (precision or "fp32").lower()) in ("fp32", "fp64"):

@@ -166,7 +166,7 @@ class Attempts:
         else:
             from .probe import probe
 
-            note, done = probe(plan, candidate.variant, candidate.target.device.type, self.setup)
+            note, *done = probe(plan, candidate.variant, candidate.target.device.type, self.setup)
             self._pass.remember(note)
             notes = (note, *done)
         with self._pass.at_stake():

@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from ..building.plans import open_reference
 from ..engine.catalog import CPU_EP
 from ..engine.errors import Error
 from ..engine.lazy import lazy
@@ -24,8 +23,9 @@ from ..ort.library import brief
 from ..ort.private import LENT, Wrapper, adopt
 from ..ort.session import PlanError
 from ..storage.locks import Lock
+from ..trials.compare import compare, named_arrays
 from ..trials.inputs import breaks_signature
-from ..trials.verdict import compare, draws_random, named_arrays
+from ..trials.reference import open_reference, why_no_reference
 from .attempts import Attempts, Success
 from .outcomes import Applied, ApplyError, Attempt, RunFailure
 
@@ -315,7 +315,7 @@ class Guardian:
         guarded, notes = {}, []
         for role, built in success.sessions.items():
             built._sess = guarded[role] = GuardedSession(self, role, built, guard)
-            if guard.compare and draws_random(variant):
+            if guard.compare and why_no_reference(plan, variant):
                 notes.append(_RANDOM)
             elif guard.compare:
                 try:

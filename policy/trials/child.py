@@ -6,6 +6,7 @@ pipes: there may be no folder to write in, and a model that was given as bytes m
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -15,7 +16,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from threading import Event, Thread
+from threading import TIMEOUT_MAX, Event, Thread
 from typing import IO, Any, Generic, Self, TypeVar
 
 from ..ort.library import brief
@@ -32,7 +33,11 @@ _LAST_CHUNKS = 256  # of what the child prints
 _GRACE = 2  # seconds; a process that an EP started may keep a pipe open after the child has gone
 _POLL = 0.05  # seconds
 
-_to_parent: IO[bytes] | None = None  # in a child
+_PR_SET_PDEATHSIG = 1
+
+# These two are set in a child.
+_to_parent: IO[bytes] | None = None
+_patience = 0.0
 
 
 class SilenceError(PlanError):
@@ -66,7 +71,7 @@ class Child(Generic[T]):
         timeout: float,
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self._message, self._timeout = pickle.dumps((function, arguments)), timeout
+        self._message, self._timeout = pickle.dumps((function, arguments, timeout)), timeout
         self._process = _start(env or {})
         self._said: deque[bytes] = deque()
         self._printed: deque[bytes] = deque(maxlen=_LAST_CHUNKS)
@@ -89,8 +94,12 @@ class Child(Generic[T]):
         assert self._process.stdin is not None
         self._process.stdin.close()
 
-    def resume(self) -> bool:
-        """Let it work until it calls `give_way`, which gives True, or until it ends or hangs."""
+    def resume(self, timeout: float | None = None) -> bool:
+        """Let it work until it calls `give_way`, which gives True, or until it ends or hangs.
+
+        A shorter `timeout` than the child began with holds from now on.
+        """
+        self._timeout = min(self._timeout, timeout or self._timeout)
         self._threads.append(_in_thread(_send, self._process.stdin, self._message))
         self._message, deadline = _GO_ON, time.monotonic() + self._timeout
         while time.monotonic() < deadline:
@@ -106,7 +115,7 @@ class Child(Generic[T]):
         return False
 
     def result(self) -> T:
-        """After the `with` block. Raises PlanError if the function raised anything, crashed or hung."""
+        """Return the result, after the `with` block. Raises PlanError if the call raised, crashed or hung."""
         steps, _, answer = b"".join(self._said.copy()).partition(_ANSWER)
         if self._status != 0 or not answer:
             hang = HangError(f"no answer within {self._timeout:g} s")
@@ -119,7 +128,7 @@ class Child(Generic[T]):
         return result
 
     def printed(self) -> str:
-        """After the `with` block: the end of what it printed, native code included."""
+        """Return the end of what it printed, native code included, after the `with` block."""
         printed = b"".join(self._printed.copy()).replace(b"\0", b"")  # on Windows, ORT logs in UTF-16
         return printed.decode(errors="replace")
 
@@ -127,48 +136,62 @@ class Child(Generic[T]):
 def in_child(
     function: Callable[..., T], *arguments: Any, timeout: float, env: Mapping[str, str] | None = None
 ) -> T:
-    """The function's result. Raises PlanError if it raises anything, crashes or hangs."""
+    """Return the function's result. Raises PlanError if it raises anything, crashes or hangs."""
     with Child(function, *arguments, timeout=timeout, env=env) as child:
         child.resume()
     return child.result()
 
 
 def printed_by(function: Callable[..., object], *arguments: Any, timeout: float) -> str:
-    """What the function prints in a child, native code included, however it ends. Raises PlanError."""
+    """Return what the function prints in a child, native code included, however it ends."""
     with Child(function, *arguments, timeout=timeout) as child:
         child.resume()
     return child.printed()
 
 
 def begin(step: str) -> None:
-    """In a child: say what it does next, which then has the whole time limit to itself."""
+    """Tell the parent what this child does next, which then has the whole time limit to itself."""
     if _to_parent is not None:
+        _wind_watchdog()
         _to_parent.write(_STEP + step.encode())
         _to_parent.flush()
 
 
 def give_way() -> None:
-    """In a child: do nothing until the parent resumes it."""
+    """Do nothing until the parent resumes this child."""
     if _to_parent is not None:
+        faulthandler.cancel_dump_traceback_later()
         _to_parent.write(_GIVING_WAY)
         _to_parent.flush()
         if not sys.stdin.buffer.read(len(_GO_ON)):
             os._exit(1)  # the parent has gone
+        _wind_watchdog()
 
 
 def serve() -> None:
-    """The child's side."""
-    global _to_parent
+    """Do the child's side of the call."""
+    global _to_parent, _patience
+    if sys.platform == "linux":  # where the system can end it with its parent, at once
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _to_parent = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # an EP may print anything
     try:
-        function, arguments = pickle.load(sys.stdin.buffer)
+        function, arguments, timeout = pickle.load(sys.stdin.buffer)
+        _patience = min(2 * timeout + _GRACE, TIMEOUT_MAX / 2)
+        _wind_watchdog()
         result = function(*arguments)
     except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base)
         result = error if isinstance(error, PlanError) else PlanError(brief(error))
     _to_parent.write(_ANSWER + pickle.dumps(result))
     _to_parent.close()
     os._exit(0)  # the question is answered, whatever an EP would do while it unloads
+
+
+def _wind_watchdog() -> None:
+    """End a child that hangs after its parent was killed. This timer does not need the GIL."""
+    faulthandler.dump_traceback_later(_patience, exit=True)
 
 
 def _start(env: Mapping[str, str]) -> subprocess.Popen[bytes]:

@@ -20,7 +20,7 @@ _TOKENS = re.compile(r"(input|token)_?(word_)?ids|tokens$", re.IGNORECASE)
 _POSITIONS = re.compile(r"position_?ids", re.IGNORECASE)
 
 
-class InputsError(PlanError):
+class BadFeedError(PlanError):
     """The inputs are to blame, not the plan."""
 
     def __init__(self, message: str, help: str | None = None) -> None:
@@ -43,11 +43,11 @@ def made_up_inputs(
     random, inputs, size = np.random.default_rng(0), {}, 0
     for wire in session.get_inputs():
         if (dtype := _dtype(wire)) is None:
-            raise InputsError(f"no input can be made up for `{wire.name}`, a {wire.type}")
+            raise BadFeedError(f"no input can be made up for `{wire.name}`, a {wire.type}")
         shape = [each if isinstance(each, int) else dimensions.get(each, 1) for each in wire.shape]
         shape = list((shapes or {}).get(wire.name, shape))
         if (size := size + math.prod(shape) * dtype.itemsize) > MAX_BYTES:
-            raise InputsError(f"made-up inputs would pass the limit of {show_size(MAX_BYTES)}")
+            raise BadFeedError(f"made-up inputs would pass the limit of {show_size(MAX_BYTES)}")
         values: Any
         if dtype.kind == "f":
             values = np.asarray(random.random(shape))
@@ -69,7 +69,7 @@ def fitted(session: InferenceSession, arrays: Mapping[str, Any], *, convert: boo
             _check_shape(wire, arrays[wire.name].shape)
             inputs[wire.name] = _typed(wire, arrays[wire.name], convert)
         elif not wire.type.startswith("optional("):
-            raise InputsError(
+            raise BadFeedError(
                 f"there is no array for the input `{wire.name}`, {_shown(wire.shape)} {wire.type}"
             )
     return inputs
@@ -84,7 +84,7 @@ def breaks_signature(session: InferenceSession, feed: Mapping[str, Any]) -> bool
             if isinstance(array := feed.get(wire.name), np.ndarray) and array.dtype.kind in "biuf":
                 _check_shape(wire, array.shape)
                 _typed(wire, array, convert=False)
-    except InputsError:
+    except BadFeedError:
         return True
     return False
 
@@ -95,7 +95,7 @@ def _check_shape(wire: Any, shape: tuple[int, ...]) -> None:
     if len(shape) != len(wire.shape) or any(
         isinstance(wanted, int) and wanted != size for wanted, size in zip(wire.shape, shape, strict=True)
     ):
-        raise InputsError(
+        raise BadFeedError(
             f"`{wire.name}` has the shape {_shown(shape)}, and the model takes {_shown(wire.shape)}"
         )
 
@@ -105,7 +105,7 @@ def _typed(wire: Any, array: Any, convert: bool) -> Any:
         return array
     if array.dtype.kind != dtype.kind or not (convert or dtype.itemsize in (0, array.dtype.itemsize)):
         message = f"`{wire.name}` is {array.dtype.name}, and the model takes {dtype.name}"
-        raise InputsError(message, f'save it with `.astype("{dtype.name}")`')
+        raise BadFeedError(message, f'save it with `.astype("{dtype.name}")`')
     return array.astype(dtype, order="C", copy=False)  # also to this machine's byte order
 
 

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from ..engine.errors import bad_input, suggest
 from ..engine.kinds import show_size
 from ..storage.files import open_regular
-from .inputs import MAX_BYTES, InputsError, fitted
+from .inputs import MAX_BYTES, BadFeedError, fitted
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -43,7 +43,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 
 def split(sessions: Mapping[str, InferenceSession], given: Mapping[str, Any]) -> dict[str, Sample]:
-    """By role, for the sessions that the arrays are about. Raises InputsError.
+    """By role, for the sessions that the arrays are about. Raises BadFeedError.
 
     An array named `role/name` is for one sub-model, and one named `name` for all that have it.
     """
@@ -60,7 +60,7 @@ def split(sessions: Mapping[str, InferenceSession], given: Mapping[str, Any]) ->
     for name in sorted(unused):
         unnamed = re.fullmatch(r"arr_\d+", name)
         help = f"name each array: `numpy.savez(file, {known[0]}=...)`" if unnamed else suggest(name, known)
-        raise InputsError(f"the model has no input or output `{name}`", help)
+        raise BadFeedError(f"the model has no input or output `{name}`", help)
     meant = {role: sample for role, sample in samples.items() if sample.inputs} or samples
     return {
         role: sample._replace(inputs=fitted(sessions[role], sample.inputs, convert=True))

@@ -13,8 +13,8 @@ from ..engine.plan import default_tolerance
 from ..models.precision import widest_first
 from ..ort.session import PlanError
 from ..trials.child import CrashError, HangError, KilledError
-from ..trials.inputs import InputsError
-from ..trials.verdict import Agreement, worst
+from ..trials.compare import Agreement, worst
+from ..trials.inputs import BadFeedError
 from .comparing import Costs, cheapest_first, leads, ratio
 from .configurations import Configuration
 from .measuring import ReferenceAnswers, RunError, Turn
@@ -111,7 +111,7 @@ class Judge:
     def _of_failure(self, trial: Trial) -> tuple[Status, str]:
         error, ran_elsewhere = trial.failure, trial.configuration.variant.name in self._ran
         match error:
-            case InputsError():
+            case BadFeedError():
                 return "skipped", str(error)
             case KilledError():  # as when memory runs out, which says more of the moment than of the EP
                 return "failed", str(error)

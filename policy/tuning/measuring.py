@@ -23,9 +23,9 @@ from ..ort.library import brief, ort
 from ..ort.options import ep_devices, writing_nothing
 from ..ort.session import PlanError
 from ..trials.child import give_way
-from ..trials.inputs import InputsError, fitted, made_up_inputs
+from ..trials.compare import Agreement, arrays, compare, is_telling, worst
+from ..trials.inputs import BadFeedError, fitted, made_up_inputs
 from ..trials.samples import split
-from ..trials.verdict import Agreement, arrays, compare, is_telling, worst
 
 Sessions = Mapping[str, Any]  # by role
 Feeds = Mapping[str, Mapping[str, Any]]  # by role, then by input
@@ -42,7 +42,7 @@ class RunError(PlanError):
     """The sessions were built, and did not run."""
 
 
-class GivenInputsError(InputsError):
+class GivenInputsError(BadFeedError):
     """The model does not take the inputs at this `position` of those given."""
 
     position = 0
@@ -102,7 +102,7 @@ class Turn:
 
 
 def run_reference(plan: Plan, inputs: Sequence[GivenInputs] | MadeUpInputs) -> ReferenceAnswers:
-    """Raises InputsError and PlanError."""
+    """Raises BadFeedError and PlanError."""
     sessions = build(writing_nothing(plan)).sessions
     guessed: dict[str, tuple[int, ...]] = {}
     if isinstance(inputs, MadeUpInputs):
@@ -114,7 +114,7 @@ def run_reference(plan: Plan, inputs: Sequence[GivenInputs] | MadeUpInputs) -> R
         answered = [_answer_given(sessions, given, position) for position, given in enumerate(inputs)]
         runs, stored = [run for run, _ in answered], worst(agreement for _, agreement in answered)
     if not any(is_telling(output) for run in runs for output in run.outputs.values()):
-        raise InputsError("on the CPU EP the inputs give no output but NaN, infinity or empty arrays")
+        raise BadFeedError("on the CPU EP the inputs give no output but NaN, infinity or empty arrays")
     started = time.perf_counter()
     spread = worst([compare(_outputs(sessions, _run(sessions, run.feeds)), run.outputs) for run in runs])
     seconds = time.perf_counter() - started
@@ -128,7 +128,7 @@ def run_reference(plan: Plan, inputs: Sequence[GivenInputs] | MadeUpInputs) -> R
 
 
 def run_turn(plan: Plan, runs: Sequence[ReferenceRun], seconds: float, pause: float) -> Turn:
-    """Build, warm up, and run for about that long, in stints. Raises InputsError, RunError and PlanError."""
+    """Build, warm up, and run for about that long, in stints. Raises BadFeedError, RunError and PlanError."""
     ort()
     for provider in plan.providers:
         ep_devices(provider)  # loading libraries is no part of creating a session
@@ -264,7 +264,7 @@ def _answered(sessions: Sessions, feeds: Feeds, weight: float) -> ReferenceRun:
         return ReferenceRun(feeds, _outputs(sessions, _run(sessions, feeds)), weight)
     except RunError as error:
         tried = ", ".join(f"{name} {list(shape)}" for name, shape in _shapes(feeds).items())
-        raise InputsError(f"the model refuses the inputs on the CPU EP ({tried}): {error}") from None
+        raise BadFeedError(f"the model refuses the inputs on the CPU EP ({tried}): {error}") from None
 
 
 def _answer_given(sessions: Sessions, given: GivenInputs, position: int) -> tuple[ReferenceRun, Agreement]:
@@ -277,7 +277,7 @@ def _answer_given(sessions: Sessions, given: GivenInputs, position: int) -> tupl
             for role, session in sessions.items()
         }
         run = _answered(sessions, feeds, given.weight)
-    except InputsError as error:
+    except BadFeedError as error:
         located = GivenInputsError(str(error), error.help)
         located.position = position
         raise located from None
@@ -293,17 +293,17 @@ def _check_description(plan: Plan, sessions: Sessions, described: MadeUpInputs) 
     wires = [wire for session in sessions.values() for wire in session.get_inputs()]
     names = [wire.name for wire in wires]
     for name in {*described.shapes, *described.values}.difference(names):
-        raise InputsError(f"the model has no input `{name}`", suggest(name, names))
+        raise BadFeedError(f"the model has no input `{name}`", suggest(name, names))
     free = dict.fromkeys(size for wire in wires for size in wire.shape if isinstance(size, str))
     fixed = plan.session.get(FREE_DIMENSIONS, {})
     for name, size in described.dimensions.items():
         if fixed.get(name, size) != size:
-            raise InputsError(
+            raise BadFeedError(
                 f"the policy fixes the dimension `{name}` at {fixed[name]}", "leave out its `--dim`"
             )
         if name not in free and name not in fixed:
             help = suggest(name, free) or "its dimensions have no names; use `--shape`"
-            raise InputsError(f"the model has no free dimension `{name}`", help)
+            raise BadFeedError(f"the model has no free dimension `{name}`", help)
 
 
 def _made_up(session: Any, described: MadeUpInputs) -> dict[str, Any]:
@@ -327,7 +327,7 @@ def _filled(name: str, like: Any, text: str) -> Any:
     try:
         return np.full(like.shape, np.array(read(text), None if read is str else like.dtype))
     except (ValueError, OverflowError):
-        raise InputsError(f"`{name}` is {like.dtype.name}, and cannot be `{text}`") from None
+        raise BadFeedError(f"`{name}` is {like.dtype.name}, and cannot be `{text}`") from None
 
 
 def _guessed(

@@ -23,7 +23,7 @@ from ..engine.plan import Plan, PlanFile
 from ..models.integrity import verify
 from ..ort.session import LeftOutError, PlanError
 from ..trials.child import Child, HangError, in_child
-from ..trials.inputs import InputsError
+from ..trials.inputs import BadFeedError
 from .comparing import CLEAR_LEAD, FEWEST_ROUNDS, SMALLEST_LEAD, Costs, cheapest_first, leads, ratio, ratios
 from .configurations import Configuration, options_to_try
 from .judging import Judge, Trial, UnsupportedModelError, is_random
@@ -78,7 +78,7 @@ def ask_reference(reference: Configuration, workload: Workload, method: Method) 
     plan = reference.ready_plan()
     try:
         return in_child(run_reference, plan, workload.inputs, timeout=method.timeout, env=plan.env)
-    except InputsError as error:
+    except BadFeedError as error:
         help, file = error.help, None
         if isinstance(workload.inputs, MadeUpInputs):
             help = (
@@ -105,7 +105,7 @@ class Search:
     ) -> None:
         self._reference, self._answers, self._workload, self._method = reference, answers, workload, method
         self._bases = [
-            Trial(each, failure=InputsError(why) if (why := each.obstacle(reference)) else None)
+            Trial(each, failure=BadFeedError(why) if (why := each.obstacle(reference)) else None)
             for each in candidates
         ]
         self._trials = list(self._bases)

@@ -22,7 +22,7 @@ from typing import Any
 AMD, INTEL, MICROSOFT, NVIDIA, QUALCOMM = 0x1002, 0x8086, 0x1414, 0x10DE, 0x4D4F4351
 
 MAX_DEVICES = 8  # ORT's limit for one plugin.
-RUN_FAULTS = ("fail_run", "crash_run", "hang_run", "wrong", "slow")
+RUN_FAULTS = ("fail_run", "crash_run", "hang_run", "wrong", "inexact", "slow")
 PICK_FAULTS = ("fail_pick", "crash_pick", "hang_pick", "bad_pick")
 FAULTS = ("fail_create", "crash_create", "hang_create", "no_nodes", *RUN_FAULTS, *PICK_FAULTS)
 VERDICTS = ("optimal", "prefer_recompilation", "unsupported", "not_applicable", "error")
@@ -32,6 +32,7 @@ VERDICTS = ("optimal", "prefer_recompilation", "unsupported", "not_applicable", 
 class Fault:
     """A way to misbehave: always, or `when` a provider option has a value, as ("profile", "4").
 
+    `inexact` makes each node's answer 0.5% too large.
     `ms` is what `slow` adds to each run. Of several `slow` faults, the first that applies counts.
     A fault of a run spares the first `after` runs of each session, whichever threads make them.
     """

@@ -186,8 +186,9 @@ static Status *compute(OrtKernel *self, void *state, KernelContext *context) {
 
   /* A wrong answer is off in direction and in size, so that any measure of agreement sees it. */
   bool wrong = fault(kernel->ep, "wrong");
+  float factor = fault(kernel->ep, "inexact") ? 1.005f : 1;
   for (size_t i = 0; i < bytes / sizeof(float); i++) {
-    float y = kernel->apply(((const float *)from)[i]);
+    float y = factor * kernel->apply(((const float *)from)[i]);
     ((float *)to)[i] = wrong ? -y - 100 : y;
   }
   return NULL;

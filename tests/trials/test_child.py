@@ -3,9 +3,13 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from ortpolicy.trials.child import Child, CrashError, HangError, KilledError, in_child, printed_by
@@ -78,3 +82,19 @@ def test_a_child_that_is_never_resumed_gives_no_answer():
     with pytest.raises(HangError):
         child.result()
     assert not Path("order").exists()
+
+
+@pytest.mark.unix
+def test_a_child_that_hangs_does_not_outlive_a_parent_that_is_killed():
+    work = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
+    code = f"from ortpolicy.trials.child import in_child; in_child(exec, {work!r}, timeout=15)"
+    with subprocess.Popen([sys.executable, "-c", code]) as parent:
+        while parent.poll() is None and not (Path("pid").exists() and Path("pid").read_text()):
+            time.sleep(0.02)
+        child = psutil.Process(int(Path("pid").read_text()))
+        parent.terminate()
+    deadline = time.monotonic() + 60
+    with suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)

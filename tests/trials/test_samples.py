@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 from ortpolicy import InputError
-from ortpolicy.trials.inputs import InputsError, made_up_inputs
+from ortpolicy.trials.inputs import BadFeedError, made_up_inputs
 from ortpolicy.trials.samples import read_arrays, split
 from session_support import X, graph
 from support import onnx_file, write
@@ -67,7 +67,7 @@ def test_arrays_go_to_the_roles_that_they_name():
     ],
 )
 def test_arrays_that_do_not_fit_are_refused(given, words, help):
-    with pytest.raises(InputsError) as caught:
+    with pytest.raises(BadFeedError) as caught:
         split({"default": onnxruntime.InferenceSession(onnx_file())}, given)
     assert words in str(caught.value)
     assert help is None or help in caught.value.help
