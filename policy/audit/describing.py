@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -16,10 +15,11 @@ from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.release import VERSION
 from ..sessions.outcomes import Applied, ApplyError, Attempt, RunFailure, warnings_about
-from .records import Event, EventName, Mismatch, PassedOver, Setback, timestamp
+from ..storage.environment import host_name, service
+from .records import Event, EventName, Mismatch, PassedOver, Setback, shortened, timestamp
 
 # These keep a record short. What a `decision` leaves out, its stored inputs still hold.
-_TEXT, _RIVALS, _PROBLEMS, _SETBACKS, _WARNINGS, _SHAPES = 1000, 5, 10, 32, 16, 32
+_RIVALS, _PROBLEMS, _SETBACKS, _WARNINGS, _SHAPES = 5, 10, 32, 16, 32
 
 # Some programs build a session for every query, from one decision.
 _summaries: WeakKeyDictionary[Decision, tuple[tuple[str, ...], tuple[PassedOver, ...]]] = WeakKeyDictionary()
@@ -37,7 +37,7 @@ class Describer:
 
     def decision(self, *, only: bool) -> Event:
         decision = self._decision
-        problems = tuple(map(_short, decision.inventory.problems[:_PROBLEMS]))
+        problems = tuple(map(shortened, decision.inventory.problems[:_PROBLEMS]))
         details = {"passed_over": self._passed_over, "problems": problems, "decided_only": only}
         return self._event("decision", decision.plan, **details)
 
@@ -68,8 +68,8 @@ class Describer:
             providers=last.providers,
             nodes=last.nodes,
             seconds=last.seconds,
-            notes=tuple(map(_short, last.notes)),
-            warnings=tuple(map(_short, warnings[:_WARNINGS])),
+            notes=tuple(map(shortened, last.notes)),
+            warnings=tuple(map(shortened, warnings[:_WARNINGS])),
             **details,
         )
 
@@ -83,7 +83,8 @@ class Describer:
             kind="audit",
             event=name,
             time=timestamp(datetime.now(UTC)),
-            host=host.name or platform.node(),
+            host=host.name or host_name(),
+            service=service(),
             pid=os.getpid(),
             run=self._run,
             ortpolicy_version=VERSION,
@@ -133,7 +134,7 @@ def _guards_findings(attempts: Sequence[Attempt], left: Attempt, failure: RunFai
     return {
         "setbacks": _setbacks([*(each for each in attempts if each is not left), left]),
         "degraded": True,
-        "error": _short(failure.message),
+        "error": shortened(failure.message),
         "evidence": Mismatch(failure.call, failure.output, failure.error, failure.tolerance, shapes),
     }
 
@@ -144,7 +145,7 @@ def _setbacks(attempts: Sequence[Attempt]) -> tuple[Setback, ...]:
         Setback(
             **_naming(each.plan),
             outcome=each.outcome,
-            error=each.error and _short(each.error),
+            error=each.error and shortened(each.error),
             providers=each.providers,
             nodes=each.nodes,
         )
@@ -166,11 +167,6 @@ def _naming(plan: Plan) -> dict[str, Any]:
 def _summary(error: Error) -> str:
     if isinstance(error, ApplyError):
         return "no plan gave a session" if error.attempts else "nothing is eligible"
-    return _short(
+    return shortened(
         error.diagnostics[0].message if isinstance(error, InputError) else str(error).partition("\n")[0]
     )
-
-
-def _short(text: str) -> str:
-    """ORT's errors begin with a place in its source and end with the cause, so the middle goes."""
-    return text if len(text) <= _TEXT else f"{text[: _TEXT // 2]} ... {text[-_TEXT // 2 :]}"

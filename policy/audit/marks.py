@@ -30,6 +30,7 @@ class Mark(NamedTuple):
     file: int  # the number of the log's newest file at the time
     time: str
     seal: Seal
+    text: str
 
 
 def mark_line(name: str, link: Link, file: int, time: str, key: bytes | PrivateKey | None) -> bytes:
@@ -37,16 +38,21 @@ def mark_line(name: str, link: Link, file: int, time: str, key: bytes | PrivateK
 
 
 def read_mark(folder: Path, name: str) -> Mark | None:
-    """None if it is missing or damaged."""
+    """Return None if the mark is missing or damaged."""
     if not os.path.lexists(folder / name):
         return None
     for _ in range(2):  # the head is written in place, so a reader may meet half of each
         with open_regular(folder / name) as file:
-            line = bare(file.readline(_LONGEST))
-        if (seal := seal_of(line)) and seal.intact:
-            with suppress(ValueError, RecursionError):
-                match json.loads(line):
-                    case {"kind": kind, "file": int(number), "time": str(time), "prev": marked}:
-                        if kind == _KINDS[name] and 0 <= number < 10**8 - 1:
-                            return Mark(Link(seal.seq - 1, marked), number, time, seal)
+            if mark := parse_mark(name, file.readline(_LONGEST)):
+                return mark
+    return None
+
+
+def parse_mark(name: str, line: bytes) -> Mark | None:
+    if (seal := seal_of(line)) and seal.intact:
+        with suppress(ValueError, RecursionError):
+            match json.loads(text := bare(line).decode()):
+                case {"kind": kind, "file": int(number), "time": str(time), "prev": marked}:
+                    if kind == _KINDS[name] and 0 <= number < 10**8 - 1:
+                        return Mark(Link(seal.seq - 1, marked), number, time, seal, text)
     return None

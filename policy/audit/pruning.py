@@ -1,17 +1,19 @@
 """Removing a log's oldest records while others write to it.
 
 Every step leaves a log that verifies, so a prune may be killed at any point and run again: first the
-checkpoint, then the old files from the oldest on, then the inputs that no record names any more.
+checkpoint, then the old files from the oldest on, then the inputs that no record names any more. Only
+on a full disk must the records go first, to make room.
 """
 
 from __future__ import annotations
 
+import errno
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,16 +30,19 @@ from .reader import LogLine, log_files
 from .records import timestamp
 from .search import require_log
 from .signing import KEY_VARIABLE, KeyFile, Keyring
+from .unrecorded import read_unrecorded
 from .verification import Inspection
 
-# Not by parsing, so that a damaged record keeps its inputs too.
+# Inputs are found without parsing, so that a damaged record keeps its inputs too.
 _INPUT_NAME = re.compile(rb'"(?:policy|inventory|model)":"([0-9a-f]{64})"')
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_ROOM_FOR_MARKS = 2**14  # bytes; a cut that frees less might leave no room for the checkpoint
 _SET_ASIDE = "move the damaged files away, and give the hash before the rest as `--after`"
 
 
 @dataclass(kw_only=True)
 class Pruning:
-    """What `ortpolicy audit prune --json` prints for a folder: how many records and inputs it removed."""
+    """`ortpolicy audit prune --json` prints how many records and inputs it removed from a folder."""
 
     version: Literal[1]
     kind: Literal["audit-pruning"]
@@ -70,9 +75,10 @@ def prune(folder: Path, before: str, keyring: Keyring, *, after: str | None = No
         with writer.writing(folder):
             with writer.taking_turns(folder):
                 if old.link:
-                    _leave_checkpoint(folder, old.link, writer.LogEnd(folder, key_file), keyring)
-                if old.last:
-                    _cut(folder, old.last)
+                    _remove(folder, old.link, old.last, writer.LogEnd(folder, key_file), keyring)
+            for gap in read_unrecorded(folder):
+                if gap.time < before:
+                    gap.path.unlink(missing_ok=True)
             inputs = _sweep(folder)
     return Pruning(
         version=1,
@@ -85,7 +91,7 @@ def prune(folder: Path, before: str, keyring: Keyring, *, after: str | None = No
 
 
 class _OldRecords:
-    """Hears a log's lines, and finds the last one to go."""
+    """This hears a log's lines, and finds the last one to go."""
 
     def __init__(self, folder: Path, before: str) -> None:
         checkpoint = read_mark(folder, CHECKPOINT)
@@ -105,7 +111,7 @@ class _OldRecords:
 
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
-    """Keeps two prunes apart. Writers wait only for the short steps that take the log's own lock."""
+    """Keep two prunes apart. Writers wait only for the short steps that take the log's own lock."""
     with ExitStack() as stack:
         with writer.writing(folder):
             stack.enter_context(locked(folder / ".prune-lock", writer.LOCK_SECONDS))
@@ -121,8 +127,31 @@ def _signing_file(folder: Path, keyring: Keyring, newest: Seal | None) -> KeyFil
     return file
 
 
+def _remove(folder: Path, link: Link, last: LogLine | None, end: writer.LogEnd, keyring: Keyring) -> None:
+    """Leave the checkpoint and then cut, or cut first if the disk has no room for a checkpoint."""
+    try:
+        _leave_checkpoint(folder, link, end, keyring)
+    except OSError as error:
+        if error.errno not in _FULL or last is None or _bytes_up_to(folder, last) < _ROOM_FOR_MARKS:
+            raise
+        _cut(folder, last)
+        with writer.writing(
+            folder, f"the records are removed; give `verify` and `prune` `--after {link.hash}`"
+        ):
+            _leave_checkpoint(folder, link, end, keyring)
+    else:
+        if last:
+            _cut(folder, last)
+
+
+def _bytes_up_to(folder: Path, last: LogLine) -> int:
+    older = sum(path.stat().st_size for path in takewhile(last.path.__ne__, log_files(folder)))
+    with open_regular(last.path) as file:
+        return older + sum(map(len, islice(file, last.number)))
+
+
 def _leave_checkpoint(folder: Path, link: Link, end: writer.LogEnd, keyring: Keyring) -> None:
-    """An old one is signed anew, so that it does not keep a retired key in use."""
+    """An old checkpoint is signed anew, so that it does not keep a retired key in use."""
     like = log_files(folder)[-1]
     with like.open("r+b") as file:  # no mark may name a record that a power cut could still take
         sync_file(file.fileno())
@@ -143,10 +172,23 @@ def _cut(folder: Path, last: LogLine) -> None:
         path.unlink()
         sync_folder(folder)
     if rest or last.path == paths[-1]:  # the newest file stays, so that the folder is still known for a log
-        replace_file(last.path, rest, last.path)
+        _shrink(last.path, rest)
     else:
         last.path.unlink()
         sync_folder(folder)
+
+
+def _shrink(path: Path, rest: bytes) -> None:
+    """Keep only the end of a file. With no room for a copy, move that end up in place."""
+    try:
+        replace_file(path, rest, path)
+    except OSError as error:
+        if error.errno not in _FULL:
+            raise
+        with path.open("r+b") as file:
+            file.write(rest)
+            file.truncate()
+            sync_file(file.fileno())
 
 
 def _sweep(folder: Path) -> int:

@@ -12,7 +12,10 @@ from ..engine.plan import CandidateId
 from ..engine.request import Request
 from ..sessions.usage import Usage
 
-EventName = Literal["decision", "attempt", "applied", "failed", "moved", "usage"]
+NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]  # about a process
+EventName = Literal["decision", "attempt", "applied", "failed", "moved", "unchecked", "usage", NoticeName]
+
+_TEXT = 1000  # characters of an error or a note that a record keeps
 
 
 @immutable
@@ -58,7 +61,11 @@ class Mismatch:
 
 @immutable
 class Event:
-    """One step of one `apply`. Each names its host, model and plan, so that it can be read alone."""
+    """A step in a session's life, or a notice about a process.
+
+    Each step names its host, model and plan, so that it can be read alone. A notice has an empty
+    `decision_id`, and an empty `model` unless it is about one.
+    """
 
     _: KW_ONLY
     version: Literal[1]
@@ -66,6 +73,7 @@ class Event:
     event: EventName
     time: str
     host: str
+    service: str | None = None  # `ORTPOLICY_SERVICE`, or else the program's name
     pid: int
     run: str  # shared by the records of one `apply`
     ortpolicy_version: str
@@ -76,7 +84,7 @@ class Event:
     model: str
     request: Request = field(default_factory=Request)
     rules: tuple[str, ...] = ()
-    # The plan that won, is about to be built, or was applied.
+    # These name the plan that won, is about to be built, or is in use.
     plan_id: str | None = None
     ep: str | None = None
     device: str | None = None
@@ -84,12 +92,12 @@ class Event:
     backend: str | None = None
     model_sha256: str | None = None
     model_digest: str | None = None
-    # Of a `decision`.
+    # These belong to a `decision`.
     passed_over: tuple[PassedOver, ...] = ()
     problems: tuple[str, ...] = ()
     inputs: InputHashes | None = None
     decided_only: bool = False  # from `decide`, `exec` or `export`: no other record follows
-    # Of the others.
+    # These belong to the later steps.
     setbacks: tuple[Setback, ...] = ()
     degraded: bool | None = None
     providers: tuple[str, ...] = ()
@@ -100,25 +108,44 @@ class Event:
     warnings: tuple[str, ...] = ()  # why the session is not where it should be
     evidence: Mismatch | None = None  # of a guard's `moved` or `failed`
     usage: Usage | None = None  # of a `usage` record, whose `run` is its own
+    unchecked: str | None = None  # why the session's guard compares nothing
 
 
 @immutable
 class Record(Event):
-    """One line of an audit log: an event, and its link in the hash chain."""
+    """One line of an audit log is an event with its link in the hash chain.
+
+    `hash` is the SHA-256 of the line's bytes before `,"hash"`, and `prev` is that of the record before.
+    `mac` is the HMAC-SHA-256 of the hex digits of `hash`. `signature` is, in hex, the Ed25519 signature of
+    `ortpolicy audit 1 ` followed by those digits, and `key` is the first 16 hex digits of the SHA-256 of the
+    public key in DER. `HEAD.json` and `checkpoint.json` are each one line with the same ending, whose `prev`
+    is the last record that was synced, or pruned.
+
+    A writer also notes what it found. `torn_bytes` is the length of an unfinished line that it cut off.
+    `hmac_checked` marks the first Ed25519 record of a log that began with HMAC, whose writer had the secret.
+    `head_missing` says that there was no signed head, so records may have been cut. `new_key` marks the
+    first record after a key rotation, and `former_head` is the head that the old key had signed.
+    """
 
     _: KW_ONLY
-    torn_bytes: int = 0  # of an unfinished line that was cut off to write this one
-    hmac_checked: bool = False  # the first Ed25519 record of a log begun with HMAC: its writer had the secret
-    head_missing: bool = False  # its writer found no signed head, so records may have been cut before it
-    new_key: bool = False  # its writer took the record before it, and the head, for another key's
+    torn_bytes: int = 0
+    hmac_checked: bool = False
+    head_missing: bool = False
+    new_key: bool = False
+    former_head: str | None = None
     seq: int
     prev: str | None
     hash: str
     mac: str | None = None
-    key: str | None = None  # the id of the Ed25519 key that made `signature`
+    key: str | None = None
     signature: str | None = None
 
 
+def shortened(text: str) -> str:
+    """Drop the middle of a long text, since ORT's errors begin with a place and end with the cause."""
+    return text if len(text) <= _TEXT else f"{text[: _TEXT // 2]} ... {text[-_TEXT // 2 :]}"
+
+
 def timestamp(moment: datetime) -> str:
-    """Of one length, so that text order is time order."""
+    """Write a time at a fixed length, so that text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

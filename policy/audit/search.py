@@ -174,7 +174,7 @@ def _merged(folders: Sequence[Path], on_damage: OnDamage) -> Iterator[FoundRecor
 def _grouped(records: Iterable[Record]) -> Iterator[ApplyRecords]:
     waiting: deque[ApplyRecords] = deque()
     unfinished: dict[str, ApplyRecords] = {}
-    for record in records:
+    for record in (each for each in records if each.event in ("decision", "attempt", *CLOSING)):
         if (group := unfinished.pop(record.run, None)) is None:
             waiting.append(group := ApplyRecords([]))
         group.records.append(record)

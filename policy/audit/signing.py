@@ -26,24 +26,24 @@ _PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVAT
 
 
 class KeyFile:
-    """An HMAC secret, Ed25519 private keys of which the last one signs, or public keys."""
+    """A key file holds an HMAC secret, Ed25519 private keys of which the last one signs, or public keys."""
 
     def __init__(self, path: Path, text: str) -> None:
         self.path, self._text, self._pem = path, text, "-----BEGIN " in text
-        self._private = list(re.finditer(_PRIVATE_KEY, text)) if self._pem else []
-        # Release 0.1.0 took any text as a secret, a PEM file's too. What anyone may read must never be one.
-        self.secret = None if self._pem and not self._private else _secret(text)
-        # Adding a private key to the file of a secret hands the log over to that key.
-        self.former_secret = _secret(text[: self._private[0].start()]) if self._private else None
-        if self.secret is None and not self._pem:
+        self._private = list(re.finditer(_PRIVATE_KEY, text))
+        # These may have signed earlier records: the text before a key that was added to a secret's file, and
+        # all of it, which release 0.1.0 took for a secret. What anyone may read must never be one.
+        ends = [*(key.start() for key in self._private), len(text)] if self._private or not self._pem else []
+        secrets = (text[:end].strip().encode(errors="replace") for end in ends)
+        self.secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        if not self.secrets and not self._pem:
             message = f"the key in `{path}` is shorter than {_SHORTEST_SECRET} characters"
             raise bad_input(message, "make one with `openssl genpkey -algorithm ed25519`")
 
     @lazy
     def signer(self) -> bytes | PrivateKey:
-        """What a new log is signed with."""
-        if self.secret and not self._pem:
-            return self.secret
+        if not self._pem:
+            return self.secrets[0]
         from ..storage.keys import parse_private_key
 
         return parse_private_key(self._private[-1][0] if self._private else self._text, self.path)
@@ -58,12 +58,12 @@ class KeyFile:
 
 
 class Keyring:
-    """The keys that a log is checked with."""
+    """A keyring has the keys that a log is checked with."""
 
     def __init__(self, files: Iterable[KeyFile] = ()) -> None:
         self.files = list(files)
-        self._secrets = [each for file in self.files for each in (file.secret, file.former_secret) if each]
-        self._public = {key.id: key for file in self.files if not file.secret for key in file.public}
+        self._secrets = [each for file in self.files for each in file.secrets]
+        self._public = {key.id: key for file in self.files if not file.secrets for key in file.public}
 
     def accepts(self, seal: Seal) -> bool:
         if seal.key is None:
@@ -73,13 +73,13 @@ class Keyring:
         return seal.key in self._public and seal.made_with(self._public[seal.key])
 
     def file_to_follow(self, last: Seal | None) -> KeyFile | None:
-        """The file whose key made this seal, else the first that can sign."""
-        able = [file for file in self.files if file.secret]
+        """Return the file whose key made this seal, else the first that can sign."""
+        able = [file for file in self.files if file.secrets]
         own = (file for file in able if last and Keyring([file]).accepts(last))
         return next(chain(own, able), None)
 
     def objection(self, seal: Seal) -> str:
-        """Why a seal was not accepted."""
+        """Say why a seal was not accepted."""
         if seal.key is None:
             return "not signed with this key" if seal.mac else "not signed"
         if seal.key in self._public:
@@ -88,7 +88,7 @@ class Keyring:
 
 
 def read_key_file(path: Path, folders: Iterable[Path]) -> KeyFile:
-    """The keys for these audit folders. Whoever can change a folder must not get to choose them."""
+    """Read the keys for these audit folders. Whoever can change a folder must not get to choose them."""
     file = _key_file(path, read_text(path, _FILE_BYTES))
     with reading(path):
         outer = path.resolve().parents
@@ -106,7 +106,7 @@ def configured_key_path() -> Path | None:
 
 
 def next_key(file: KeyFile | None, last: Seal | None) -> bytes | PrivateKey | None:
-    """The key that signs behind `last`. One record of the wrong kind would fail `verify` for ever."""
+    """Choose the key that signs behind `last`. One record of the wrong kind would fail `verify` for ever."""
     if file is None:
         if last and (last.mac or last.key):
             help = f"name the key's file in `{KEY_VARIABLE}`"
@@ -120,9 +120,7 @@ def next_key(file: KeyFile | None, last: Seal | None) -> bytes | PrivateKey | No
         return file.signer
     if not last.mac:
         raise bad_input("its log is not signed", "start a new folder for a signed log")
-    if file.secret and last.made_with(file.secret):
-        return file.secret
-    if file.former_secret and last.made_with(file.former_secret):
+    if any(map(last.made_with, file.secrets)):
         return file.signer
     help = (
         "a log keeps its HMAC secret; to go on with an Ed25519 key, add that to the end of the secret's file"
@@ -131,8 +129,3 @@ def next_key(file: KeyFile | None, last: Seal | None) -> bytes | PrivateKey | No
 
 
 _key_file = lru_cache(maxsize=8)(KeyFile)  # the file is read for each record, and parsed once
-
-
-def _secret(text: str) -> bytes | None:
-    secret = text.strip().encode(errors="replace")
-    return secret if len(secret) >= _SHORTEST_SECRET else None

@@ -93,7 +93,7 @@ def _credible(stays: Iterable[Stay]) -> Iterator[Stay]:
 def _outcomes(records: Iterable[Record], at: str | None, inputs: dict[str, InputHashes]) -> Iterator[Record]:
     """The last record of each start and of each move. It fills `inputs`, by decision."""
     waiting: dict[str, Record] = {}
-    for record in records:
+    for record in (each for each in records if each.event in ("decision", "attempt", *CLOSING)):
         waiting.pop(record.run, None)  # what goes on after `at` had not crashed by then
         if at is not None and record.time > at:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from typing import Any, Literal
 from ..engine.plain import to_plain
 from . import inputs
 from .chain import START, Link, Seal
-from .marks import CHECKPOINT, HEAD, read_mark
+from .marks import CHECKPOINT, HEAD, parse_mark, read_mark
 from .reader import LogLine, log_files, read_log
 from .records import Record
 from .signing import KEY_VARIABLE, Keyring
@@ -23,6 +24,7 @@ LogFaultKind = Literal[
 ]
 
 _TRIES = 5  # at a log that is pruned while it is being checked
+_HEAD_LAG = 1000  # the most records that a head is believed to lag behind, since not all are synced
 
 
 @dataclass(frozen=True)
@@ -258,6 +260,7 @@ class _Signatures:
         self._uses: dict[str, KeyUse] = {}
         self._current: str | None = None
         self._returned: set[str] = set()
+        self._recent: deque[str | None] = deque(maxlen=_HEAD_LAG)
 
     def objection(self, seal: Seal) -> str | None:
         return self._keyring.objection(seal) if self.checked and not self._keyring.accepts(seal) else None
@@ -294,12 +297,20 @@ class _Signatures:
         if key != self._current and key in self._uses and key not in self._returned:
             self._returned.add(key)
             warnings.append(f"{line.place}: key {key} signs again, after key {self._current} took over")
-        if record.head_missing or (record.new_key and key == self._current):
+        self._recent.append(record.prev)
+        if record.head_missing or (record.new_key and not self._was_whole(record, key)):
             warnings.append(
                 f"{line.place}: its writer found no signed `{HEAD}`; records may have been cut here"
             )
         self._current = key
         self._uses.setdefault(key, KeyUse(key, record.seq, record.seq)).last = record.seq
+
+    def _was_whole(self, record: Record, key: str) -> bool:
+        """Tell whether the old key had signed the head at which a new key took the log over."""
+        if self._current is None or record.former_head is None:  # it was pruned, or release 0.1.0 wrote it
+            return key != self._current
+        head = parse_mark(HEAD, record.former_head.encode())
+        return bool(head and head.link.hash in self._recent and self._keyring.accepts(head.seal))
 
 
 def _layout(folder: Path) -> list[object]:

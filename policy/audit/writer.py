@@ -21,6 +21,7 @@ from ..engine.plain import to_plain
 from ..engine.policy import Decision
 from ..storage.files import reason
 from ..storage.locks import locked
+from . import unrecorded
 from .chain import START, Link, Seal, is_torn, seal_of, sealed
 from .disk import make_folder, replace_file, sync_file, sync_folder
 from .errors import AuditError
@@ -31,27 +32,38 @@ from .signing import KeyFile, configured_key_path, next_key, read_key_file
 
 FILE_BYTES = 16 * 2**20  # a file that has reached this is followed by a new one
 LOCK_SECONDS = 30
+# Records hold paths, options and context, so a new folder is closed to other users. On Windows, where only
+# 0o700 means anything, it inherits its parent's rights.
+FOLDER_MODE = 0o770
 
 LOG_FILE = re.compile(r"audit-(\d{8})\.jsonl", re.ASCII)
 _BLOCK = 2**13
 _PLAINLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
 
-def record(folder: Path, event: Event, decision: Decision) -> Event:
+def record(folder: Path, event: Event, decision: Decision | None = None) -> Event:
     """Add an event to the log. A `decision` comes back with the names of its stored inputs.
 
     Raises AuditError, and then leaves no part of the record behind.
     """
-    with _appending(folder) as end:
-        if event.event == "decision":
-            event = replace(event, inputs=store(folder, decision))
-        # Nothing is built before the next record, whose sync takes a decision along.
-        end.add(to_plain(event, sparse=True), sync=event.event != "decision" or event.decided_only)
+    # Nothing is built before the record that follows these, whose sync takes them along.
+    sync = event.event not in ("run", "decision") or event.decided_only
+    try:
+        with _appending(folder) as end:
+            if decision and event.event == "decision":
+                event = replace(event, inputs=store(folder, decision))
+            end.add(to_plain(event, sparse=True), sync=sync)
+    except AuditError:
+        if event.event != "usage":  # its figures stay in the live file, and enter the log later
+            unrecorded.mark(folder, event)
+        raise
+    if event.event in ("run", "applied") or event.decided_only:
+        unrecorded.clear(folder, event)
     return event
 
 
 def check_folder(folder: Path) -> None:
-    """Raises the AuditError that the folder or the key would cause at the next record."""
+    """Raise the AuditError that the folder or the key would cause at the next record."""
     with _appending(folder):
         pass
 
@@ -59,7 +71,7 @@ def check_folder(folder: Path) -> None:
 @contextmanager
 def _appending(folder: Path) -> Iterator[LogEnd]:
     with writing(folder, "to run without a record, pass `--audit-best-effort` or `audit_best_effort=True`"):
-        make_folder(folder)
+        make_folder(folder, FOLDER_MODE)
         with taking_turns(folder):  # for the key and the inputs too: one may be rotated, the others pruned
             path = configured_key_path()
             yield LogEnd(folder, read_key_file(path, [folder]) if path else None)
@@ -88,10 +100,10 @@ def taking_turns(folder: Path) -> Iterator[None]:
 
 
 class LogEnd:
-    """Where the next record goes, and which key signs it. It holds for one turn."""
+    """The end of a log says where the next record goes and which key signs it, for one turn."""
 
     def __init__(self, folder: Path, key_file: KeyFile | None) -> None:
-        self._folder, self._former_secret = folder, key_file and key_file.former_secret
+        self._folder, self._secrets = folder, key_file.secrets if key_file else []
         numbers = sorted(int(match[1]) for match in map(LOG_FILE.fullmatch, os.listdir(folder)) if match)  # noqa: PTH208 (names only)
         self.number = numbers[-1] if numbers else 1
         self.head = read_mark(folder, HEAD)
@@ -135,29 +147,30 @@ class LogEnd:
             self.number += 1
         return torn
 
-    def _begin_signing(self, time: str) -> dict[str, bool]:
+    def _begin_signing(self, time: str) -> dict[str, Any]:
         """An Ed25519 record never stands without a signed head. Returns what an auditor should know."""
         if self.key is None or isinstance(self.key, bytes):
             return {}
         last, head, public = self._seal, self.head, self.key.public
-        notes = {"hmac_checked": bool(last and last.mac)}
+        notes: dict[str, Any] = {"hmac_checked": bool(last and last.mac)}
         if notes["hmac_checked"]:
             self._hand_over_checkpoint()
         if not (head and head.seal.made_with(public)):
             self._move_head(self._last, time, sync=True)
-            # A writer cannot check an earlier key's signatures, so it tells the auditor what it believed.
+            # A writer cannot check an earlier key's signatures, so it hands the head on to the auditor.
             notes["new_key"] = bool(head and head.seal.key and last and last.key not in (None, public.id))
             notes["head_missing"] = self._last != START and not any(notes.values())
+            notes["former_head"] = head.text if head and notes["new_key"] else None
         return notes
 
     def _hand_over_checkpoint(self) -> None:
         """An auditor with only the public key could not check one that was made with the HMAC secret."""
         path, mark = self._folder / CHECKPOINT, read_mark(self._folder, CHECKPOINT)
-        if mark and self._former_secret and mark.seal.made_with(self._former_secret):
+        if mark and any(map(mark.seal.made_with, self._secrets)):
             replace_file(path, mark_line(CHECKPOINT, mark.link, mark.file, mark.time, self.key), path)
 
     def _move_head(self, link: Link, time: str, *, sync: bool = False) -> None:
-        """In place: file systems wait for the disk before they rename one file over another."""
+        """Write in place, since file systems wait for the disk before they rename one file over another."""
         line = mark_line(HEAD, link, self.number, time, self.key)
         descriptor = os.open(self._folder / HEAD, os.O_WRONLY | os.O_CREAT | _PLAINLY, 0o666)
         with os.fdopen(descriptor, "wb", buffering=0) as file:
@@ -206,7 +219,7 @@ def _add(file: BinaryIO, line: bytes, folder: Path, sync: bool) -> None:
 
 
 def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
-    """The first is what follows the last line break: as a rule, nothing."""
+    """Yield the lines from the last, beginning with what follows the last line break."""
     position, start = file.seek(0, os.SEEK_END), b""
     while position:
         step = min(position, max(_BLOCK, len(start)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 
 from ..api.demo import DEMO_MODEL, run_demo
 from ..api.sessions import apply
-from ..audit.events import LOGGER
+from ..audit.events import INFO, WARNING, print_json, redirected
 from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
 from ..sessions.outcomes import Applied, ApplyError
@@ -50,7 +49,8 @@ def command(
     """
     if demo == (model is not None):
         raise click.UsageError("give a MODEL or --demo")
-    _listen(everything=log)
+    events = redirected(print_json, INFO) if log else redirected(_warn_of_lost_record, WARNING)
+    click.get_current_context().with_resource(events)
     decision = decided(model or DEMO_MODEL, **flags)
     explanation = decision.explain(why_not=why_not, warnings=False)
     try:
@@ -73,21 +73,10 @@ def command(
         )
 
 
-class _LostRecords(logging.Handler):
+def _warn_of_lost_record(level: int, event: Mapping[str, Any]) -> None:
     """The report shows every other warning."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (event := getattr(record, LOGGER))[
-            "event"
-        ] == "audit_failed" and record.levelno == logging.WARNING:
-            warn([event["message"]])
-
-
-def _listen(*, everything: bool) -> None:
-    logger, handler = logging.getLogger(LOGGER), logging.StreamHandler() if everything else _LostRecords()
-    logger.setLevel(logging.INFO if everything else logging.WARNING)
-    logger.addHandler(handler)
-    click.get_current_context().call_on_close(lambda: logger.removeHandler(handler))
+    if (level, event["event"]) == (WARNING, "audit_failed"):
+        warn([event["message"]])
 
 
 def _report(applied: Applied) -> Iterator[str]:

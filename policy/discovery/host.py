@@ -12,17 +12,13 @@ from typing import Any
 from ..engine.inventory import Host
 from ..ort.library import ort
 from ..storage.cache import cache_root, recall, remember
-from ..storage.environment import pairs, variable
+from ..storage.environment import host_name, pairs
 from .survey import Sighting
 from .sysfs import read
 
 _SYSTEMS = {"win32": "windows", "darwin": "macos", "linux": "linux"}
 _MACHINES = {"amd64": "x86_64", "aarch64": "arm64"}
 _CHANGING = ("cpu MHz", "bogomips", "BogoMIPS")
-
-
-def host_name() -> str:
-    return variable("ORTPOLICY_HOST_NAME") or platform.node()
 
 
 def host(root: Path, cpu_flags: tuple[str, ...] | None, libraries: Mapping[str, str]) -> Host:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from ..audit.events import LOGGER
+from ..audit.events import only_warnings
 from ..ort.library import ort
 from ..storage.locks import Lock
 from .asked import note_options
@@ -45,9 +44,7 @@ def put_in_force(settings: RunSettings) -> ExitStack:
 def resume(inherited: str) -> None:
     """The start-up hook's way in, with what `run` or `install` left in the environment."""
     if not _governors:
-        # The program did not ask for a line about each healthy session, whatever its own level is.
-        if (logger := logging.getLogger(LOGGER)).level == logging.NOTSET:
-            logger.setLevel(logging.WARNING)
+        only_warnings()
         _start(inherited_settings(inherited))
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import platform
+import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 from ..engine.errors import bad_input
 
@@ -11,6 +14,17 @@ from ..engine.errors import bad_input
 def variable(name: str) -> str | None:
     """A variable's value. An empty one counts as unset, as deployment templates often leave it."""
     return os.environ.get(name, "").strip() or None
+
+
+def host_name() -> str:
+    return variable("ORTPOLICY_HOST_NAME") or platform.node()
+
+
+def service() -> str:
+    """Return the name that tells this program's records from those of others on its host."""
+    program = Path(next(iter(getattr(sys, "argv", ())), ""))
+    name = program.parent.name if program.stem == "__main__" else program.stem
+    return variable("ORTPOLICY_SERVICE") or ("python" if name[:1] in ("", "-") else name)
 
 
 def pairs(name: str) -> dict[str, str]:

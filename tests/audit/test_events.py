@@ -148,19 +148,55 @@ def test_a_plugin_that_does_not_load_is_a_warning(stand_in):
     assert (records()[-1]["degraded"], len(records()[-1]["warnings"])) == (False, 1)
 
 
-@pytest.mark.parametrize(
-    ("before", "lines"),
-    [
-        ("import logging; logging.getLogger('ortpolicy').addHandler(logging.NullHandler())", 0),
-        ("import logging; logging.getLogger('ortpolicy').setLevel('ERROR')", 0),
-        ("import logging; logging.basicConfig(filename='log')", 0),
-        ("import sys; sys.stderr = None", 0),
-        ("import logging; logging.basicConfig(level=0); logging.root.handlers[0].emit = lambda _: 1 / 0", 1),
-        ("import structlog; structlog.configure(processors=[lambda *_: 1 / 0])", 1),
-    ],
-)
-def test_the_host_s_logging_has_the_say_unless_it_fails(stand_in, before, lines):
-    assert len(start_on(stand_in(fault="fail_create"), before=before)) == lines
+FILE = "logging.basicConfig(filename='log')"
+OURS = "logging.getLogger('ortpolicy')"
+THROUGH_LOGGING = "structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())"
+SET_UPS = {  # with where a warning then goes
+    "pass": "stderr",
+    FILE: "log",
+    f"{OURS}.addHandler(logging.NullHandler())": "nowhere",
+    f"{OURS}.addHandler(logging.NullHandler()); logging.config.dictConfig({{'version': 1}})": "nowhere",
+    f"{FILE}; {OURS}.setLevel('ERROR')": "nowhere",
+    f"structlog.configure(); {OURS}.setLevel('ERROR')": "nowhere",
+    "sys.stderr = None": "nowhere",
+    f"{OURS}; logging.config.dictConfig({{'version': 1}}); {FILE}": "stderr",
+    f"{FILE}; logging.disable()": "stderr",
+    f"{OURS}.addHandler(logging.FileHandler('log')); logging.disable()": "stderr",
+    "logging.basicConfig(filename='log', level='ERROR')": "stderr",
+    f"{FILE}; logging.root.handlers[0].setLevel('ERROR')": "stderr",
+    f"{FILE}; logging.root.handlers[0].addFilter(logging.Filter('app'))": "stderr",
+    f"{FILE}; logging.root.handlers[0].emit = lambda _: 1 / 0": "stderr",
+    "logging.root.addHandler(logging.NullHandler())": "stderr",
+    "structlog.configure(logger_factory=structlog.WriteLoggerFactory(open('log', 'a')))": "log",
+    "structlog.configure(processors=[lambda *_: 1 / 0])": "stderr",
+    "structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(40))": "stderr",
+    f"{THROUGH_LOGGING}; {FILE}": "log",
+    f"{THROUGH_LOGGING}; {FILE}; logging.disable()": "stderr",
+}
+
+
+@pytest.mark.unix
+def test_only_a_setting_of_our_own_logger_silences_a_warning():
+    result = program(f"""
+        import logging, logging.config, os, sys, structlog
+        from ortpolicy.audit import events
+        for number, set_up in enumerate({list(SET_UPS)}):
+            if not os.fork():
+                exec(set_up)
+                events.only_warnings()
+                events.report("healthy", events.INFO)
+                events.report("trouble", events.WARNING, message=f"case {{number}}.")
+                os._exit(0)
+            os.wait()
+    """)
+    places = {"stderr": result.stderr, "log": Path("log").read_text()}
+    went = {
+        set_up: ",".join(name for name, text in places.items() if f"case {number}." in text) or "nowhere"
+        for number, set_up in enumerate(SET_UPS)
+    }
+    assert went == SET_UPS
+    assert (result.stdout, "healthy" in places["log"]) == ("", False)
+    assert result.stderr.startswith("ortpolicy: warning: case 0.\n")
 
 
 def test_logging_and_an_audit_folder_need_no_structlog():

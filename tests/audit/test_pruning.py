@@ -6,6 +6,8 @@ import random
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 import time
 from itertools import count
 from pathlib import Path
@@ -368,3 +370,34 @@ def test_nothing_is_lost_while_writers_and_prunes_are_killed_and_the_key_is_rota
     }
     assert promised <= applied
     assert result.checkpoint.seq + result.records >= 3 * len(said("kept"))
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+@pytest.mark.parametrize("file_bytes", [20_000, writer.FILE_BYTES])
+def test_a_prune_frees_space_on_a_full_disk(monkeypatch, file_bytes):
+    small_disk = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        str(2**20),
+        "--tmpfs",
+        str(Path("disk").absolute()),
+    ]
+    Path("disk").mkdir()
+    if not shutil.which("bwrap") or subprocess.run([*small_disk, "true"]).returncode:
+        pytest.skip("needs bubblewrap, and user namespaces")
+    monkeypatch.setattr(writer, "FILE_BYTES", file_bytes)
+    private, _ = key_texts()
+    append_many(60, key=private, time="2020-01-01T00:00:00.000Z")
+    append_many(100, key=private, time="2021-01-01T00:00:00.000Z")
+    script = """
+        cp -r audit disk/ && ! cat /dev/zero > disk/filler && ! cp host.pub disk/
+        "$0" -m ortpolicy audit prune disk/audit --before 2020-06-01 --key-file host.pem
+        cp host.pub disk/ && cp -r disk/audit pruned
+    """
+    done = subprocess.run([*small_disk, "sh", "-ec", script, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, "removed 60 records" in done.stdout) == (0, True), done.stderr
+    assert "100 records, intact and signed" in audit("verify", "pruned", "--key-file", "host.pub").stdout

@@ -156,15 +156,34 @@ def test_a_key_is_rotated_by_replacing_it(public):
     assert (result.exit_code, f"key {records()[0]['key']} signs again" in result.stderr) == (0, True)
 
 
-def test_a_log_that_took_a_pem_file_for_its_secret_goes_on_with_hmac():
+def test_a_log_that_took_a_pem_file_for_its_secret_verifies_and_is_handed_over_to_that_key():
     private, public = key_texts()
     support.write(FIRST, sealed(EVENT, START, private.strip().encode()))
-    append_many(1, key=private)
-    assert ["mac" in each for each in records()] == [True, True]
     assert (verify(LOG, keyring(private)).signed, fault(public)) == (
         True,
         "record 1 is not signed with this key",
     )
+    append_many(1, key=private)
+    assert (["mac" in each for each in records()], verify(LOG, keyring(public)).signed) == (
+        [True, False],
+        True,
+    )
+
+
+@pytest.mark.parametrize("forger", ["names the old key", "brings another log's head"])
+def test_a_cut_just_before_a_rotation_shows(public, forger):
+    kept, old_key = lines()[:2], records()[0]["key"].encode()
+    FIRST.write_bytes(b"".join(kept))
+    if forger == "names the old key":
+        head = mark_line(HEAD, seal_of(kept[-1]).link, 1, EVENT["time"], signer(key_texts("forger")[0]))
+        head = head.replace(json.loads(head)["key"].encode(), old_key)
+    else:
+        append_many(2, Path("other"), Path("host.pem").read_text(), host="other")
+        head = Path("other", HEAD).read_bytes()
+    LOG.joinpath(HEAD).write_bytes(head)
+    new_private, new_public = key_texts("new")
+    append_many(1, key=new_private)
+    assert "records may have been cut here" in verify(LOG, keyring(public, new_public)).warnings[0]
 
 
 def test_an_hmac_log_is_handed_over_by_one_who_has_its_secret():

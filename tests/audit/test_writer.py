@@ -233,7 +233,7 @@ def test_a_full_disk_fails_apply_and_leaves_the_log_whole():
     """)
     assert child.communicate(timeout=120)[0] == "file too large\nfile too large\n['CPUExecutionProvider']\n"
     assert (verify(LOG).records, verify(LOG).warnings) == (3, [])
-    assert [path for path in Path("new").rglob("*") if path.is_file()] == [Path("new/.lock")]
+    assert [path for path in Path("new").rglob("*") if path.is_file() and path.stat().st_size] == []
 
 
 def test_a_folder_that_cannot_be_written_is_an_error_or_with_best_effort_a_warning():
@@ -337,3 +337,12 @@ def test_an_audited_start_imports_no_library():
     _, warm = (set(python(code).communicate(timeout=120)[0].split()) for _ in range(2))
     assert "ortpolicy.audit.writer" in warm
     assert not warm & {"filelock", "cryptography", "pydantic", "structlog", "asyncio"}
+
+
+@pytest.mark.unix
+def test_a_new_folder_is_closed_to_other_users_and_an_old_one_keeps_its_mode():
+    Path("old").mkdir()
+    Path("old").chmod(0o755)
+    for folder in ("old", "logs/new"):
+        record_run(support.policy(), support.machine(support.CPU), support.model(), folder)
+    assert [Path(name).stat().st_mode & 0o007 for name in ("old", "logs/new")] == [0o005, 0]
