@@ -9,8 +9,9 @@ from ..engine.errors import bad_input
 from ..engine.kinds import show_size
 from ..engine.rules import BUILTIN, Ruleset
 from ..language.bundles import SUFFIX, is_bundle, size_limit, write_bundle
-from ..language.loader import Parsed, parse_policy
+from ..language.loader import parse_policy
 from ..storage.files import save
+from ..storage.inputs import allow_update
 from ..storage.keys import PrivateKey
 
 
@@ -19,7 +20,10 @@ def make_bundle(
 ) -> Ruleset:
     """Write the bundle, and return its rules. Raises InputError, and then writes nothing."""
     parsed = parse_policy(sources, honour_trust=False)
-    _spare_sources(parsed, output)
+    snapshot = parsed.inputs.snapshot
+    read = {snapshot.resolve(Path(name)) for name in parsed.inputs.files}
+    if snapshot.resolve(output) in read and is_bundle(output, snapshot.text(output, size_limit(output))):
+        allow_update(output)  # it is signed again in place
     bundle = parsed.bundled(revision)
     content = write_bundle(bundle, str(_home(sources)), keys).encode()
     if len(content) > (limit := size_limit(output)):
@@ -33,11 +37,3 @@ def _home(sources: Sequence[str]) -> Path:
     """The folder of the first source. On a host, the bundle's own folder stands in for it."""
     first = Path(next((source for source in sources if not source.startswith(BUILTIN)), ".")).absolute()
     return first if first.is_dir() else first.parent
-
-
-def _spare_sources(parsed: Parsed, output: Path) -> None:
-    """A bundle may be signed again in place."""
-    snapshot = parsed.inputs.snapshot
-    read = {snapshot.resolve(Path(name)) for name in parsed.inputs.files}
-    if snapshot.resolve(output) in read and not is_bundle(output, snapshot.text(output, size_limit(output))):
-        raise bad_input(f"`{output}` is one of the policy's own files", "write the bundle to another")

@@ -14,6 +14,7 @@ from ..engine.errors import Error
 from ..engine.release import VERSION
 from ..sessions.outcomes import ApplyError
 from ..storage.files import reason
+from ..storage.inputs import sparing_inputs
 from .output import BAD_INPUT, NO, complain
 
 _COMMANDS = (
@@ -51,7 +52,8 @@ class _Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):  # a console's code page may lack a name's letters
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with sparing_inputs():
+                return super().invoke(ctx)
         except Error as error:
             complain(error)
             ctx.exit(NO if isinstance(error, ApplyError) else BAD_INPUT)

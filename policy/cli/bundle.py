@@ -49,8 +49,6 @@ def command(
     Example:
       ortpolicy bundle site.yaml --revision "$GIT_SHA" --key release.pem -o site.bundle
     """
-    if output.exists() and any(each.exists() and output.samefile(each) for each in key_files):
-        raise click.UsageError("`-o` names a key")
     keys = [read_private_key(path) for path in key_files]
     ruleset = make_bundle(sources, output, revision, keys)
     digest, signers = Policy(ruleset).digest, [key.public.id for key in keys]

@@ -22,6 +22,7 @@ from ..engine.plan import Plan, Provider
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
 from ..storage.files import read_text, require_regular
+from ..storage.inputs import allow_update
 from .plans import Export, Exporter, inexpressible, settings_of, take_section
 
 _SAME_FIELDS = (
@@ -82,6 +83,7 @@ def _configuration(path: Path | None, plan: Plan) -> Iterator[tuple[Path, Any]]:
     if path is None:
         require_regular(path := Path(plan.files[0].path).with_name("genai_config.json"))
     config = _read(path)
+    allow_update(path)
     try:
         yield path, config
     except (LookupError, TypeError, AttributeError):

@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 from ..engine.errors import Diagnostic, InputError, bad_input, suggest, wrong_type
 from ..engine.kinds import show_size
+from .inputs import note_input, refuse_input
 
 StrPath = str | os.PathLike[str]
 
@@ -34,7 +35,7 @@ def as_path(argument: str, path: object) -> Path:
 
 
 def expand_home(name: StrPath, origin: str) -> Path:
-    """A path in which `~` or `~user` may stand for a home folder. `origin` says who gave it."""
+    """Replace `~` or `~user` in a path with that home folder. `origin` says who gave it."""
     try:
         return Path(name).expanduser()
     except RuntimeError:
@@ -45,7 +46,8 @@ def expand_home(name: StrPath, origin: str) -> Path:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the system's refusal to read a file into an error for its user."""
+    """Turn the system's refusal to read a file into an error for its user, and note it as an input."""
+    note_input(path)
     try:
         yield
     except FileNotFoundError:
@@ -65,7 +67,7 @@ def _instead_of(missing: Path) -> str | None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The same for writing one."""
+    """Turn the system's refusal to write a file into an error for its user."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -93,7 +95,7 @@ def reason(error: Exception) -> str:
 
 
 def read_text(path: Path, limit: int, *, resolved: Path | None = None) -> str:
-    """UTF-8, or UTF-16 as PowerShell and Notepad save it; with or without a byte order mark.
+    """Read UTF-8, or UTF-16 as PowerShell and Notepad save it, with or without a byte order mark.
 
     `resolved` is the file to open, for a caller that has already followed the links of `path`.
     """
@@ -153,7 +155,8 @@ def _replacing(path: Path, data: bytes, *, durable: bool, mode: int) -> Iterator
 
 
 def save(path: Path, data: bytes) -> None:
-    """Write a file that the user named. An old one keeps its links, owner and mode, and on an error all."""
+    """Write a file that the user named. An old one keeps its links, owner and mode, and survives errors."""
+    refuse_input(path)
     with writing(path):
         target = Path(os.path.realpath(path))
         if not target.exists() and not path.exists():
@@ -164,7 +167,7 @@ def save(path: Path, data: bytes) -> None:
 
 
 def _replaced(path: Path, data: bytes) -> bool:
-    """False where a new file cannot stand in for the old, such as a pipe, a hard link or a mounted file."""
+    """Return False where no new file can stand in for the old: a pipe, a hard link or a mounted file."""
     if not path.is_file() or (old := path.stat()).st_nlink > 1:
         return False
     try:
@@ -181,6 +184,7 @@ def _replaced(path: Path, data: bytes) -> bool:
 
 def save_report(path: Path, data: bytes) -> None:
     """Write in place: it may be a pipe, or a file that a CI system already holds open."""
+    refuse_input(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)

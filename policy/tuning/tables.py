@@ -28,6 +28,7 @@ from ..language.sheets import Sheet
 from ..language.tables import NOTE, RANK_EFFECTS, WILDCARD, TableParser, is_heading
 from ..language.vocabulary import Vocabulary
 from ..storage.files import read_text, reading, reason, require_regular, save
+from ..storage.inputs import allow_update
 from ..storage.locks import locked
 from .report import TableChange
 
@@ -285,6 +286,7 @@ class TunedFolder:
                 old = path.read_bytes() if path.exists() else b""
                 change = table.change()
                 if change.added or change.removed or not old.strip():
+                    allow_update(path)
                     save(path, table.text.encode(json.detect_encoding(old)))
                     replaced[path] = old
             if not _exists(path := self.path / RULES_FILE):  # one that is there may have been edited

@@ -46,7 +46,7 @@ def test_it_says_what_it_made():
         (["--revision", "a\nb"], "one line"),
         (["--key", ""], "is a variable not set?"),
         (["--key", "release.pub"], "this is a public key"),
-        (["--key", "release.pem", "-o", "release.pem"], "names a key"),
+        (["--key", "release.pem", "-o", "release.pem"], "own inputs"),
         (["absent.yaml"], "there is no file"),
     ],
 )

@@ -108,15 +108,6 @@ def test_a_bundle_can_be_signed_later_in_place(monkeypatch):
     assert (loaded.digest, loaded.revision) == (digest, "r1")
 
 
-@pytest.mark.parametrize("output", ["src/site.yaml", "src/tables/rows.csv"])
-def test_a_bundle_never_overwrites_a_source(output):
-    site = sources()
-    before = Path(output).read_bytes()
-    with pytest.raises(ortpolicy.InputError, match="one of the policy's own files"):
-        bundle(site, output=output)
-    assert Path(output).read_bytes() == before
-
-
 @pytest.mark.parametrize(
     "damage",
     [
