@@ -7,6 +7,7 @@ import tomllib
 from collections import defaultdict
 from functools import cache
 from graphlib import TopologicalSorter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,7 @@ def test_no_layer_uses_a_private_name_of_another():
                 defined[node.id].add(layer(path))
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("self", "cls"):
                 defined[node.attr].add(layer(path))
-            elif isinstance(node, ast.Attribute) and is_private(node.attr):
+            elif isinstance(node, ast.Attribute) and is_private(node.attr) and path.stem != "private":
                 used.add((path, node.attr))
     strangers = {
         (path.name, name) for path, name in used if defined[name] and layer(path) not in defined[name]
@@ -109,6 +110,38 @@ def test_the_engine_imports_nothing_that_reaches_the_world():
 @pytest.mark.parametrize(("library", "owner"), [("onnxruntime", "ort"), ("click", "cli")])
 def test_one_layer_owns_a_library(library, owner):
     assert {layer(path) for path in MODULES if library in libraries(path)} == {owner}
+
+
+def test_only_one_layer_reaches_onnx_runtime_through_its_modules():
+    doors = {"ort", "native", "wrapper_module"}
+    taken = {
+        (str(path.relative_to(PACKAGE)), name)
+        for path in MODULES
+        for other, name in imports(path)
+        if layer(path) != "ort" == layer(other) and (name in doors or other.stem == name)
+    }
+    assert taken == set()
+
+
+def test_only_one_file_knows_the_private_names_of_onnx_runtime():
+    wrapper = Path(find_spec("onnxruntime").origin).with_name("capi") / "onnxruntime_inference_collection.py"
+    private = {
+        node.attr for node in nodes(wrapper) if isinstance(node, ast.Attribute) and is_private(node.attr)
+    }
+    private |= {wrapper.stem, "_pybind_state"}
+
+    def named(path):
+        for node in nodes(path):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+                yield node.attr
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+
+    known = {
+        (path.relative_to(PACKAGE).as_posix(), name) for path in MODULES for name in private & {*named(path)}
+    }
+    assert ("ort/private.py", "_sess") in known
+    assert {(file, name) for file, name in known if file != "ort/private.py"} == set()
 
 
 def test_a_warm_start_imports_no_heavy_library():

@@ -13,7 +13,7 @@ from ..engine.inventory import Inventory
 from ..engine.policy import Policy
 from ..engine.text import printable
 from ..language.trust import trust_file
-from ..ort.library import ort
+from ..ort.library import require
 from .flags import PATH
 from .output import note, show, warn
 
@@ -42,7 +42,7 @@ def _machine(policy: Policy) -> Inventory:
     if trust_file() is not None:  # to list the machine would load plugins that no signed policy named
         return _made_up(Diagnostic("`ORTPOLICY_TRUST` is set", "unset it while you write a policy"))
     try:
-        ort()
+        require()
     except InputError as error:
         return _made_up(*error.diagnostics)
     return discover(policy)

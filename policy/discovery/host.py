@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..engine.inventory import Host
-from ..ort.library import ort
+from ..ort.library import version, wheel_name
 from ..storage.cache import cache_root, recall, remember
 from ..storage.environment import host_name, pairs
 from .survey import Sighting
@@ -33,8 +33,8 @@ def host(root: Path, cpu_flags: tuple[str, ...] | None, libraries: Mapping[str, 
         cpus_limited=cpus < installed,
         memory=min(filter(None, (installed_memory(), memory_limit(root))), default=None),
         cpu_flags=cpu_flags,
-        ort_version=ort().__version__,
-        ort_package=getattr(ort(), "package_name", None) or None,
+        ort_version=version(),
+        ort_package=wheel_name(),
         libraries=dict(sorted(libraries.items())),
         cache_root=str(cache) if (cache := cache_root()) else None,
         labels=dict(sorted(pairs("ORTPOLICY_LABELS").items())),

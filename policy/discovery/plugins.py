@@ -14,7 +14,7 @@ from ..engine.errors import InputError
 from ..engine.facts import normalise
 from ..engine.inventory import Host, Obstacle, PluginStatus
 from ..engine.kinds import short_ep
-from ..ort.library import brief, ort
+from ..ort.library import brief, package_folder
 from ..ort.listing import Listed, listed
 from ..ort.plugins import PluginError, register, same_file
 from ..storage.environment import variable
@@ -126,7 +126,7 @@ def _folders(source: str) -> Iterator[Path]:
         spec = importlib.util.find_spec("onnxruntime_genai")
         yield from map(Path, (spec and spec.submodule_search_locations) or ())
     elif source == "onnxruntime":
-        yield Path(ort().__file__).with_name("capi")
+        yield package_folder() / "capi"
     elif source == "executable" and sys.executable:
         yield Path(sys.executable).parent
     elif source == "cwd":

@@ -25,38 +25,56 @@ _CUDA_LIBRARIES = (
 
 
 def ort() -> Any:
-    """The `onnxruntime` module."""
+    """Return the `onnxruntime` module. Raises InputError if it is absent or too old."""
     try:
         import onnxruntime
 
-        version = onnxruntime.__version__
-    except (ImportError, AttributeError) as error:  # AttributeError: what is left of an uninstalled wheel
+        installed = onnxruntime.__version__
+    except (ImportError, AttributeError) as error:  # An uninstalled wheel may leave an empty package.
         absent = isinstance(error, ModuleNotFoundError) and error.name == "onnxruntime"
         message = "ONNX Runtime is not installed" if absent else f"ONNX Runtime cannot be imported: {error}"
         raise bad_input(message, _INSTALL) from error
-    _require_recent(version)
+    _require_recent(installed)
     return onnxruntime
 
 
-@cache  # `ort` is called several times for each session
-def _require_recent(version: str) -> None:
-    if Version(version) < Version(OLDEST):
+@cache
+def _require_recent(installed: str) -> None:
+    if Version(installed) < Version(OLDEST):
         help = f"ortpolicy needs {OLDEST} or later; {_INSTALL}"
-        raise bad_input(f"ONNX Runtime {version} is too old", help)
+        raise bad_input(f"ONNX Runtime {installed} is too old", help)
 
 
+@cache
 def native() -> Any:
-    """The extension module, where some functions live that the package does not export."""
-    return ort().capi._pybind_state
+    """Return the extension module. Programs patch the package's names, and so do our hooks, but not these."""
+    return ort().capi.onnxruntime_pybind11_state
+
+
+def require() -> None:
+    """Import ONNX Runtime, or raise InputError."""
+    ort()
+
+
+def version() -> str:
+    return str(ort().__version__)
+
+
+def wheel_name() -> str | None:
+    return getattr(ort(), "package_name", None) or None
+
+
+def package_folder() -> Path:
+    return Path(ort().__file__).parent
 
 
 def site_folder() -> Path:
-    """Where pip put ONNX Runtime, and so the packages that it looks for."""
-    return Path(ort().__file__).parent.parent
+    """Return the folder where pip put ONNX Runtime, and so the packages that it looks for."""
+    return package_folder().parent
 
 
 def wheel_cuda() -> str | None:
-    """The version of CUDA that the wheel was built for."""
+    """Return the version of CUDA that the wheel was built for."""
     return getattr(ort(), "cuda_version", None) or None
 
 
@@ -74,15 +92,15 @@ def _preload_cuda(*, cudnn: bool) -> None:
 
 @cache
 def missing_cuda_libraries() -> tuple[str, ...]:
-    """The files that a CUDA wheel needs, and that neither pip's packages nor the system have."""
-    if (version := wheel_cuda()) is None:
+    """List the files that a CUDA wheel needs, and that neither pip's packages nor the system have."""
+    if (cuda := wheel_cuda()) is None:
         return ()
-    names = [*(name.format(version.partition(".")[0]) for name in _CUDA_LIBRARIES), CUDNN]
+    names = [*(name.format(cuda.partition(".")[0]) for name in _CUDA_LIBRARIES), CUDNN]
     return tuple(name for name in names if not is_installed(name))
 
 
 def is_installed(library: str) -> bool:
-    """Whether NVIDIA's pip packages or the system have a shared library."""
+    """Say whether NVIDIA's pip packages or the system have a shared library."""
     import ctypes
 
     if sys.platform == "win32":
@@ -99,7 +117,7 @@ def is_installed(library: str) -> bool:
 
 
 def brief(error: BaseException) -> str:
-    """One line of an error from ONNX Runtime, whose exceptions derive directly from Exception."""
+    """Cut an error from ONNX Runtime down to one line that has its cause."""
     innermost = re.split(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", str(error))[-1]
     text = " ".join(innermost.split()) or type(error).__name__
     return text if len(text) <= 600 else f"{text[:200]} ... {text[-395:]}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..engine.immutable import immutable
 from ..engine.inventory import Hardware
-from .library import native, ort
+from .library import native
 
 _IDENTIFYING = ("pci_bus_id", "LUID", "is_virtual")
 
@@ -52,7 +52,7 @@ class Listed:
 
 def listed() -> list[Listed]:
     """`get_ep_devices()`."""
-    return [snapshot(entry) for entry in ort().get_ep_devices()]
+    return [snapshot(entry) for entry in native().get_ep_devices()]
 
 
 def snapshot(entry: Any) -> Listed:
@@ -68,12 +68,12 @@ def listed_hardware() -> list[ListedDevice]:
 
 
 def available_providers() -> list[str]:
-    return list(ort().get_available_providers())
+    return list(native().get_available_providers())
 
 
 def wheel_providers() -> list[str]:
     """The available EPs that ONNX Runtime only names, and so does not say the devices of."""
-    others = {entry.ep_name for entry in ort().get_ep_devices()}
+    others = {entry.ep_name for entry in native().get_ep_devices()}
     return [name for name in available_providers() if name not in others and name != REMOTE_EP]
 
 

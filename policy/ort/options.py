@@ -12,10 +12,10 @@ from ..engine.model import InMemory
 from ..engine.plan import Plan, Provider
 from ..engine.settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS, FREE_DIMENSIONS
 from ..models.variant_options import CONTEXT_FILE, WEIGHTS_FOLDER
-from .library import native, ort, preload
+from .library import native, preload, version
 from .listing import find, listed
 from .plugins import register
-from .recorder import PLAIN, Setup
+from .recorder import PLAIN, Setup, new_options
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
@@ -35,12 +35,11 @@ def session_arguments(plan: Plan, path: str, setup: Setup = PLAIN) -> dict[str, 
         model = path.content
     elif all(file.path != path for file in plan.files):  # a compiled copy, which has all it needs beside it
         plan = without_config(plan, WEIGHTS_FOLDER, CONTEXT_FILE)
-    elif WEIGHTS_FOLDER in plan.config and Version(ort().__version__) < Version("1.32"):
+    elif WEIGHTS_FOLDER in plan.config and Version(version()) < Version("1.32"):
         model = Path(path).read_bytes()  # 1.24 heeds the folder only for a model in memory
     arguments = {
         "path_or_bytes": model,
         "enable_fallback": 0,
-        "read_config_from_model": 0,  # models are not trusted to configure their own session
         DISABLED_OPTIMIZERS: plan.session.get(DISABLED_OPTIMIZERS),
     }
     if any(provider.hardware for provider in plan.providers):
@@ -108,20 +107,20 @@ def _set(options: SessionOptions, name: str, value: Any) -> None:
         for library in value:
             options.register_custom_ops_library(library)
     elif name in _ENUMS:
-        setattr(options, name, getattr(getattr(ort(), _ENUMS[name]), value))
+        setattr(options, name, getattr(getattr(native(), _ENUMS[name]), value))
     elif name != DISABLED_OPTIMIZERS:
         setattr(options, name, value)
 
 
 def _has_global_pool() -> bool:
-    """Whether the program called `set_global_thread_pool_sizes`, after which no session may have its own.
+    """Say whether the program called `set_global_thread_pool_sizes`, after which no session has its own.
 
-    No call tells. But that refusal is a RuntimeError, and comes before an empty model's, which is not one.
+    No call tells, but the constructor's refusal does. It comes before the model is parsed, and a model that
+    cannot be parsed stops the constructor before it does what only the first session of a process does,
+    such as heeding `session.set_denormal_as_zero`.
     """
-    options = ort().SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        native().InferenceSession(options, b"", False, False)
+        native().InferenceSession(new_options(), b"\xff", False, True)
     except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base)
-        return isinstance(error, RuntimeError)
+        return "use_per_session_threads" in str(error)
     return False

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 
 from ..storage.locks import Lock
-from .library import brief, ort
+from .library import brief, native
 from .listing import LIBRARIES, listed
 
 
@@ -28,7 +28,7 @@ def register(name: str, library: str) -> None:
         if any(same_file(path, entry.metadata.get("library_path")) for entry in before):
             return
         try:
-            ort().register_execution_provider_library(name, path)
+            native().register_execution_provider_library(name, path)
         except Exception as error:
             # A plugin with no device leaves no other trace, and ORT has one type for all of its errors.
             if "already registered" not in str(error):

@@ -1,31 +1,92 @@
-"""Reaching into an `InferenceSession`, which is a thin shell around the native session in its `_sess`.
+"""All that ortpolicy knows of ONNX Runtime's private names, which are checked once.
 
-Whatever stands in `_sess` sees every run, of any subclass, and nothing in ONNX Runtime is patched.
+An `InferenceSession` is a thin shell around the native session in its `_sess`. Whatever stands there sees
+every run, of any subclass. ortpolicy fills its own shells itself, so they pass through no method that a
+program may have patched, and through none of the hooks that `intercept` sets.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from .library import ort
+from ..engine.catalog import CPU_EP
+from ..engine.errors import bad_input
+from .library import native, ort
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession, SessionOptions
+
+    from .patches import Patches
 
 LENT = "_ortpolicy_options"
-"""The attribute that keeps a session's options alive, and with them the tensors that it only points to."""
+"""This attribute keeps a session's options alive, and with them the tensors that it only points to."""
 
-_ASKED = frozenset(
-    {
-        *("_model_path", "_model_bytes", "_sess_options_initial", "_read_config_from_model"),
-        *("_enable_fallback", "_captured_graph_bindings"),
-    }
+_ASKED = (
+    *("_model_path", "_model_bytes", "_sess_options_initial", "_read_config_from_model"),
+    *("_enable_fallback", "_fallback_providers"),
+)
+_CAPTURED_GRAPHS = "_captured_graph_bindings"  # Only newer releases have it.
+# Releases without `_bind_session` copy each of these from the native session, to its name with an underscore.
+_COPIED = (
+    *("inputs_meta", "outputs_meta", "overridable_initializers", "model_meta"),
+    *("input_meminfos", "output_meminfos", "input_epdevices"),
+)
+_NEEDED = (*_ASKED, "_sess", "_sess_options", "_create_inference_session", "_reset_session")
+_AFTER_CHECKS = (
+    "_register_ep_custom_ops"  # It is called between checking the providers and loading the model.
 )
 
 
+def wrapper_module() -> Any:
+    """Return the module that defines `InferenceSession`, a name that a program may rebind in the package."""
+    return getattr(ort().capi, "onnxruntime_inference_collection", None)
+
+
+@cache
+def check_private_names() -> None:
+    """Raise InputError if this ONNX Runtime lacks a name that this file uses."""
+    module = wrapper_module()
+    # The names are read from the module's code, since a program may already have patched its classes.
+    names = set(_names(module.__loader__.get_code(module.__name__))) if module else set()
+    bound = () if "_bind_session" in names else tuple(f"_{name}" for name in _COPIED)
+    if missing := [name for name in (*_NEEDED, _AFTER_CHECKS, *bound) if name not in names]:
+        message = f"ortpolicy cannot use ONNX Runtime {ort().__version__}, which has no `{missing[0]}`"
+        raise bad_input(message, "upgrade ortpolicy, or install an earlier ONNX Runtime")
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def new_shell(built: Any, model: str | bytes, options: SessionOptions) -> InferenceSession:
+    """Put a native session into the `InferenceSession` that the constructor would give, with no retries."""
+    module = wrapper_module()
+    shell = object.__new__(module.InferenceSession)
+    module.Session.__init__(shell, enable_fallback=False)
+    shell._model_path, shell._model_bytes = (model, None) if isinstance(model, str) else (None, model)
+    shell._sess_options_initial, shell._read_config_from_model = options, False
+    shell._fallback_providers = [CPU_EP]
+    setattr(shell, LENT, options)
+    if hasattr(shell, "_bind_session"):
+        shell._bind_session(built)
+    else:
+        vars(shell).update({f"_{name}": getattr(built, name) for name in _COPIED})
+        shell._sess, shell._sess_options = built, built.session_options
+        shell._providers, shell._provider_options = built.get_providers(), built.get_provider_options()
+        shell._profiling_start_time_ns = built.get_profiling_start_time_ns
+    return shell
+
+
 def native_of(session: InferenceSession) -> Any:
-    """What runs the session's calls: the native session, or the outermost `Wrapper` around it."""
+    """Return what runs the session's calls: the native session, or the outermost `Wrapper` around it."""
     return session._sess
 
 
@@ -35,8 +96,92 @@ def set_native(session: InferenceSession, wrapper: Any) -> None:
 
 def adopt(shell: InferenceSession, built: InferenceSession, *, programs_own: bool) -> None:
     """Make `shell` run what `built` does, in one step. A program's own object keeps what it asked for."""
-    state = vars(built)
-    vars(shell).update({k: v for k, v in state.items() if k not in _ASKED} if programs_own else state)
+    kept = (*_ASKED, _CAPTURED_GRAPHS) if programs_own else ()
+    vars(shell).update({name: value for name, value in vars(built).items() if name not in kept})
+
+
+@dataclass(frozen=True)
+class BuildCall:
+    """A program's call for a native session, from the constructor, its retry, or `set_providers`."""
+
+    session: InferenceSession
+    original: Callable[..., None]
+    providers: Any
+    provider_options: Any
+    disabled_optimizers: Iterable[str] | None = None
+
+    @property
+    def model(self) -> Any:
+        """It is a path or bytes, unless the program gave an empty path."""
+        return self.session._model_path or self.session._model_bytes
+
+    @property
+    def is_path(self) -> bool:
+        return bool(self.session._model_path)
+
+    @property
+    def options(self) -> Any:
+        return self.session._sess_options or None
+
+    @property
+    def reads_config(self) -> bool:
+        return bool(self.session._read_config_from_model)
+
+    @property
+    def falls_back(self) -> bool:
+        return bool(self.session._enable_fallback)
+
+    def checked_providers(self) -> dict[str, dict[str, str]]:
+        """Let ONNX Runtime check the providers, with its own errors and warnings, and stop it there."""
+
+        def stop(_: object, names: list[str], options: list[dict[str, str]], *__: object) -> None:
+            raise _Checked(dict(zip(names, options, strict=True)))
+
+        vars(self.session)[_AFTER_CHECKS] = stop
+        try:
+            self.original(self.session, self.providers, self.provider_options)
+        except _Checked as checked:
+            return dict(checked.args[0])
+        finally:
+            del vars(self.session)[_AFTER_CHECKS]
+        raise bad_input("the program has replaced the way that ONNX Runtime builds sessions")
+
+
+class _Checked(BaseException):
+    """It is no `Exception`, so that a program's wrapper lets it pass."""
+
+
+def intercept(
+    patches: Patches,
+    build: Callable[[BuildCall], None],
+    retry: Callable[[InferenceSession, Exception], bool],
+    escape: Callable[[str], None],
+) -> None:
+    """Have `build` make the native part of each session that the program asks for.
+
+    When a run fails, ONNX Runtime builds the session again on other providers. That is no request of the
+    program's, so `retry` is offered it first, with the run's error, and says whether it took it. `escape`
+    is told of sessions that cannot be intercepted.
+    """
+
+    def create(original: Callable[..., None], session: Any, *arguments: Any, **keywords: Any) -> None:
+        build(BuildCall(session, original, *arguments, **keywords))
+
+    def reset(original: Callable[..., None], session: Any, providers: Any, provider_options: Any) -> None:
+        error: Any = sys.exception()
+        failed = isinstance(error, native().EPFail) and session._enable_fallback
+        if not (failed and providers == session._fallback_providers and retry(session, error)):
+            original(session, providers, provider_options)
+
+    def from_package(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        escape("ONNX Runtime builds the sessions of a model package itself, so they are not governed")
+        return original(*arguments, **keywords)
+
+    sessions = wrapper_module().InferenceSession
+    patches.method(sessions, "_create_inference_session", create)
+    patches.method(sessions, "_reset_session", reset)
+    if component := getattr(native(), "ModelPackageComponentContext", None):
+        patches.method(component, "create_session", from_package)
 
 
 class Wrapper:
@@ -53,7 +198,7 @@ class Wrapper:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.inner, name)
-        if callable(value):  # `run` calls one such method each time
+        if callable(value):  # `run` calls one such method each time.
             setattr(self, name, value)
         return value
 
@@ -63,7 +208,7 @@ class WithRunOptions(Wrapper):
 
     def __init__(self, inner: Any, entries: Mapping[str, str]) -> None:
         super().__init__(inner)
-        self._options = ort().RunOptions()
+        self._options = native().RunOptions()
         for key, value in entries.items():
             self._options.add_run_config_entry(key, value)
 

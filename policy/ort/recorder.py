@@ -1,20 +1,131 @@
-"""A program's `configure` function, and its calls as data that a child process or a cache key can take."""
+"""Recording what is done to `SessionOptions`, which can be neither listed, copied nor pickled.
+
+A recording serves a governed program's own options, and carries a `configure` function into a child process
+or a cache key.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import pickle
-from collections.abc import Callable
-from functools import cache
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..engine.lazy import lazy
-from .library import ort
+from .library import native, ort
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
 
+    from .patches import Patches
+
 Configure = Callable[["SessionOptions"], object]
+
+_CHANGING = ("add_", "register_", "set_", "clear_")
+
+
+class Call(NamedTuple):
+    method: str
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+class Recording(NamedTuple):
+    """`SessionOptions` at one moment: the fields that are not at their default, and the calls so far."""
+
+    fields: Mapping[str, Any] = {}
+    calls: tuple[Call, ...] = ()
+
+    @classmethod
+    def of(cls, options: SessionOptions) -> Recording:
+        values = ((name, getattr(options, name), default) for name, default in _defaults().items())
+        changed = {name: value for name, value, default in values if value != default}
+        return cls(changed, tuple(_logs[id(options)].calls) if is_recorded(options) else ())
+
+    def replay(self, options: SessionOptions) -> None:
+        """Do the same to other options."""
+        for name, value in self.fields.items():
+            setattr(options, name, value)
+        for method, arguments, keywords in self.calls:
+            getattr(options, method)(*arguments, **keywords)
+
+    def options(self) -> SessionOptions:
+        self.replay(options := new_options())
+        return options
+
+    def arguments(self, method: str) -> list[tuple[Any, ...]]:
+        """List the arguments of each call of one method."""
+        return [call.arguments for call in self.calls if call.method == method]
+
+    def without(self, *names: str) -> Recording:
+        """Leave out these fields and methods."""
+        fields = {name: value for name, value in self.fields.items() if name not in names}
+        return Recording(fields, tuple(call for call in self.calls if call.method not in names))
+
+
+class _Log(NamedTuple):
+    options: weakref.ref[Any]
+    calls: list[Call]
+
+
+_logs: dict[int, _Log] = {}
+"""Each live object has a log under its `id`, since a program's subclass may not be hashable."""
+
+
+def new_options() -> SessionOptions:
+    """Make options of ortpolicy's own, which are recorded, and which no later patch of the class reaches."""
+    return _own_class()()
+
+
+def record_all_options(patches: Patches) -> None:
+    """From now on, record each new `SessionOptions` of the process."""
+    own = _own_class()  # It must take the methods before they are patched.
+    for key, log in list(_logs.items()):
+        if type(log.options()) is not own:  # It may have changed since the last patches came off.
+            _logs.pop(key, None)
+    for method, around in _recorders().items():
+        patches.method(native().SessionOptions, method, around)
+
+
+def is_recorded(options: SessionOptions) -> bool:
+    return id(options) in _logs
+
+
+@cache
+def _own_class() -> Any:
+    def method(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments, **keywords: around(original, *arguments, **keywords)
+
+    base = native().SessionOptions
+    methods = {name: method(getattr(base, name), around) for name, around in _recorders().items()}
+    return type(base.__name__, (base,), methods)
+
+
+def _recorders() -> dict[str, Callable[..., Any]]:
+    changing = [name for name in vars(native().SessionOptions) if name.startswith(_CHANGING)]
+    return {"__init__": _start} | {name: partial(_note, name) for name in changing}
+
+
+def _start(original: Callable[..., None], options: Any, *arguments: Any, **keywords: Any) -> None:
+    original(options, *arguments, **keywords)
+    _logs[id(options)] = _Log(weakref.ref(options, partial(_logs.pop, id(options))), [])
+
+
+def _note(method: str, original: Callable[..., Any], options: Any, *arguments: Any, **keywords: Any) -> Any:
+    result = original(options, *arguments, **keywords)  # A call that ONNX Runtime refuses is not recorded.
+    if is_recorded(options):
+        # ONNX Runtime has taken its own copy of a list or a dict, so the program is free to change it.
+        copies = tuple(each.copy() if isinstance(each, list | dict) else each for each in arguments)
+        _logs[id(options)].calls.append(Call(method, copies, keywords))
+    return result
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    members = vars(native().SessionOptions).items()
+    options = new_options()
+    return {name: getattr(options, name) for name, member in members if isinstance(member, property)}
 
 
 class ConfigureError(Exception):
@@ -28,34 +139,35 @@ class Setup:
         self._configure = configure
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A child cannot import a lambda or a function of `__main__`, so it gets the calls instead."""
-        return Setup, (self._recording,)
+        """A child cannot import a lambda or a function of `__main__`, so it gets a recording instead."""
+        return Setup, (self._pickled,)
 
     def options(self) -> SessionOptions:
-        """They keep alive what `configure` lent them, and must outlive their session."""
-        if self._configure is None:
-            return ort().SessionOptions()
-        options = _recorder()()
-        try:
-            self._configure(options)
-        except Exception as error:
-            raise ConfigureError from error
+        """The options keep alive what `configure` lent them, and must outlive their session."""
+        options = new_options()
+        if self._configure is not None:
+            try:
+                self._configure(options)
+            except Exception as error:
+                raise ConfigureError from error
         return options
 
     @lazy
     def digest(self) -> str | None:
-        """Of the calls; empty if there are none, and None if one holds what only this process can use."""
+        """A hash of what `configure` does: empty without one, and None if only this process can do it."""
         if self._configure is None:
             return ""
-        return self._recording and hashlib.sha256(self._recording.calls).hexdigest()
+        return self._pickled and hashlib.sha256(self._pickled.recording).hexdigest()
 
     @lazy
-    def _recording(self) -> _Recording | None:
-        if self._configure is None or isinstance(self._configure, _Recording):
+    def _pickled(self) -> _Pickled | None:
+        if self._configure is None or isinstance(self._configure, _Pickled):
             return self._configure
-        calls = self.options().calls
+        import pickle
+
+        recording = Recording.of(self.options())
         try:
-            return _Recording(pickle.dumps(_swapped(calls, ort().OrtValue, _Tensor.of)))
+            return _Pickled(pickle.dumps(_swapped(recording, ort().OrtValue, _Tensor.of)))
         except Exception:  # noqa: BLE001 (pickle and ONNX Runtime refuse in many ways)
             return None
 
@@ -63,16 +175,17 @@ class Setup:
 PLAIN = Setup()
 
 
-class _Recording(NamedTuple):
-    calls: bytes
+class _Pickled(NamedTuple):
+    recording: bytes
 
     def __call__(self, options: SessionOptions) -> None:
-        for name, arguments, keywords in _swapped(pickle.loads(self.calls), _Tensor, _Tensor.restored):
-            getattr(options, name)(*arguments, **keywords)
+        import pickle
+
+        Recording(*_swapped(pickle.loads(self.recording), _Tensor, _Tensor.restored)).replay(options)
 
 
 class _Tensor(NamedTuple):
-    """An `OrtValue`, which cannot be pickled."""
+    """Stands in for an `OrtValue`, which cannot be pickled."""
 
     array: Any
 
@@ -90,23 +203,3 @@ def _swapped(value: Any, kind: type, swap: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _swapped(item, kind, swap) for key, item in value.items()}
     return [_swapped(item, kind, swap) for item in value] if isinstance(value, list | tuple) else value
-
-
-@cache
-def _recorder() -> Any:
-    """A subclass of `SessionOptions` that lists what is done to it."""
-    base = ort().SessionOptions
-
-    def start(self: Any) -> None:
-        base.__init__(self)
-        vars(self)["calls"] = []
-
-    def recorded(name: str) -> Callable[..., Any]:
-        def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            self.calls.append((name, arguments, keywords))
-            return getattr(base, name)(self, *arguments, **keywords)
-
-        return method
-
-    changes = ["__setattr__", *(name for name in dir(base) if name.startswith(("add_", "register_", "set_")))]
-    return type(base.__name__, (base,), {"__init__": start} | {name: recorded(name) for name in changes})

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,15 +13,23 @@ from ..engine.catalog import CPU_EP
 from ..engine.immutable import immutable
 from ..engine.kinds import short_ep
 from ..engine.plan import Plan
-from .library import brief, ort
+from ..storage.locks import Lock
+from .library import brief, native
+from .listing import available_providers
 from .options import session_arguments, with_providers
-from .private import LENT, WithRunOptions, native_of, set_native
+from .private import WithRunOptions, check_private_names, native_of, new_shell, set_native, wrapper_module
 from .recorder import ConfigureError, Setup
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from onnxruntime import InferenceSession, SessionOptions
 
-_SLIVER = 0.2  # of the nodes
+CONFIG_VARIABLE = "ORT_LOAD_CONFIG_FROM_MODEL"
+
+_SLIVER = 0.2  # An EP that takes a smaller share of the nodes gets a warning.
+_TENSORRT = "TensorrtExecutionProvider"
+
+_variable_lock = Lock()
+_hiding: list[str] = []
 
 
 @immutable
@@ -72,15 +82,15 @@ def open_session(
 
     Raises PlanError, or ConfigureError for what the program's own `configure` raised.
     """
-    onnxruntime = ort()
+    check_private_names()  # An ONNX Runtime that cannot be used is no fault of the plan.
     for provider in plan.providers:
-        if not provider.hardware and provider.ort_name not in onnxruntime.get_available_providers():
+        if not provider.hardware and provider.ort_name not in available_providers():
             raise PlanError(f"the installed ONNX Runtime has no {short_ep(provider.name)}")
     try:
         arguments = session_arguments(plan, path, setup)
         if quiet:
-            _silence(arguments["sess_options"])
-        session = onnxruntime.InferenceSession(**arguments)
+            silence(arguments["sess_options"])
+        session = _new_session(**arguments)
         observed = observe(session)
     except ConfigureError:
         raise
@@ -89,14 +99,50 @@ def open_session(
     check(plan, observed, compiled=compiled)
     if not compiled and (warning := sliver(plan, observed)):
         observed = replace(observed, warnings=(warning,))
-    setattr(session, LENT, arguments["sess_options"])
     if plan.run_options:
         set_native(session, WithRunOptions(native_of(session), plan.run_options))
     return session, observed
 
 
-def _silence(options: Any) -> None:
-    """No log and no file, whatever `configure` asked for."""
+def _new_session(
+    path_or_bytes: str | bytes,
+    sess_options: SessionOptions,
+    providers: Sequence[tuple[str, dict[str, str]]] = (),
+    disabled_optimizers: Iterable[str] | None = None,
+    **_: object,
+) -> InferenceSession:
+    """Do what the constructor of `InferenceSession` does, which a program may have patched."""
+    by_name = dict(providers)
+    if _TENSORRT in by_name:
+        native().register_tensorrt_plugins_as_custom_ops(sess_options, by_name[_TENSORRT])
+    with _ignoring_models_settings():
+        built = native().InferenceSession(sess_options, path_or_bytes, isinstance(path_or_bytes, str), False)
+    built.initialize_session(list(by_name), list(by_name.values()), set(disabled_optimizers or ()))
+    return new_shell(built, path_or_bytes, sess_options)
+
+
+@contextmanager
+def _ignoring_models_settings() -> Iterator[None]:
+    """Hide `CONFIG_VARIABLE` from native code, which would drop all of a plan's options for the model's.
+
+    `os.environ`, which is what Python code reads, does not change.
+    """
+    if not (value := os.environ.get(CONFIG_VARIABLE)):
+        yield
+        return
+    with _variable_lock:
+        _hiding.append(value)
+        os.putenv(CONFIG_VARIABLE, "0")
+        try:
+            yield
+        finally:
+            if len(_hiding) == 1:  # A signal handler may have built this session in the middle of another.
+                os.putenv(CONFIG_VARIABLE, value)
+            _hiding.pop()
+
+
+def silence(options: Any) -> None:
+    """Let a session log nothing and write no file, whatever the program asked for."""
     options.log_severity_level, options.enable_profiling, options.optimized_model_filepath = 4, False, ""
 
 
@@ -104,21 +150,23 @@ def compile_model(plan: Plan, source: str, target: str, setup: Setup) -> None:
     """Write the EPContext model of `source` to `target`, and its other files beside it."""
     options = with_providers(plan, setup)  # they hold what the compiler only points to
     chosen = "graph_optimization_level" in plan.session
-    ort().ModelCompiler(
+    compiler = wrapper_module().ModelCompiler(
         options,
         source,
         embed_compiled_data_into_model=False,  # an embedded one loads ten times slower
         external_initializers_file_path="weights.data",  # what stays on the CPU may pass 2 GB
-        flags=ort().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
+        flags=native().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
         **({"graph_optimization_level": options.graph_optimization_level} if chosen else {}),
-    ).compile_to_file(target)
+    )
+    with _ignoring_models_settings():
+        compiler.compile_to_file(target)
 
 
 def observe(session: InferenceSession) -> Observation:
     nodes: Counter[str] = Counter()
-    for part in session.get_provider_graph_assignment_info():
+    for part in native_of(session).get_provider_graph_assignment_info():
         nodes[part.ep_name] += len(part.get_nodes())
-    return Observation(tuple(session.get_providers()), dict(nodes))
+    return Observation(tuple(native_of(session).get_providers()), dict(nodes))
 
 
 def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:

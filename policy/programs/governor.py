@@ -2,199 +2,166 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from ..api.inventories import ask_eps, discover
-from ..api.models import load_opened_model
+from ..api.models import load_model
 from ..api.sessions import apply_into
 from ..audit.events import WARNING, report
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
 from ..engine.inventory import Inventory
-from ..engine.model import InMemory, Model
-from ..engine.policy import Decision
+from ..engine.policy import Decision, evaluation_of
 from ..engine.request import AskedProvider
-from ..models.variant_options import WEIGHTS_FOLDER
-from ..ort.listing import available_providers
+from ..engine.settings import Key
+from ..ort.hidden_plugins import HiddenPlugins
+from ..ort.listing import REMOTE_EP, available_providers
+from ..ort.patches import calling_package
+from ..ort.private import BuildCall
+from ..ort.request import SessionRequest
+from ..ort.view import SessionView
 from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
-from ..storage.locks import Lock
-from .asked import AskedOptions, were_noted
-from .patches import calling_package
-from .providers import added_providers, named_providers
+from .decisions import Decisions, OpenedModel
 from .run_settings import RunSettings
-from .sight import INERT_EP, SessionView, hidden
 
-_KEPT_MODELS, _KEPT_DECISIONS = 64, 16
-_KEPT_BYTES = 2**27  # of a model in memory: remembering it keeps it alive
-_SETTLED_NS = 2 * 10**9  # within a tick of a file system's clock, a file can change and look the same
+_ATTRIBUTE = "_ortpolicy_governed"
 
 
-@dataclass
-class _Known:
-    """A model that the program has opened, and what was decided for it, by caller."""
+class Governed(NamedTuple):
+    """What a governed session was decided for. The session holds this, and so keeps its model remembered."""
 
-    model: Model
-    inventory: Inventory
-    decisions: dict[str, Decision] = field(default_factory=dict)
+    opened: OpenedModel
+    caller: dict[str, Any]
+    decision: Decision
+
+    @staticmethod
+    def of(session: Any) -> Governed | None:
+        governed: Governed | None = vars(session).get(_ATTRIBUTE)
+        return governed
 
 
 class Governor:
-    """One policy in force. It discovers the machine at the first session, and decides equal requests once."""
+    """One policy in force. `sessions` holds those that it built and that the program still has, by `id`."""
 
-    def __init__(self, settings: RunSettings) -> None:
-        self._settings = settings
-        self._lock = Lock()
-        self._inventory: Inventory | None = None
-        self._known: dict[object, _Known] = {}
+    def __init__(self, settings: RunSettings, plugins: HiddenPlugins) -> None:
+        self.settings, self.decisions, self._plugins = settings, Decisions(settings), plugins
+        self.sessions: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._said: set[str] = set()
+        self._warned_of_fork = False
 
-    def build(
-        self,
-        unpatched: Callable[..., None],
-        session: Any,
-        providers: Any,
-        provider_options: Any,
-        disabled_optimizers: Iterable[str] | None = None,
-    ) -> None:
-        """Stands in for the method that builds a session's native part, at first and in `set_providers`."""
-        session._fallback_providers = [CPU_EP]  # for ONNX Runtime's retry, if the arguments are wrong
-        options = AskedOptions.of(session._sess_options_initial)
-        source = session._model_bytes if session._model_path is None else session._model_path
-        known = self._open(source, options)
-        if isinstance(known, InputError):
-            unpatched(session, [CPU_EP], None)  # raises what the program expects of a missing file
-            raise known
-        asked = named_providers(providers, provider_options)
-        asked = asked or added_providers(options.provider_calls, known.inventory, known.model)
-        self._warn_of_what_is_lost(session, asked, known.inventory)
+    def build(self, call: BuildCall) -> None:
+        """Make the native part of a program's session, at first and in `set_providers`."""
+        self.decisions.machine()  # This loads the plugins, which the program may name.
+        request = SessionRequest(call, self._plugins)
+        try:
+            opened = self.decisions.open(request.source, request.weights_folder)
+        except InputError:
+            request.raise_load_error()  # The program expects ONNX Runtime's error for a missing file.
+            raise
+        asked = request.providers(opened.inventory)
+        self._warn_of_what_is_lost(request, asked, opened.inventory)
         # A session stays its builder's, whoever gives it other providers later.
-        package = view.package if (view := SessionView.of(session)) else calling_package()
-        caller = {
-            "package": package,
-            "providers": [vars(provider) for provider in asked],
-            "session": options.session(disabled_optimizers),
-            "config": options.config,
-        }
-        decision = self._decide(known, caller)
-        if self._settings.explain:
+        earlier = Governed.of(call.session)
+        package = earlier.caller["package"] if earlier else calling_package()
+        caller = {"package": package, "providers": list(map(vars, asked)), **request.settings()}
+        decision = self.decisions.decide(opened, caller)
+        if self.settings.explain:
             print(decision.explain(), end="\n\n", file=sys.stderr, flush=True)
-        self._apply(session, decision, asked, options)
-        SessionView(package, asked, options, decision).attach(session)
+        names = [provider.name for provider in asked]
+        self._apply(call, request, decision, names or [CPU_EP])
+        SessionView(names, request.options, list(_ruled(decision)), self._plugins).attach(call.session)
+        vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision)
+        self.sessions[id(call.session)] = call.session
         if folder := variable("ORTPOLICY_CAPTURE"):
             from .capture import record
 
-            record(session, decision, folder)
-
-    def forget_machine(self) -> None:
-        """The program has loaded a plugin, so there is more to choose from."""
-        with self._lock:
-            self._inventory, self._known = None, {}
+            record(call.session, decision, folder)
 
     def warn(self, message: str) -> None:
         """Say once that something escapes the policy."""
         if message not in self._said:
             self._said.add(message)
             report("ungoverned", WARNING, message=message)
+            if self.settings.audit is not None:
+                from ..audit.notices import record_notice
 
-    def _open(self, source: str | bytes, options: AskedOptions) -> _Known | InputError:
-        weights_folder = options.config.get(WEIGHTS_FOLDER)
-        state = _state(source)
-        with self._lock:
-            if known := self._known.get((state, weights_folder)):
-                return known
-            try:
-                model = load_opened_model(source, weights_folder=weights_folder)
-            except InputError as error:
-                return error
-            known = _Known(model, self._inventory_for(model))
-            (variant,) = model.variants
-            # `state` says nothing of weights in other files, which count towards the variant's size.
-            if state is not None and variant.size == state[0]:
-                if isinstance(source, bytes):
-                    self._known = {key: each for key, each in self._known.items() if not _in_memory(each)}
-                _keep(self._known, (state, weights_folder), known, _KEPT_MODELS)
-            return known
+                folder, policy = Path(self.settings.audit), self.settings.policy
+                record_notice(folder, "ungoverned", policy, message, best_effort=True)
 
-    def _inventory_for(self, model: Model) -> Inventory:
-        policy, context = self._settings.policy, self._settings.context
-        if self._inventory is None:
-            self._inventory = discover(policy)
-        return ask_eps(self._inventory, policy, [model], context)
+    def warn_of_fork(self) -> None:
+        """Say once that a forked child has a session without its threads or its device."""
+        if self._warned_of_fork:
+            return
+        for governed in filter(None, map(Governed.of, list(self.sessions.values()))):
+            if not _survives_fork(governed.decision):
+                self._warned_of_fork = True
+                message = (
+                    f"the process forked after it built a session for {governed.decision.model.name}, so the "
+                    "child may hang or crash; build sessions after the fork (in gunicorn, without "
+                    "`--preload`), or use multiprocessing's `spawn`"
+                )
+                report("forked", WARNING, message=message)
+                return
 
-    def _decide(self, known: _Known, caller: dict[str, Any]) -> Decision:
-        key = repr(caller)
-        with self._lock:
-            if (decision := known.decisions.get(key)) is None:
-                decision = self._settings.decide(known.inventory, known.model, caller)
-                _keep(known.decisions, key, decision, _KEPT_DECISIONS)
-        return decision
-
-    def _apply(
-        self, session: Any, decision: Decision, asked: Sequence[AskedProvider], options: AskedOptions
-    ) -> None:
-        names = [provider.name for provider in asked]
+    def _apply(self, call: BuildCall, request: SessionRequest, decision: Decision, asked: list[str]) -> None:
         # A program that turned ONNX Runtime's fallback off wants its first provider, or an error.
-        insists = not session._enable_fallback and decision.plan and names[:1] == [decision.plan.ep]
+        insists = not call.falls_back and decision.plan is not None and decision.plan.ep == asked[0]
         try:
             apply_into(
-                session,
+                call.session,
                 decision,
                 fallback=not insists,
-                audit=self._settings.audit,
-                audit_best_effort=self._settings.audit_best_effort,
-                configure=options.configure(),
+                audit=self.settings.audit,
+                audit_best_effort=self.settings.audit_best_effort,
+                configure=request.configure(),
             )
+            return
         except ApplyError as error:
-            as_asked = any(attempt.plan.ep in (*names, CPU_EP) for attempt in error.attempts)
-            if not as_asked or error.__cause__ is None:
+            as_asked = any(attempt.plan.ep in (*asked, CPU_EP) for attempt in error.attempts)
+            if not as_asked or (cause := error.__cause__) is None:
                 raise
-            # It fails without ortpolicy too, and the program may expect this very error.
-            raise error.__cause__ from None
+        # It fails without ortpolicy too, and the program may expect this very error.
+        raise _as_the_program_knows_it(cause, request.source, decision)
 
     def _warn_of_what_is_lost(
-        self, session: Any, asked: Sequence[AskedProvider], inventory: Inventory
+        self, request: SessionRequest, asked: Sequence[AskedProvider], inventory: Inventory
     ) -> None:
-        if not were_noted(session._sess_options_initial):
+        if not request.is_whole:
             self.warn("of `SessionOptions` made before `install`, only the fields are kept; call it earlier")
-        if session._read_config_from_model:
-            self.warn("the settings inside a model are not read; put them in an `options` rule")
-        placed = {name for entry in inventory.ep_devices for name in (entry.ep, entry.ort_name)} | {INERT_EP}
+        placed = {name for entry in inventory.ep_devices for name in (entry.ep, entry.ort_name)} | {REMOTE_EP}
         for name in {provider.name.partition(".")[0] for provider in asked} - placed:
-            if name in available_providers() and name not in hidden():
+            if name in available_providers() and name not in self._plugins.names():
                 self.warn(f"the program asks for {name}, which has no device here; see `ortpolicy devices`")
 
 
-def _state(source: str | bytes) -> tuple[Any, ...] | None:
-    """The model's size, and more that is equal only for the same model. None if nothing tells that."""
-    if isinstance(source, bytes):
-        return (len(source), _Content(source)) if len(source) <= _KEPT_BYTES else None
+def _as_the_program_knows_it(error: BaseException, source: str | bytes, decision: Decision) -> BaseException:
+    """Put the program's own path into ONNX Runtime's error, and add a note if the file is damaged."""
+    if isinstance(source, str) and len(error.args) == 1:
+        absolute = decision.model.variants[0].files[0].path
+        error.args = (str(error).replace(f"Load model from {absolute} ", f"Load model from {source} "),)
     try:
-        status, path = os.stat(source), os.path.abspath(source)  # noqa: PTH100, PTH116 (the same text each time)
-    except (OSError, ValueError):
-        return None
-    if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
-        return None
-    return status.st_size, path, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        load_model(source)
+    except InputError as diagnosis:
+        error.add_note(f"ortpolicy: {diagnosis}")
+    return error
 
 
-@dataclass(frozen=True)
-class _Content:
-    """Bytes as a key. Comparing them is many times as quick as hashing them."""
-
-    content: bytes = field(hash=False)
-
-
-def _in_memory(known: _Known) -> bool:
-    return isinstance(known.model.variants[0].files[0].path, InMemory)
+def _survives_fork(decision: Decision) -> bool:
+    """Only a session that runs on its caller's thread has nothing to lose."""
+    assert decision.plan is not None
+    settings = decision.plan.session
+    alone = settings.get("intra_op_num_threads") == 1 and settings.get("execution_mode") != "ORT_PARALLEL"
+    return alone and decision.plan.ep == CPU_EP
 
 
-def _keep(kept: dict[Any, Any], key: object, value: object, limit: int) -> None:
-    kept[key] = value
-    if len(kept) > limit:
-        del kept[next(iter(kept))]
+def _ruled(decision: Decision) -> Iterator[Key]:
+    """List the settings that the user's rules made for the winner."""
+    winner = evaluation_of(decision).winner
+    assert winner is not None
+    for key, offer in winner.stack[0].chosen.items():
+        if len(key) == 2 and not offer.rule.builtin:
+            yield key

@@ -4,33 +4,86 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
 
 from ..audit.events import only_warnings
-from ..ort.library import ort
+from ..ort.hidden_plugins import HiddenPlugins
+from ..ort.patches import Patches
+from ..ort.private import check_private_names, intercept
+from ..ort.recorder import record_all_options
+from ..ort.view import answer_from_views
 from ..storage.locks import Lock
-from .asked import note_options
 from .governor import Governor
 from .hook.sitecustomize import GENAI, GENAI_WARNING, ImportWatcher
-from .patches import Patches, called_by_ortpolicy
 from .run_settings import RunSettings, inherited_settings
-from .sight import SessionView, hide_plugins
 
-_lock = Lock()
-_governors: list[Governor] = []  # the last one is in force
-_patches = Patches()  # on while there is any
+
+class _Installation:
+    """All that is changed in this process while a policy is in force. Of several, the last one governs."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self.governors: list[Governor] = []
+        self._patches = Patches()
+        self._plugins: HiddenPlugins | None = None
+
+    def start(self, settings: RunSettings) -> Governor:
+        check_private_names()  # This comes first, so that no program is half governed.
+        with self._lock:
+            self._plugins = self._plugins or HiddenPlugins(self._patches, self._forget_machine)
+            self.governors.append(governor := Governor(settings, self._plugins))
+            if len(self.governors) == 1:
+                self._patch(governor)
+        return governor
+
+    def stop(self, governor: Governor) -> None:
+        with self._lock:
+            self.governors.remove(governor)
+            if not self.governors:
+                self._reset()
+
+    def _reset(self) -> None:
+        self._patches.remove()
+        self._patches, self._plugins = Patches(), None
+
+    def _patch(self, first: Governor) -> None:
+        def in_force() -> Governor:
+            return (self.governors[-1:] or [first])[0]  # Another thread may be undoing it.
+
+        record_all_options(self._patches)
+        answer_from_views(self._patches)
+        intercept(
+            self._patches,
+            build=lambda call: in_force().build(call),
+            retry=lambda session, error: False,
+            escape=lambda message: in_force().warn(message),
+        )
+
+    def _forget_machine(self) -> None:
+        for governor in self.governors:
+            governor.decisions.forget()
+
+    def after_fork(self) -> None:
+        forker = sys._getframe().f_back
+        if forker is None or forker.f_globals.get("__name__") != "subprocess":  # It only starts a program.
+            for governor in self.governors:
+                governor.warn_of_fork()
+
+
+_installation = _Installation()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_parent=_installation.after_fork)
 
 
 def put_in_force(settings: RunSettings) -> ExitStack:
-    """For this process and its Python children, until the result is closed."""
+    """Govern this process and its Python children, until the result is closed."""
     settings.check_audit_folder()
     variables = settings.variables(os.environ)
-    ort()  # under `run`, this import puts that command's policy in force, which must come first
     undo = ExitStack()
-    governor = _start(settings)
-    undo.callback(_stop, governor)
+    # Under `run`, importing ONNX Runtime puts that command's policy in force, and this one then outranks it.
+    governor = _installation.start(settings)
+    undo.callback(_installation.stop, governor)
     undo.callback(_set_variables, {name: os.environ.get(name) for name in variables})
     _set_variables(variables)
     if GENAI in sys.modules:
@@ -42,54 +95,10 @@ def put_in_force(settings: RunSettings) -> ExitStack:
 
 
 def resume(inherited: str) -> None:
-    """The start-up hook's way in, with what `run` or `install` left in the environment."""
-    if not _governors:
+    """The start-up hook comes in here, with what `run` or `install` left in the environment."""
+    if not _installation.governors:
         only_warnings()
-        _start(inherited_settings(inherited))
-
-
-def _start(settings: RunSettings) -> Governor:
-    with _lock:
-        if not _governors:
-            _patch()
-        _governors.append(governor := Governor(settings))
-    return governor
-
-
-def _stop(governor: Governor) -> None:
-    with _lock:
-        _governors.remove(governor)
-        if not _governors:
-            _patches.close()
-
-
-def _patch() -> None:
-    sessions = ort().InferenceSession
-    note_options(_patches)
-    hide_plugins(_patches, on_new_plugin=_forget_machine)
-    # The constructor, `set_providers` and ONNX Runtime's own retries all come through this method.
-    _patches.method(sessions, "_create_inference_session", _build)
-    if hasattr(sessions, "_from_initialized_c_session"):
-        _patches.method(ort().ModelPackageComponentContext, "create_session", _from_package)
-
-
-def _build(unpatched: Callable[..., None], session: Any, *arguments: Any, **keywords: Any) -> None:
-    in_force = _governors[-1:]  # another thread may be undoing it
-    if in_force and (SessionView.of(session) or not called_by_ortpolicy()):
-        in_force[0].build(unpatched, session, *arguments, **keywords)
-    else:
-        unpatched(session, *arguments, **keywords)
-
-
-def _from_package(unpatched: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    for governor in _governors[-1:]:
-        governor.warn("ONNX Runtime builds the sessions of a model package itself, so they are not governed")
-    return unpatched(*arguments, **keywords)
-
-
-def _forget_machine() -> None:
-    for governor in _governors:
-        governor.forget_machine()
+        _installation.start(inherited_settings(inherited))
 
 
 def _set_variables(values: Mapping[str, str | None]) -> None:

@@ -15,13 +15,16 @@ _POLL_SECONDS = 0.002
 
 
 class Lock:
-    """A lock for threads. Each process has its own, since a child lacks the thread that held its parent's."""
+    """A lock for threads. Each process has its own, since a child lacks the thread that held its parent's.
+
+    Its holder may take it again, as happens when a signal handler builds a session in the middle of another.
+    """
 
     def __init__(self) -> None:
-        self._by_process: dict[int, threading.Lock] = {}
+        self._by_process: dict[int, threading.RLock] = {}
 
     def __enter__(self) -> None:
-        self._by_process.setdefault(os.getpid(), threading.Lock()).acquire()
+        self._by_process.setdefault(os.getpid(), threading.RLock()).acquire()
 
     def __exit__(self, *_: object) -> None:
         self._by_process[os.getpid()].release()

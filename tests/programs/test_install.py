@@ -19,7 +19,8 @@ from onnxruntime import InferenceSession
 
 import ortpolicy
 from audit_support import audit, records
-from ortpolicy.programs import governor
+from ortpolicy.programs import decisions
+from ortpolicy.storage import changes
 from program_support import CPU_EP, app, applied, caller, site
 from support import ROOT, onnx_file, write
 
@@ -263,7 +264,7 @@ def test_ortpolicys_own_sessions_are_decided_once_and_by_the_same_policy():
 
 def test_threads_share_one_discovery_and_equal_requests_one_decision(installed, monkeypatch):
     calls = []
-    for owner, name in [(governor, "discover"), (ortpolicy.Policy, "decide")]:
+    for owner, name in [(decisions, "discover"), (ortpolicy.Policy, "decide")]:
         real = getattr(owner, name)
         monkeypatch.setattr(
             owner, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k)
@@ -274,9 +275,9 @@ def test_threads_share_one_discovery_and_equal_requests_one_decision(installed, 
     assert (list(map(answer, sessions)), calls, len(applied())) == ([RELU] * 8, ["discover", "decide"], 8)
 
 
-@pytest.mark.parametrize("settled", [0, governor._SETTLED_NS])
+@pytest.mark.parametrize("settled", [True, False])
 def test_a_model_that_is_replaced_is_read_again(installed, monkeypatch, settled):
-    monkeypatch.setattr(governor, "_SETTLED_NS", settled)
+    monkeypatch.setattr(changes.FileState, "settled", settled)
     for op, expected in [("Neg", NEG), ("Abs", [1, 2, 3, 4])]:
         onnx_file("next.onnx", ops=[op]).replace("model.onnx")
         assert answer(InferenceSession("model.onnx")) == expected
@@ -299,8 +300,8 @@ def test_what_escapes_the_policy_is_said_once(caplog):
     with ortpolicy.install(site()), caplog.at_level(logging.WARNING, "ortpolicy"):
         early.add_session_config_entry("d.e", "f")
         for _ in range(2):
-            InferenceSession(onnx_file(), early, read_config_from_model=1)
-    assert (caplog.text.count("made before `install`"), caplog.text.count("inside a model")) == (1, 1)
+            InferenceSession(onnx_file(), early)
+    assert caplog.text.count("made before `install`") == 1
 
 
 @pytest.mark.skipif(not hasattr(ort, "ModelPackageContext"), reason="this ONNX Runtime has no model packages")

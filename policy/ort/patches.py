@@ -1,0 +1,83 @@
+"""Changing ONNX Runtime's classes and functions in place, so that subclasses and early imports follow."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType, ModuleType
+from typing import Any
+
+from .library import native
+
+Around = Callable[..., Any]
+"""A patch takes the original function, and then that function's arguments."""
+
+_NOT_CALLERS = frozenset({__name__.partition(".")[0], *sys.stdlib_module_names})
+
+
+class Patches:
+    """Patches that come off together."""
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+        self._removed = False
+
+    def method(self, subclass: type, name: str, around: Around) -> None:
+        """Patch a method in the class that defines it."""
+        owner = next(each for each in subclass.__mro__ if name in vars(each))
+        original, patched = vars(owner)[name], self._wrapped(getattr(owner, name), around)
+
+        def undo() -> None:
+            if vars(owner).get(name) is patched:
+                setattr(owner, name, original)
+
+        setattr(owner, name, patched)
+        self._undo.append(undo)
+
+    def function(self, name: str, around: Around) -> None:
+        """Patch a function of `onnxruntime`, also in the modules that have imported it by name."""
+        original = getattr(native(), name)
+        patched = self._wrapped(original, around)
+        _rebind(name, original, patched)
+        self._undo.append(lambda: _rebind(name, patched, original))
+
+    def remove(self) -> None:
+        """A patch that the program has wrapped in one of its own stays there, and does nothing any more."""
+        self._removed = True
+        while self._undo:
+            self._undo.pop()()
+
+    def _wrapped(self, original: Callable[..., Any], around: Around) -> Callable[..., Any]:
+        @wraps(original)
+        def patched(*arguments: Any, **keywords: Any) -> Any:
+            if self._removed:
+                return original(*arguments, **keywords)
+            return around(original, *arguments, **keywords)
+
+        return patched
+
+
+def calling_package() -> str | None:
+    """Name the top-level package that called a patch. A thread pool or `functools` only passes a call on."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
+        if module == "__mp_main__":  # This is the main script, in a spawned worker.
+            return "__main__"
+        package = module.partition(".")[0] if isinstance(module, str) else None
+        if package and package not in _NOT_CALLERS and module != "onnxruntime.capi":
+            return package
+        frame = frame.f_back
+    return None
+
+
+def _rebind(name: str, old: object, new: object) -> None:
+    """The extension module is left as it is, since ortpolicy's own calls go there."""
+    extension = native()
+    for module in list(sys.modules.values()):
+        # A lazy module would load itself at any other touch.
+        if issubclass(type(module), ModuleType) and module is not extension:
+            names = object.__getattribute__(module, "__dict__")
+            if names.get(name) is old:
+                names[name] = new

@@ -1,0 +1,219 @@
+"""What a governed program asks of ONNX Runtime, in the words of a plan.
+
+Wherever it can, this has ONNX Runtime itself read the program's arguments, so that the program gets the same
+errors, warnings and callbacks as it would alone.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..engine.catalog import CPU_EP
+from ..engine.errors import bad_input
+from ..engine.inventory import Inventory
+from ..engine.request import AskedProvider
+from ..engine.settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS, FREE_DIMENSIONS, SESSION_FIELDS
+from ..models.variant_options import WEIGHTS_FOLDER
+from .hidden_plugins import HiddenPlugins
+from .library import native
+from .listing import available_providers, find, listed
+from .private import BuildCall
+from .recorder import Configure, Recording, is_recorded
+from .session import CONFIG_VARIABLE, silence
+
+ADDS_PROVIDER = _ADD_PROVIDER, _ADD_DEVICES = "add_provider", "add_provider_for_devices"
+_SELECTS = _POLICY, _DELEGATE = "set_provider_selection_policy", "set_provider_selection_policy_delegate"
+_CONFIG, _DIMENSION = "add_session_config_entry", "add_free_dimension_override_by_name"
+_OPERATORS = "register_custom_ops_library"
+_IN_PLANS = (*SESSION_FIELDS, *ADDS_PROVIDER, *_SELECTS, _CONFIG, _DIMENSION, _OPERATORS)
+_WANTED_TYPE = {
+    "PREFER_NPU": "NPU",
+    "MAX_EFFICIENCY": "NPU",
+    "MIN_OVERALL_POWER": "NPU",
+    "PREFER_GPU": "GPU",
+    "MAX_PERFORMANCE": "GPU",
+}
+
+
+class SessionRequest:
+    """A program's arguments as they were at its call. It may go on to change them, and use them again.
+
+    Attributes:
+        source: The model's path or content.
+        weights_folder: Where its external weights are, if not beside the file.
+        options: The `SessionOptions` that ONNX Runtime would heed.
+        is_whole: False if the options were made before recording began, so that only their fields are known.
+    """
+
+    def __init__(self, call: BuildCall, plugins: HiddenPlugins) -> None:
+        self._plugins, self._model, self._is_path = plugins, call.model, call.is_path
+        with plugins.showing(_names(call.providers)):  # A program that names a plugin gets it.
+            self._named = call.checked_providers()
+        if call.model is None or not isinstance(call.options, native().SessionOptions | None):
+            self._load(call.options or Recording().options())  # This raises ONNX Runtime's TypeError.
+        self.options = Recording.of(call.options) if call.options else Recording()
+        self.is_whole = call.options is None or is_recorded(call.options)
+        self._disabled_optimizers = set(call.disabled_optimizers or ())
+        self.source: str | bytes = os.fsdecode(call.model) if call.is_path else call.model
+        beside = None
+        if isinstance(self.source, str) and _is_pipe(self.source):  # It can be read only once.
+            pipe = Path(self.source)
+            self.source = self._model = pipe.read_bytes()
+            self._is_path, beside = False, str(pipe.parent)
+        if os.environ.get(CONFIG_VARIABLE, "") not in ("", "0"):
+            self.options = self._options_in_the_model(call.reads_config)
+        self.weights_folder = self._config().get(WEIGHTS_FOLDER, beside)
+
+    def providers(self, inventory: Inventory) -> list[AskedProvider]:
+        """List the providers that were named, else those that were added, else those that are selected."""
+        for name in self._named:
+            if name not in available_providers() and name not in native().get_all_providers():
+                raise RuntimeError(
+                    f"Unknown Provider Type: {name}"
+                )  # The constructor then asks for the CPU EP.
+        if self._named:
+            return [AskedProvider(*each) for each in self._named.items()]
+        added = [
+            AskedProvider(os.fsdecode(first), _texts(options))
+            if method == _ADD_PROVIDER
+            else _on_devices(first, _texts(options), inventory)
+            for method, (first, options), _ in self._calls(ADDS_PROVIDER)
+        ]
+        if added or not (selections := self._calls(_SELECTS)):
+            return added
+        method, (selector,), _ = selections[-1]
+        selected = self._by_delegate(selector) if method == _DELEGATE else self._by_policy(selector)
+        names = dict.fromkeys(each.ep_name for each in selected)
+        return [
+            _on_devices([each for each in selected if each.ep_name == name], {}, inventory) for name in names
+        ]
+
+    def settings(self) -> dict[str, Any]:
+        """Return the `session` and `config` of a caller."""
+        options = self.options
+        fields = {name: value for name, value in options.fields.items() if name in SESSION_FIELDS}
+        collections = {
+            FREE_DIMENSIONS: {os.fsdecode(name): int(size) for name, size in options.arguments(_DIMENSION)},
+            DISABLED_OPTIMIZERS: sorted(map(os.fsdecode, self._disabled_optimizers)),
+            CUSTOM_OPS_LIBRARIES: [_located(os.fsdecode(path)) for (path,) in options.arguments(_OPERATORS)],
+        }
+        session = {name: getattr(value, "name", value) for name, value in fields.items()}
+        session |= {name: values for name, values in collections.items() if values}
+        return {"session": session, "config": self._config()}
+
+    def configure(self) -> Configure | None:
+        """Return a function that does what no plan can say, such as handing over weights, or None."""
+        rest = self.options.without(*_IN_PLANS)
+        return rest.replay if rest.fields or rest.calls else None
+
+    def raise_load_error(self) -> None:
+        """Raise what ONNX Runtime does for a model that it cannot load."""
+        self._load(self._quiet_options())
+
+    def _config(self) -> dict[str, str]:
+        return _texts(dict(self.options.arguments(_CONFIG)))
+
+    def _calls(self, methods: Sequence[str]) -> list[Any]:
+        return [call for call in self.options.calls if call.method in methods]
+
+    def _load(self, options: Any, *, reads_config: bool = False) -> Any:
+        """Parse the model into a native session that is never run."""
+        return native().InferenceSession(options, self._model, self._is_path, reads_config)
+
+    def _quiet_options(self) -> Any:
+        silence(options := self.options.without(*ADDS_PROVIDER, *_SELECTS).options())
+        return options
+
+    def _options_in_the_model(self, reads_config: bool) -> Recording:
+        """Under `CONFIG_VARIABLE`, the model's settings replace all but providers and operators."""
+        loaded = self._load(self._quiet_options(), reads_config=reads_config)
+        fields = Recording.of(loaded.session_options).fields
+        if fields.get("enable_profiling"):
+            Path(loaded.end_profiling()).unlink(missing_ok=True)
+        return Recording(fields, tuple(self._calls((*ADDS_PROVIDER, _OPERATORS))))
+
+    def _by_delegate(self, delegate: Callable[..., Any]) -> list[Any]:
+        """Have ONNX Runtime call the delegate. It is stopped at a valid answer, and raises for others."""
+        selected: list[Any] = []
+
+        def ask(devices: list[Any], metadata: Any, runtime: Any, most: int) -> Any:
+            hidden = self._plugins.names()
+            answer = delegate(
+                [each for each in devices if each.ep_name not in hidden], metadata, runtime, most
+            )
+            if isinstance(answer, Iterable):
+                answer = list(answer)
+                if len(answer) <= most and all(isinstance(each, native().OrtEpDevice) for each in answer):
+                    selected.extend(answer)
+                    return []
+            return answer
+
+        options = self._quiet_options()
+        options.set_provider_selection_policy_delegate(ask)
+        try:
+            self._load(options, reads_config=CONFIG_VARIABLE in os.environ).initialize_session([], [], set())
+        except native().Fail:
+            if selected:
+                return selected
+            raise
+        raise bad_input("ONNX Runtime did not call the program's selection delegate")
+
+    def _by_policy(self, policy: Any) -> list[Any]:
+        devices = sorted(self._plugins.visible_devices(), key=_selection_order)
+        types = _WANTED_TYPE.get(policy.name), "CPU"
+        return [each for type in types for each in devices if each.device.type.name == type][:1]
+
+
+def _names(providers: Any) -> list[object]:
+    """Take the names from an argument that has not been checked yet."""
+    listed = providers if isinstance(providers, Sequence) else ()
+    return [each[0] if isinstance(each, tuple) and each else each for each in listed]
+
+
+def _texts(values: Mapping[Any, Any]) -> dict[str, str]:
+    """Wherever ONNX Runtime's native methods take text, they also take bytes."""
+    return {os.fsdecode(key): os.fsdecode(value) for key, value in values.items()}
+
+
+def _is_pipe(path: str) -> bool:
+    with suppress(OSError, ValueError):
+        return stat.S_ISFIFO(Path(path).stat().st_mode)
+    return False
+
+
+def _located(library: str) -> str:
+    """A bare name is left for the system's loader to find."""
+    return os.path.abspath(library) if os.path.exists(library) else library  # noqa: PTH100, PTH110 (text stays text)
+
+
+def _on_devices(devices: Sequence[Any], options: Mapping[str, str], inventory: Inventory) -> AskedProvider:
+    """`devices` are the `OrtEpDevice`s of one EP."""
+    name, listing = devices[0].ep_name, listed()
+    ids = [
+        entry.device
+        for device in devices
+        for entry in inventory.ep_devices
+        if entry.hardware is not None
+        and (entry.ort_name or entry.ep) in (name, name.partition(".")[0])
+        and getattr(find(name, entry.hardware, listing), "handle", None) is device
+    ]
+    # An EP that the inventory attaches by name finds its device in its options.
+    address = {} if ids else dict(devices[0].ep_options)
+    return AskedProvider(name, address | dict(options), tuple(ids))
+
+
+def _selection_order(entry: Any) -> tuple[Any, ...]:
+    """Sort devices as ONNX Runtime does for a selection policy."""
+    device = entry.device
+    return (
+        ("NPU", "GPU", "CPU").index(device.type.name),
+        device.metadata.get("Discrete") != "1",
+        entry.ep_vendor != device.vendor,
+        entry.ep_name == CPU_EP,
+        entry.ep_name,
+    )

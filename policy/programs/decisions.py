@@ -1,0 +1,102 @@
+"""Remembering the machine, the models and the decisions, since some programs build for each query."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from ..api.inventories import ask_eps, discover
+from ..api.models import load_opened_model
+from ..engine.inventory import Inventory
+from ..engine.model import Model
+from ..engine.policy import Decision
+from ..storage.changes import file_state
+from ..storage.locks import Lock
+from .run_settings import RunSettings
+
+_KEPT_MODELS, _KEPT_DECISIONS = 64, 16
+
+
+@dataclass(eq=False)
+class OpenedModel:
+    """A model that the program has opened, the machine with the EPs' answers about it, and its decisions."""
+
+    key: object
+    model: Model
+    inventory: Inventory
+    decisions: dict[str, Decision] = field(default_factory=dict)
+
+
+class Decisions:
+    """Discovers the machine once, reads an unchanged model once, and decides equal requests once."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings = settings
+        self._lock = Lock()
+        self._machine: Inventory | None = None
+        self._files: dict[object, OpenedModel] = {}
+        # To remember bytes is to keep them alive, so they are remembered only while a session has them.
+        self._in_memory: WeakSet[OpenedModel] = WeakSet()
+
+    def machine(self) -> Inventory:
+        with self._lock:
+            if self._machine is None:
+                self._machine = discover(self._settings.policy)
+            return self._machine
+
+    def forget(self) -> None:
+        """Start afresh, as when the program has loaded a plugin and there is more to choose from."""
+        with self._lock:
+            self._machine, self._files, self._in_memory = None, {}, WeakSet()
+
+    def open(self, source: str | bytes, weights_folder: str | None) -> OpenedModel:
+        """Raises InputError if the file cannot be opened."""
+        with self._lock:
+            if isinstance(source, bytes):
+                return self._open_bytes(source, weights_folder)
+            return self._open_file(source, weights_folder)
+
+    def decide(self, opened: OpenedModel, caller: dict[str, Any]) -> Decision:
+        key = repr(caller)
+        with self._lock:
+            if (decision := opened.decisions.get(key)) is None:
+                decision = self._settings.decide(opened.inventory, opened.model, caller)
+                _keep(opened.decisions, key, decision, _KEPT_DECISIONS)
+        return decision
+
+    def _open_bytes(self, content: bytes, weights_folder: str | None) -> OpenedModel:
+        key = content, weights_folder  # Comparing bytes is many times as quick as hashing them.
+        if (opened := next((each for each in list(self._in_memory) if each.key == key), None)) is None:
+            opened = self._read(key, content, weights_folder)
+            if _is_one_file(opened.model, len(content)):
+                self._in_memory.add(opened)
+        return opened
+
+    def _open_file(self, path: str, weights_folder: str | None) -> OpenedModel:
+        key = None
+        with suppress(OSError, ValueError):
+            if (state := file_state(path)).settled:
+                key = state, Path(path).absolute(), weights_folder
+        if (opened := self._files.get(key)) is None:
+            opened = self._read(key, path, weights_folder)
+            if key is not None and _is_one_file(opened.model, state.size):
+                _keep(self._files, key, opened, _KEPT_MODELS)
+        return opened
+
+    def _read(self, key: object, source: str | bytes, weights_folder: str | None) -> OpenedModel:
+        model, settings = load_opened_model(source, weights_folder=weights_folder), self._settings
+        return OpenedModel(key, model, ask_eps(self.machine(), settings.policy, [model], settings.context))
+
+
+def _is_one_file(model: Model, size: int) -> bool:
+    """A key says nothing of weights in other files, which count towards the variant's size."""
+    return [variant.size for variant in model.variants] == [size]
+
+
+def _keep(kept: dict[Any, Any], key: object, value: object, limit: int) -> None:
+    kept[key] = value
+    if len(kept) > limit:
+        del kept[next(iter(kept))]
