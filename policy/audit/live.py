@@ -10,8 +10,12 @@ this folder before the log, and where both have an id, take the log's figures.
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from datetime import UTC, datetime, timedelta
@@ -20,16 +24,21 @@ from pathlib import Path
 from ..engine.errors import InputError
 from ..engine.immutable import immutable
 from ..engine.plain import from_plain, to_plain
-from ..sessions.usage import COUNTER_BYTES, Usage, counted_between
+from ..sessions.usage import COUNTER_BYTES, Meter, Usage, counted_between
 from ..storage.files import open_regular, write_atomically
-from ..storage.locks import is_locked
+from ..storage.locks import FileLock, is_locked
 from .chain import START, seal_of, sealed
 from .records import Event, timestamp
+from .writer import LOG_FILE, record
 
 LIVE = "live"
-COUNTERS_PREFIX = "ortpolicy-counters-"
+RECOVERED = "recovered from the file in `live/` of a process that was killed; no key vouches for that file"
 
 _FILE = re.compile(r"[0-9a-f]{16}\.json")
+_RUN = re.compile(rb'"run":"([0-9a-f]+)"')
+_COUNTERS = "ortpolicy-counters-"
+_SLOTS = 1024  # further meters count in private memory, where a kill loses their last seconds
+_DAY = 86_400
 _FILE_BYTES = 2**24
 _SILENCE = timedelta(seconds=30)  # after which a process whose lock cannot be seen counts as ended
 
@@ -90,22 +99,21 @@ class Process:
 
 def read_live(folder: Path) -> list[Process]:
     """Return the processes that have a file in a folder, alive or not. A damaged file is left out."""
-    return list(filter(None, (read_process(folder, name) for name in process_ids(folder))))
+    return list(filter(None, (_read_process(folder, name) for name in _process_ids(folder))))
 
 
-def process_ids(folder: Path) -> list[str]:
+def _process_ids(folder: Path) -> list[str]:
     try:
         return sorted(path.stem for path in (folder / LIVE).iterdir() if _FILE.fullmatch(path.name))
     except (OSError, ValueError):
         return []
 
 
-def read_process(folder: Path, process_id: str) -> Process | None:
+def _read_process(folder: Path, process_id: str) -> Process | None:
     """Return one process, with its last calls if it was killed, or None if its file is gone or damaged."""
-    path = live_file(folder, process_id)
     try:
-        locked = is_locked(path.with_suffix(".lock"))  # first, since only then is the file the last one
-        with open_regular(path) as file:
+        locked = is_locked(_lock_file(folder, process_id))  # first, since only then is the file the last one
+        with open_regular(live_file(folder, process_id)) as file:
             process = _parse(file.read(_FILE_BYTES))
         if locked:
             return replace(process, alive=True)
@@ -128,16 +136,110 @@ def live_file(folder: Path, process_id: str) -> Path:
     return folder / LIVE / f"{process_id}.json"
 
 
+def recover(folder: Path) -> None:
+    """Add to the log what killed processes left in `live/`. Raises AuditError or OSError."""
+    names = [name for name in _process_ids(folder) if not is_locked(_lock_file(folder, name))]
+    turn = FileLock(folder / LIVE / ".lock")
+    if not names or not turn.acquire():
+        return
+    try:
+        ended = [each for name in names if (each := _read_process(folder, name)) and not each.alive]
+        events = [
+            model.record for each in ended for model in each.models if model.usage.calls or model.usage.builds
+        ]
+        for event in _not_in_log(folder, events):
+            record(folder, replace(event, notes=(RECOVERED,)))
+        for process in ended:
+            _remove(live_file(folder, process.id), _lock_file(folder, process.id), counters_file(process.id))
+    finally:
+        turn.release()
+
+
+class SharedCounters:
+    """Memory for meters that outlives the process, where that can be had. Its methods raise nothing.
+
+    It has a name for each of the process's live files, since each is recovered by itself.
+    """
+
+    def __init__(self) -> None:
+        self._names: list[Path] = []
+        self._memory: mmap.mmap | None = None
+        self._slots = iter(range(_SLOTS))
+
+    def name_after(self, process_id: str) -> None:
+        with suppress(OSError):
+            path = counters_file(process_id)
+            if self._names:
+                os.link(self._names[0], path)
+                self._names.append(path)
+                return
+            with open(path, "xb+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                self._names.append(path)
+                file.truncate(_SLOTS * COUNTER_BYTES)
+                self._memory = mmap.mmap(file.fileno(), 0)
+
+    def share(self, meter: Meter) -> int | None:
+        """Move a meter's counters here, and return their slot."""
+        if self._memory is None or (slot := next(self._slots, None)) is None:
+            return None
+        try:
+            with self._names[0].open("r+b") as file:
+                file.seek(slot * COUNTER_BYTES)
+                file.write(bytes(COUNTER_BYTES))  # with no room this fails, where a count would crash
+        except OSError:
+            return None
+        meter.move_counts(memoryview(self._memory)[slot * COUNTER_BYTES :][:COUNTER_BYTES])
+        return slot
+
+    def touch(self) -> None:
+        """Show that the counters are still in use."""
+        with suppress(OSError, IndexError):
+            os.utime(self._names[0])
+
+    def close(self) -> None:
+        """Remove these counters, and any that were left a day ago and that nobody has recovered."""
+        self._memory = None  # Windows cannot remove a mapped file
+        _remove(*self._names)
+        with suppress(OSError, IndexError):
+            others = self._names[0].parent.glob(f"{_COUNTERS}*")
+            _remove(*(path for path in others if path.stat().st_mtime < time.time() - _DAY))
+
+
 def counters_file(process_id: str) -> Path:
     """Return where a process's counters are shared.
 
     That is never the audit folder: a write to a mapped file on a full or lost disk kills the process.
     """
-    if os.access("/dev/shm", os.W_OK):
-        return Path("/dev/shm", COUNTERS_PREFIX + process_id)
-    import tempfile
+    if sys.platform == "linux":
+        return Path("/dev/shm", _COUNTERS + process_id)
+    else:  # noqa: RET505 (mypy follows platforms only through `else`)
+        import tempfile
 
-    return Path(tempfile.gettempdir(), COUNTERS_PREFIX + process_id)
+        return Path(tempfile.gettempdir(), _COUNTERS + process_id)
+
+
+def _lock_file(folder: Path, process_id: str) -> Path:
+    return live_file(folder, process_id).with_suffix(".lock")
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _not_in_log(folder: Path, events: Sequence[Event]) -> Iterable[Event]:
+    """Leave out the records that a process added to the log just before it was killed."""
+    missing = {event.run.encode(): event for event in events}
+    if not missing:
+        return []
+    oldest = datetime.fromisoformat(min(event.time for event in events)).timestamp() - _DAY
+    for path in folder.iterdir():
+        if LOG_FILE.fullmatch(path.name) and path.stat().st_mtime > oldest:
+            with open_regular(path) as file:
+                for run in filter(None, map(_RUN.search, file)):
+                    missing.pop(run[1], None)
+    return missing.values()
 
 
 def _parse(line: bytes) -> Process:

@@ -157,7 +157,7 @@ class Meter:
 
     def reset(self) -> None:
         """Start from nothing, in this process's own memory."""
-        self.counts = memoryview(bytearray(COUNTER_BYTES)).cast("Q")
+        self.counts = _new_counters()
         self._shapes: dict[_ShapeKey, int] = {}
         self._running: dict[int, None] = {}  # by the time at which each call began
         self._largest = 0  # the elements of the last input whose call was watched
@@ -168,6 +168,12 @@ class Meter:
         """Go on counting in other memory, of `COUNTER_BYTES`."""
         counts = memory.cast("Q")
         counts[:], self.counts = self.counts, counts
+
+    def take_counts(self) -> Sequence[int]:
+        """Return the counters, and go on from zero in this process's own memory."""
+        fresh = _new_counters()
+        counts, self.counts = self.counts, fresh
+        return tuple(counts)
 
     def built(self, seconds: float) -> None:
         self._wake()
@@ -225,24 +231,21 @@ class Meter:
             wake(self)
 
     def _begin_unusual(self, feed: Any, key: _ShapeKey) -> int:
-        """Begin a call whose shapes are new, or whose inputs are not all arrays."""
+        """Begin a call whose shapes are new, or, with no key, one whose inputs are not all arrays."""
         try:
-            elements = sum(map(math.prod, key[len(feed) :] or [None]))
-        except Exception:  # noqa: BLE001 (there are no shapes yet, or they are an `OrtValue`'s methods)
-            try:
-                key = (*feed, *map(_dimensions, feed.values()))
-                elements = sum(map(math.prod, key[len(feed) :]))
-            except Exception:  # noqa: BLE001 (ORT says what is wrong with it)
-                return self.begin()
+            found = key or (*feed, *map(_dimensions, feed.values()))
+            elements = sum(map(math.prod, found[len(feed) :]))
+        except Exception:  # noqa: BLE001 (it is an `OrtValue`, whose shape is a method, or ORT will refuse it)
+            return self._begin_unusual(feed, ()) if key else self.begin()
         shapes = self._shapes
-        shapes[key] = shapes.get(key, 0) + 1
+        shapes[found] = shapes.get(found, 0) + 1
         if len(shapes) > _TRACKED_SHAPES:
             self._shapes = dict(sorted(shapes.copy().items(), key=itemgetter(1))[-4 * _KEPT_SHAPES :])
         if elements <= 2 * self._largest:
             return self.begin()
         # Only an input twice as large as the last such one is watched, so memory is read a few times in all.
         self._largest, memory = elements, _private_memory()
-        self._watched = (started := self.begin()), key, memory
+        self._watched = (started := self.begin()), found, memory
         return started
 
     def _end_watched(self, started: int, took: int) -> None:
@@ -250,6 +253,10 @@ class Meter:
             self._watched, grown = None, _private_memory() - watched[2]
             if grown > (self._peak.grown_bytes if self._peak else 0):
                 self._peak = Peak(_as_shape(watched[1], 1), took / 1e9, grown)
+
+
+def _new_counters() -> memoryview:
+    return memoryview(bytearray(COUNTER_BYTES)).cast("Q")
 
 
 def _dimensions(value: Any) -> tuple[int, ...]:

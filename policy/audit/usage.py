@@ -1,0 +1,318 @@
+"""Publishing this process's meters: to `live/` every few seconds, and to the log each hour and at exit.
+
+Nothing here raises into the program. What cannot be written now is kept, and is tried again.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from ..engine.errors import Error
+from ..engine.policy import Decision, Policy
+from ..sessions.usage import Meter, Usage, counted_between
+from ..storage.files import reason
+from ..storage.locks import FileLock
+from .errors import AuditError
+from .events import WARNING, report
+from .inputs import store
+from .live import LIVE, LiveModel, Process, SharedCounters, live_file, recover, write_process
+from .records import Event, timestamp
+from .writer import record
+
+LIVE_SECONDS, RECORD_SECONDS = 10.0, 3600.0
+
+_FIRST_SECONDS = 0.25  # the wait doubles from this, so that a short-lived worker reports its shapes too
+_CROWD = 100  # with more meters than this, the period ends early for those that have no session
+
+
+class Destination(NamedTuple):
+    """A folder that gets figures. That of `run --summary` has no log, so its one period lasts to the end."""
+
+    folder: Path
+    has_log: bool
+
+
+_meters: WeakValueDictionary[object, Meter] = WeakValueDictionary()
+_events: WeakKeyDictionary[Meter, dict[Destination, Event]] = WeakKeyDictionary()  # which name its plan
+_publishers: dict[int, _Publisher] = {}  # by process id
+_policy: dict[str, Any] = {}  # the fields of `Process` that `note_policy` sets
+
+
+def published_meter(
+    decision: Decision, event: Event, file: str | None, audit: Path | None, summary: Path | None
+) -> Meter:
+    """Return the meter that this process's sessions of one plan and file share. `event` names the plan."""
+    key = event.decision_id, event.plan_id, file, audit, summary
+    if (meter := _meters.get(key)) is None:
+        meter = Meter(file)
+        meter.wake, _events[meter] = _publish, {Destination(audit, True): event} if audit else {}
+        if summary:
+            with suppress(OSError):  # its advice is worked out from the decision
+                _events[meter][Destination(summary, False)] = replace(event, inputs=store(summary, decision))
+        meter = _meters.setdefault(key, meter)
+    return meter
+
+
+def note_policy(policy: Policy, error: str | None = None) -> None:
+    """Say which policy is in force after a reload, and with `error`, why a newer one did not load."""
+    _policy.update(policy_digest=policy.digest, revision=policy.revision, policy_error=error)
+
+
+def announce(folder: Path, event: Event) -> None:
+    """Show in an audit folder that this process is alive, so that a slow build is not taken for a crash."""
+    with _publisher() as publisher:
+        publisher.announce(Destination(folder, True), event)
+
+
+def _publish(meter: Meter) -> None:
+    with _publisher() as publisher:
+        publisher.add(meter)
+
+
+@contextmanager
+def _publisher() -> Iterator[_Publisher]:
+    """Hold this process's publisher. A new one follows one that has closed, for a program's exit handlers."""
+    while True:
+        publisher = _publishers.get(os.getpid()) or _publishers.setdefault(os.getpid(), _Publisher())
+        with publisher.lock:
+            if publisher.is_current:
+                yield publisher
+                return
+
+
+class _Publisher:
+    """Keeps the live files of one process current, from a thread that begins with the first meter."""
+
+    def __init__(self) -> None:
+        self.lock = _thread.RLock()  # a signal handler may build a session while another is being added
+        self._turn = _thread.allocate_lock()  # held through a whole round, which may wait for a log
+        self._slots: dict[Meter, int | None] = {}
+        self._files: dict[Destination, _LiveFile] = {}
+        self._counters = SharedCounters()
+
+    @property
+    def is_current(self) -> bool:
+        """Tell whether it is still open, and is not a copy in a forked child."""
+        return _publishers.get(os.getpid()) is self
+
+    def announce(self, destination: Destination, event: Event) -> None:
+        if destination not in self._files:
+            self._open(destination, event).write(self._slots)
+
+    def add(self, meter: Meter) -> None:
+        """Publish a meter before it counts, so that a kill loses nothing."""
+        for destination, event in _events[meter].items():
+            file = self._files.get(destination) or self._open(destination, event)
+            file.periods[meter], file.latest = _Period(event), event
+        self._slots[meter] = self._counters.share(meter)
+        self._write()
+
+    def close(self) -> None:
+        """End every period, and leave nothing behind but what a log did not take."""
+        if not self.is_current:
+            return
+        with self._turn:
+            with self.lock:
+                del _publishers[os.getpid()]
+                for meter in list(self._slots):
+                    self._retire(meter)
+                self._write()
+            for file in self._files.values():
+                file.close()
+            self._counters.close()
+
+    def _open(self, destination: Destination, event: Event) -> _LiveFile:
+        if not self._files:
+            self._start()
+        file = self._files[destination] = _LiveFile(destination, event)
+        self._counters.name_after(file.id)
+        return file
+
+    def _start(self) -> None:
+        atexit.register(self.close)
+        if (process := sys.modules.get("multiprocessing.process")) and process.parent_process():
+            from multiprocessing.util import Finalize
+
+            Finalize(None, self.close, exitpriority=0)  # a forked worker ends without `atexit`
+        # `threading` does not list such a thread, so a program that joins all of its threads still ends.
+        with suppress(RuntimeError):  # the interpreter is ending, or no more threads are allowed
+            _thread.start_new_thread(self._serve, ())
+
+    def _serve(self) -> None:
+        if sys.platform != "win32":
+            import signal
+
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the program's
+        wait, began = _FIRST_SECONDS, time.monotonic()
+        while True:
+            time.sleep(wait := min(2 * wait, LIVE_SECONDS))
+            with self._turn:
+                if not self.is_current:
+                    return
+                if due := time.monotonic() - began >= RECORD_SECONDS:
+                    began += (time.monotonic() - began) // RECORD_SECONDS * RECORD_SECONDS
+                self._round(due)
+
+    def _round(self, due: bool) -> None:
+        with self.lock:
+            crowded = len(self._slots) > _CROWD
+            for meter in list(self._slots):
+                if (due or crowded) and not meter.sessions:
+                    self._retire(meter)
+                elif due:
+                    self._end_period(meter)
+            self._write()
+            self._counters.touch()
+        for file in list(self._files.values()):
+            file.tend_log()
+
+    def _end_period(self, meter: Meter) -> None:
+        counts = tuple(meter.counts)
+        for file in self._take_details(meter):
+            if file.has_log:
+                period = file.periods[meter]
+                file.ended.append(LiveModel(period.record(counts), forked=meter.forked))
+                file.periods[meter] = _Period(period.event, counts, Usage(since=_now(), file=meter.file))
+
+    def _retire(self, meter: Meter) -> None:
+        """Publish a meter no longer, until it is next used."""
+        meter.wake, counts = _publish, meter.take_counts()
+        for file in self._take_details(meter):
+            model = LiveModel(file.periods.pop(meter).record(counts), forked=meter.forked)
+            if model.usage.calls or model.usage.builds:
+                file.ended.append(model)
+        del self._slots[meter]
+
+    def _take_details(self, meter: Meter) -> list[_LiveFile]:
+        """Add a meter's shapes and peak to its open periods, and return the files that have those."""
+        details, files = (
+            meter.take_details(),
+            [each for each in self._files.values() if meter in each.periods],
+        )
+        for file in files:
+            file.periods[meter].details += details
+        return files
+
+    def _write(self) -> None:
+        for meter in list(self._slots):
+            self._take_details(meter)
+        for file in list(self._files.values()):
+            file.write(self._slots)
+
+
+def _now() -> str:
+    return timestamp(datetime.now(UTC))
+
+
+@dataclass
+class _Period:
+    """The calls of one meter that will make one record."""
+
+    event: Event
+    start: Sequence[int] = ()  # what the counters read when it began
+    details: Usage = field(default_factory=lambda: Usage(since=_now()))
+    run: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    def record(self, counts: Sequence[int]) -> Event:
+        usage = self.details + counted_between(self.start, counts)
+        return replace(self.event, time=_now(), pid=os.getpid(), run=self.run, usage=usage)
+
+
+class _LiveFile:
+    """This process's file in one folder: its open periods, and those that the log has not yet taken."""
+
+    def __init__(self, destination: Destination, latest: Event) -> None:
+        self._folder, self.has_log = destination
+        self.periods: dict[Meter, _Period] = {}
+        self.ended: list[LiveModel] = []
+        self.id, self._started = os.urandom(8).hex(), _now()
+        self._lock = FileLock(live_file(self._folder, self.id).with_suffix(".lock"))
+        self.latest = latest  # which names the host, the service and the policy
+        self._warned = False
+
+    def write(self, slots: Mapping[Meter, int | None]) -> None:
+        models = (*self.ended, *(_live_model(*each, slots) for each in list(self.periods.items())))
+        latest = self.latest
+        policy: dict[str, Any] = {
+            "policy_digest": latest.policy_digest,
+            "revision": latest.revision,
+        } | _policy
+        process = Process(
+            id=self.id,
+            host=latest.host,
+            pid=os.getpid(),
+            service=latest.service,
+            started=self._started,
+            time=_now(),
+            models=models,
+            **policy,
+        )
+        with self._harmlessly():
+            if not self._lock.path.exists():  # as at first, or if the folder was emptied
+                self._lock.release()
+                (self._folder / LIVE).mkdir(exist_ok=True)
+                self._lock.acquire(seconds=1)
+            write_process(self._folder, process)
+
+    def tend_log(self) -> None:
+        """Add the periods that have ended to the log, and those that killed processes left."""
+        with self._harmlessly():
+            if self.has_log and self._folder.exists():  # one that was removed is not made again at exit
+                while self.ended:
+                    record(self._folder, self.ended[0].record)
+                    del self.ended[0]
+                recover(self._folder)
+
+    def close(self) -> None:
+        self.tend_log()
+        if self.has_log and not self.ended:
+            with suppress(OSError):
+                live_file(self._folder, self.id).unlink()
+        self._lock.release(remove=True)
+
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Error) as error:
+            if self.has_log and not self._warned and not isinstance(error, FileNotFoundError):
+                self._warned, why = True, error.reason if isinstance(error, AuditError) else reason(error)
+                message = f"usage figures are not reaching `{self._folder}`: {why}"
+                report("audit_failed", WARNING, folder=str(self._folder), error=why, message=message)
+
+
+def _live_model(meter: Meter, period: _Period, slots: Mapping[Meter, int | None]) -> LiveModel:
+    counts = tuple(meter.counts)
+    return LiveModel(
+        period.record(counts),
+        sessions=len(meter.sessions),
+        running_seconds=meter.running_seconds(),
+        hung=meter.is_hung(),
+        stale=meter.stale,
+        forked=meter.forked,
+        slot=slots.get(meter),
+        counts=counts,
+    )
+
+
+def _leave_to_parent() -> None:
+    """Make a forked child count only its own calls. It publishes them once it makes one."""
+    _publishers.clear()
+    for meter in list(_events):
+        meter.reset()
+        meter.wake, meter.forked = _publish, bool(meter.sessions)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_to_parent)
