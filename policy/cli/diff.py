@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,17 +20,16 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
     from ..engine.inventory import Inventory
-    from ..fleet.saved_files import SavedInventories
+    from ..fleet.saved_files import SavedInventories, SavedModels
 
 fleet_flags = together(
     click.option(
         "--inventories",
         type=PATH,
         metavar="DIR",
-        required=True,
         multiple=True,
         help="A folder of what `devices --json` saved for each host, or of audit logs; or one file. "
-        "May be repeated.",
+        "May be repeated. [default: the audit logs of --models]",
     ),
     click.option(
         "--models",
@@ -37,9 +37,19 @@ fleet_flags = together(
         metavar="DIR",
         required=True,
         multiple=True,
-        help="A folder of manifests, ONNX files and model folders; or one of those. May be repeated.",
+        help="A folder of manifests, ONNX files and model folders, or one of those; or audit logs, for the "
+        "requests that programs made. May be repeated.",
     ),
 )
+
+
+def saved_fleet(inventories: Sequence[Path], models: Sequence[Path]) -> tuple[SavedInventories, SavedModels]:
+    from ..fleet.saved_files import SavedInventories, SavedModels
+
+    hosts, saved = SavedInventories(inventories), SavedModels(models)
+    if not (inventories or saved.audit_folders):
+        raise bad_input("`--inventories` is missing", "only audit logs in `--models` name their own hosts")
+    return hosts if inventories else SavedInventories(saved.audit_folders), saved
 
 
 def with_progress(saved: SavedInventories) -> tqdm[tuple[str, Inventory]]:
@@ -96,6 +106,7 @@ def command(
 
     \b
     Examples:
+      ortpolicy diff site.yaml next.yaml --models audit/
       ortpolicy diff site.yaml next.yaml --inventories hosts/ --models models/ --html diff.html
       ortpolicy diff site.yaml site.yaml --inventories hosts/ --models models/ \\
           --assume device.driver=32.0.101.7076 --where device.vendor=intel --where device.type=gpu
@@ -107,15 +118,14 @@ def command(
     from ..fleet.diff.page import as_page
     from ..fleet.diff.sides import Sides
     from ..fleet.diff.wording import as_text
-    from ..fleet.saved_files import SavedInventories, read_models
 
     failing, sides = _failing(fail_on), Sides(old, new, context)
     assumptions = Assumptions(assume, where, ruleset_of(sides.new.policy).catalog)
-    saved = SavedInventories(inventories)
-    fleet = FleetComparison(sides, read_models(models), assumptions)
-    with with_progress(saved) as progress:
+    hosts, saved = saved_fleet(inventories, models)
+    fleet = FleetComparison(sides, saved.workloads, assumptions)
+    with with_progress(hosts) as progress:
         fleet.read(progress)
-    diff = summarise(fleet, saved.warnings)
+    diff = summarise(fleet, hosts.warnings + saved.warnings)
     if as_json:
         show_json(to_plain(diff))
     else:

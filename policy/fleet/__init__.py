@@ -1,1 +1,1 @@
-"""Many machines at once: what an edit would move, and what their audit logs say."""
+"""This layer decides many saved machines at once, to show what runs where and what an edit would move."""

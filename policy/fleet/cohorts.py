@@ -1,4 +1,4 @@
-"""A fleet as groups of hosts that are decided once, and named as their operators would name them."""
+"""This groups a fleet into hosts that are decided once, and names them as their operators would."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..engine.errors import InputError
 from ..engine.inventory import Device, Inventory
-from ..engine.kinds import fold, short_ep
-from ..engine.model import Model
+from ..engine.kinds import fold
+from ..engine.plan import DEFAULT_VARIANT, CandidateId
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import counted
 from .equivalence import device_ids
+from .scenarios import Workload
 
 R = TypeVar("R")
 
@@ -27,7 +28,7 @@ _MIB, _GIB = 2**20, 2**30
 
 
 class Assignment(NamedTuple):
-    """The winner of a decision, in terms that hold for every equivalent host."""
+    """This is the winner of a decision, in terms that hold for every equivalent host."""
 
     ep: str
     device: int  # a position in the host's `device_ids`
@@ -38,7 +39,7 @@ class Assignment(NamedTuple):
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a model runs. `device` is the product and its memory, and None for the CPU."""
+    """A model runs here. `device` is the product and its memory, and None for the CPU."""
 
     ep: str
     device_type: str
@@ -46,9 +47,13 @@ class Destination:
     variant: str | None
     backend: str | None
 
+    def __str__(self) -> str:
+        device = typed_device(self, self.device) if self.device else "the CPU"
+        return str(CandidateId(self.ep, device, self.variant or DEFAULT_VARIANT, self.backend))
+
 
 class Equipment(NamedTuple):
-    """What people know a host by."""
+    """People know a host by its system and its devices."""
 
     os: str | None
     devices: tuple[str, ...]  # a name for each of the host's `device_ids`; empty for a CPU
@@ -67,10 +72,10 @@ class Equipment(NamedTuple):
 
 @dataclass(eq=False)
 class Cohort(Generic[R]):
-    """Hosts that neither the policies nor a reader of the results can tell apart."""
+    """A cohort holds hosts that neither the policies nor a reader of the results can tell apart."""
 
     equipment: Equipment
-    results: Sequence[R]  # one for each model
+    results: Mapping[str, R]  # by the name of each workload that its hosts have
     example: Inventory  # the first host's, which came from `source`
     source: str
     least_memory: list[int | None]  # of each of the `device_ids`, among the hosts that state it
@@ -78,27 +83,31 @@ class Cohort(Generic[R]):
 
 
 class Fleet(ABC, Generic[R]):
-    """A result for every host with every model. It holds one inventory for each cohort, not for each host."""
+    """A fleet has a result for each host and workload. It keeps one inventory for each cohort.
 
-    def __init__(self, models: Mapping[str, Model]) -> None:
-        self.models = models
+    A recorded request is decided on the hosts that made it, and on those of which the logs know nothing.
+    """
+
+    def __init__(self, workloads: Mapping[str, Workload]) -> None:
+        self.workloads = workloads
         self.cohorts: list[Cohort[R]] = []
         self.hosts = 0
-        self._classes: dict[Hashable, tuple[list[R], dict[Hashable, Cohort[R]]]] = {}
+        self._logged_hosts = {host for each in workloads.values() for host in each.hosts}
+        self._classes: dict[Hashable, tuple[dict[str, R], dict[Hashable, Cohort[R]]]] = {}
         self._results: dict[R, R] = {}  # so that equal ones are stored once
         self._names: Counter[str] = Counter()
         self._nameless: list[str] = []
 
     @abstractmethod
     def class_of(self, inventory: Inventory) -> Hashable:
-        """Equal for hosts whose results are. It is asked once for each host."""
+        """Return a key that hosts share only if their results are equal. It is asked once for each host."""
 
     @abstractmethod
-    def results_of(self, inventory: Inventory) -> Iterable[R]:
-        """One for each model."""
+    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterable[R]:
+        """Return one result for each workload."""
 
     def shown_of(self, inventory: Inventory) -> Hashable:
-        """What else, beside its equipment, a reader is to see of a host."""
+        """Return what a reader is to see of a host, beside its equipment."""
         return None
 
     def read(self, inventories: Iterable[tuple[str, Inventory]]) -> None:
@@ -111,9 +120,11 @@ class Fleet(ABC, Generic[R]):
 
     def add(self, inventory: Inventory, source: str) -> Cohort[R]:
         self.hosts += 1
-        if (known := self._classes.get(key := self.class_of(inventory))) is None:
-            results = [self._results.setdefault(each, each) for each in self.results_of(inventory)]
-            known = self._classes[key] = results, {}
+        key = self.class_of(inventory)
+        if self._logged_hosts:  # a request may name devices and share out CPUs, which no key covers
+            key = self.hosts
+        if (known := self._classes.get(key)) is None:
+            known = self._classes[key] = self._decide(inventory), {}
         (results, cohorts), by_id = known, {device.id: device for device in inventory.devices}
         devices = [by_id[each] for each in device_ids(inventory)]
         equipment = Equipment(inventory.host.os, tuple(map(device_name, devices)))
@@ -131,18 +142,34 @@ class Fleet(ABC, Generic[R]):
 
     @property
     def classes(self) -> int:
-        """How many hosts were decided; each of the others is equivalent to one of them."""
+        """Count the hosts that were decided. Each of the others is equivalent to one of them."""
         return len(self._classes)
+
+    @property
+    def pairs(self) -> int:
+        return sum(len(cohort.hosts) * len(cohort.results) for cohort in self.cohorts)
 
     @property
     def warnings(self) -> list[str]:
         found = []
+        if absent := [f"`{name}`" for name in sorted(self._logged_hosts - self._names.keys())]:
+            found.append(f"no inventory is given for {some(absent)}, whose requests the audit logs hold")
         if repeated := [f"`{name}`" for name, count in self._names.items() if count > 1]:
             found.append(f"more than one inventory has the host name {some(repeated)}; each counts as a host")
         if nameless := [f"`{source}`" for source in self._nameless]:
             hosts = counted(len(nameless), "host")
             found.append(f"`host.name` and `host.bucket` are unknown for {hosts}: {some(nameless)}")
         return found
+
+    def _decide(self, inventory: Inventory) -> dict[str, R]:
+        host = fold(inventory.host.name or "")
+        own = {
+            name: each
+            for name, each in self.workloads.items()
+            if each.request is None or host in each.hosts or host not in self._logged_hosts
+        }
+        results = self.results_of(inventory, list(own.values()))
+        return {name: self._results.setdefault(each, each) for name, each in zip(own, results, strict=True)}
 
     def _label(self, inventory: Inventory, source: str) -> str:
         if not (name := (inventory.host.name or "").strip()):
@@ -154,7 +181,7 @@ class Fleet(ABC, Generic[R]):
 
 @lru_cache(maxsize=64)
 def working_copy(cohort: Cohort[Any]) -> Inventory:
-    """Its example, to decide on. An inventory keeps the facts that it works out, so few copies are kept."""
+    """Return its example to decide on. An inventory keeps the facts that it works out, so few are kept."""
     return replace(cohort.example)
 
 
@@ -168,7 +195,7 @@ def assignment(decision: Decision) -> Assignment | None:
 
 
 def device_name(device: Device) -> str:
-    """Such as `Tesla T4 15 GiB`. The memory tells the slices of a card apart, and the sizes of a product."""
+    """Name a device, as in `Tesla T4 15 GiB`. The memory tells a card's slices and sizes apart."""
     if device.type == "cpu":
         return ""
     name = _TRADEMARKS.sub("", device.name or "").strip()
@@ -186,17 +213,9 @@ def device_name(device: Device) -> str:
 
 
 def typed_device(destination: Destination, name: str) -> str:
-    """A device's name as a report shows it, with its type: `Tesla T4 15 GiB GPU`."""
+    """Add a device's type to its name, as in `Tesla T4 15 GiB GPU`."""
     kind = destination.device_type.upper()
     return name if kind in (destination.device or "").split() else f"{name} {kind}"
-
-
-def cell_note(destination: Destination | None) -> str:
-    """What a cell of a page says under its EP."""
-    if destination is None:
-        return ""
-    kind = None if short_ep(destination.ep) == "CPU" else destination.device_type.upper()
-    return ", ".join(filter(None, (kind, destination.variant)))
 
 
 def least(sizes: Iterable[int | None]) -> int | None:
@@ -204,6 +223,6 @@ def least(sizes: Iterable[int | None]) -> int | None:
 
 
 def some(names: Sequence[str], total: int | None = None, most: int = 4) -> str:
-    """The first few names. `total` is how many there are, if `names` holds only the first."""
+    """List the first few names. `total` is how many there are, if `names` holds only the first."""
     more = (total or len(names)) - most
     return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)

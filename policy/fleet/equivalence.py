@@ -1,4 +1,4 @@
-"""Which hosts some policies cannot tell apart, so that one of them can be decided for all.
+"""This finds the hosts that some policies cannot tell apart, so that one can be decided for all.
 
 A rule sees a candidate, which is a target (an EP on a device) in a situation (a variant, a backend, a
 verdict, a context). A fleet has many targets but few situations. So each rule is run, by the engine's own
@@ -35,7 +35,7 @@ _MEMO_SIZE = 4096  # where each host has its own value, remembering them all wou
 
 
 class Equivalence:
-    """Gives equal keys to hosts that have equal results under each policy, in each scenario."""
+    """This gives equal keys to hosts that have equal results under each policy, in each scenario."""
 
     def __init__(
         self,
@@ -45,15 +45,17 @@ class Equivalence:
         assumed: Collection[str] = (),
     ) -> None:
         """`assumed` names the facts in which a host may differ from one policy to the next."""
-        contested = _Contested(policies, models, assumed)
-        self._views = [_View(each, _Situations(each, models, scenarios), contested) for each in policies]
+        value_matters = _ValueMatters(policies, models, assumed)
+        self._views = [
+            _PolicyView(each, _Situations(each, models, scenarios), value_matters) for each in policies
+        ]
         self._assumed = sorted(assumed)
         variants = (variant for model in models for variant in variant_facts_of(model))
         self._compatibility_strings = {text for each in variants for text in each.compatibility_strings}
         self._choice_keys = set(map(choice_key, models))
 
     def key(self, *inventories: Inventory) -> Hashable:
-        """Takes the host as each policy is to see it."""
+        """Return a host's key, given the host as each policy is to see it."""
         ids, targets = device_ids(inventories[0]), list(map(targets_of, inventories))
         return (
             tuple([inventory.host.cache_root is None for inventory in inventories]),
@@ -62,7 +64,7 @@ class Equivalence:
         )
 
     def _shape(self, versions: Sequence[Target], ids: list[str]) -> Hashable:
-        """What the engine reads of a target, whatever the rules are."""
+        """Return what the engine reads of a target, whatever the rules are."""
         first, last = versions[0], versions[-1]
         entry = first.entry
         return (
@@ -79,7 +81,7 @@ class Equivalence:
 
 
 def device_ids(inventory: Inventory) -> list[str]:
-    """Of the devices that have an EP, in the order that breaks ties."""
+    """Return the ids of the devices that have an EP, in the order that breaks ties."""
     return sorted({entry.device for entry in inventory.ep_devices})
 
 
@@ -92,7 +94,7 @@ def of_variant(fact: str) -> bool:
 
 
 class _Situations:
-    """Every value that the facts which are not a target's can take."""
+    """This holds every value that the facts which are not a target's can take."""
 
     def __init__(self, policy: Policy, models: Iterable[Model], scenarios: Iterable[Scenario]) -> None:
         eps = ruleset_of(policy).catalog.eps
@@ -107,22 +109,22 @@ class _Situations:
         ]
 
     def over(self, names: Iterable[str]) -> list[Facts]:
-        """Those that differ in these facts."""
+        """Return the situations that differ in these facts."""
         names = list(names)
         axes = ({tuple((n, each[n]) for n in names if n in each) for each in axis} for axis in self._axes)
         return [dict(sum(parts, ())) for parts in product(*axes)]
 
 
-class _View:
-    """What one policy sees of a host: its rules' answers, its orders and its templates."""
+class _PolicyView:
+    """This gives what one policy sees of a host: its rules' answers, its orders and its templates."""
 
-    def __init__(self, policy: Policy, situations: _Situations, contested: _Contested) -> None:
+    def __init__(self, policy: Policy, situations: _Situations, value_matters: _ValueMatters) -> None:
         ruleset = ruleset_of(policy)
         self._answers = _Answers(evaluator_of(policy), situations)
         orders = dict.fromkeys(rule.order for rule in ruleset.rules if rule.order)
         self._orders = [_sort_value(order) for order in orders if order.fact and of_target(order.fact)]
         self._templates = {
-            (position, name, contested(setting))
+            (position, name, value_matters(setting))
             for position, rule in enumerate(ruleset.options)
             for setting in settings_of(rule)
             for name in filter(of_target, templates.names(setting.value))
@@ -135,22 +137,24 @@ class _View:
 
     def _number(self, target: Target) -> int:
         answers = self._answers(target.facts)
-        return self._numbers.setdefault((answers, tuple(self._fillings(target, answers))), len(self._numbers))
+        return self._numbers.setdefault(
+            (answers, tuple(self._template_values(target, answers))), len(self._numbers)
+        )
 
-    def _fillings(self, target: Target, answers: tuple[int, ...]) -> Iterator[Hashable]:
-        for position, name, contested in self._templates:
+    def _template_values(self, target: Target, answers: tuple[int, ...]) -> Iterator[Hashable]:
+        for position, name, value_matters in self._templates:
             if answers[position] != _NEVER:
-                yield name in target.facts and (not contested or str(target.stated[name]))
+                yield name in target.facts and (not value_matters or str(target.stated[name]))
 
 
 class _Answers:
-    """Gives, for a target, one number for each rule of a policy. The `options` rules' come first."""
+    """This gives a target one number for each rule of a policy. The `options` rules' come first."""
 
     def __init__(self, evaluator: Evaluator, situations: _Situations) -> None:
         self._context, self._situations = evaluator.context, situations
         self._readings: list[_Reading] = []  # the tests and table columns of all rules, each once
         self._positions: dict[Condition | str, int] = {}
-        self._rules: list[tuple[_Sweep, list[int]]] = []
+        self._rules: list[tuple[_AnswerNumbers, list[int]]] = []
         self._memo: dict[Hashable, tuple[int, ...]] = {}
         for each in evaluator.options:
             self._add_rule(each.matcher, _matching_row(each.matcher))
@@ -191,7 +195,9 @@ class _Answers:
         sources: list[Condition | str] = [test for test in tests if any(map(of_target, test.facts()))]
         sources += [name for name in cells if of_target(name)]
         names = cells.union(*(test.facts() for test in tests))
-        self._rules.append((_Sweep(function, names, self._situations), list(map(self._position, sources))))
+        self._rules.append(
+            (_AnswerNumbers(function, names, self._situations), list(map(self._position, sources)))
+        )
 
     def _position(self, source: Condition | str) -> int:
         if source not in self._positions:
@@ -210,11 +216,11 @@ class _Answers:
             # Such as a device's memory against each model's. It differs on every host; its rank does not.
             values = sorted(each[others[0]] for each in self._situations.over(others) if each)
             return lambda facts: _rank_among(values, facts.get(own[0]))
-        return _Sweep(holds, names, self._situations)
+        return _AnswerNumbers(holds, names, self._situations)
 
 
-class _Sweep:
-    """A function's answers for a target in every situation, as a number that stands for them."""
+class _AnswerNumbers:
+    """This gives a number that stands for a function's answers for a target in every situation."""
 
     def __init__(self, function: _Reading, names: set[str], situations: _Situations) -> None:
         self._function = function
@@ -235,8 +241,8 @@ class _Sweep:
         return number
 
 
-class _Contested:
-    """Says whether the value of a fact in a template can matter, and not only its having one.
+class _ValueMatters:
+    """This tells whether the value of a fact in a template can matter, and not only its having one.
 
     It cannot where every policy fills that key from the same template and the same fact, or not at all.
     """
@@ -284,12 +290,12 @@ def _truth(predicate: _Reading) -> _Reading:
 
 
 def _matching_row(matcher: Matcher) -> _Reading:
-    """In a tuple, since row 0 would equal False."""
+    """Give the row in a tuple, since row 0 would equal False."""
     return lambda facts: (found[1],) if (found := matcher.row(facts))[0] else False
 
 
 def _sort_value(order: Order) -> Callable[[Facts], Any]:
-    """What the engine sorts by, whether or not the order's rule applies."""
+    """Return what the engine sorts by, whether or not the order's rule applies."""
     return Evaluator(Ruleset(devices=(Rule("", "", 0, "order", order=order),))).keys[0].value
 
 

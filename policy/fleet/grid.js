@@ -107,6 +107,7 @@ function drawGrid(pages) {
   const drawn = found.slice(0, pages * Math.ceil(CELLS_AT_ONCE / columns.length));
   const body = drawn.map((row) => {
     const cells = columns.map((column) => {
+      if (!row.cells[column].length) return make("td", ""); // no program here asked for it
       const button = cellButton(row, column);
       button.classList.toggle("faded", !kept.get(row)[column]);
       return make("td", "", button);
@@ -165,7 +166,7 @@ byId("subject").textContent = `ortpolicy ${data.command}: ${data.subject}`;
 byId("warnings").append(...data.warnings.map((warning) => make("li", "", `Warning: ${warning}`)));
 byId("tiles").append(
   ...data.tiles.map(([impact, heading, pairs]) =>
-    make("li", pairs ? impact : "none", make("b", "", mark(impact), number(pairs)), heading),
+    make("li", pairs ? impact : "none", make("b", "", mark(impact), `${number(pairs)} pair${pairs === 1 ? "" : "s"}`), heading),
   ),
 );
 byId("catalog-title").hidden = !data.catalog?.length;

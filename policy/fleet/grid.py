@@ -1,4 +1,4 @@
-"""One HTML page with a row for each kind of host and a column for each model. It needs no other file."""
+"""This draws one HTML page, with a row for each kind of host and a column for each model."""
 
 from __future__ import annotations
 
@@ -8,22 +8,25 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..engine.explain import headline, ranking_lines
 from ..engine.kinds import short_ep
+from ..engine.plan import DEFAULT_VARIANT
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import counted, printable
-from .cohorts import Cohort, Destination, cell_note, some
+from .cohorts import Cohort, Destination, some
 
 MOST_EXPLAINED = 5_000  # entries; each takes its decisions again, and room in the page
 MOST_LISTED = 1_000
 
 _MARKS = ("to_nothing", "to_cpu", "moved", "options", None)  # the most urgent first
+_urgency = attrgetter("urgency")
 
 
 class GridEntry(NamedTuple):
-    """Those hosts of a cell that have the same result."""
+    """An entry holds those hosts of a cell that have the same result."""
 
     cohorts: Sequence[Cohort[Any]]
     mark: str | None
@@ -46,7 +49,7 @@ class GridEntry(NamedTuple):
 def grid_page(
     models: Iterable[str], rows: Mapping[str, Sequence[Sequence[GridEntry]]], around: Mapping[str, Any]
 ) -> str:
-    """`around` holds the rest of what grid.js reads: the headings, and a list or a table under the grid.
+    """Return the page. `around` holds the rest of what grid.js reads: headings, and a list or a table.
 
     The script builds the page from data, and only ever sets text; the page's policy allows nothing else.
     """
@@ -73,7 +76,7 @@ def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
         title = f"{counted(entry.hosts, 'host')}, {entry.title}"
         words = (
             _ep(entry.after),
-            cell_note(entry.after),
+            _note(entry.after),
             _was(entry),
             entry.condition,
             title,
@@ -92,7 +95,9 @@ def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
         "rows": [
             {
                 "name": printable(name),
-                "hosts": sum(len(each.hosts) for each in {c for entry in row[0] for c in entry.cohorts}),
+                "hosts": sum(
+                    len(each.hosts) for each in {c for cell in row for entry in cell for c in entry.cohorts}
+                ),
                 "cells": [list(map(plain, cell)) for cell in row],
             }
             for name, row in sorted(grid.items(), key=lambda item: _worst(item[1]))
@@ -105,8 +110,17 @@ def _ep(destination: Destination | None) -> str:
     return short_ep(destination.ep) if destination else ""
 
 
+def _note(destination: Destination | None) -> str:
+    """Return what a cell says under its EP."""
+    if destination is None:
+        return ""
+    kind = None if _ep(destination) == "CPU" else destination.device_type.upper()
+    variant = None if destination.variant == DEFAULT_VARIANT else destination.variant
+    return ", ".join(filter(None, (kind, variant)))
+
+
 def _was(entry: GridEntry) -> str:
-    """The first thing that differs."""
+    """Return the first thing that differs."""
     before, after = entry.before, entry.after
     if before is None or after is None or before.ep != after.ep:
         return "" if before == after else _ep(before) or "nothing"
@@ -120,13 +134,9 @@ def _ranking(decision: Decision) -> list[str]:
     return [headline(evaluation_of(decision)), "", *ranking_lines(decision.inventory, decision.candidates)]
 
 
-def _urgency(entry: GridEntry) -> tuple[int, bool, int]:
-    return entry.urgency
-
-
 def _worst(cells: Iterable[Sequence[GridEntry]]) -> int:
-    """Puts the rows and columns that hold the most urgent entries where they are seen first."""
-    return min(_MARKS.index(cell[0].mark) for cell in cells)
+    """Put the rows and columns that hold the most urgent entries where they are seen first."""
+    return min((_MARKS.index(cell[0].mark) for cell in cells if cell), default=len(_MARKS))
 
 
 def _printable(data: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What runs where in a fleet under one policy: as data, text, a spreadsheet and a page."""
+"""A report says what runs where in a fleet under one policy, as data, text, a spreadsheet or a page."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import io
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from ..engine.errors import bad_input
 from ..engine.facts import DEVICE_TYPES, Fact, Facts
 from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import short_ep, show_size
-from ..engine.model import Model, variant_facts_of
+from ..engine.model import variant_facts_of
 from ..engine.policy import Decision, Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
 from ..engine.text import columns, counted, printable
@@ -28,18 +27,17 @@ from .cohorts import (
     assignment,
     least,
     some,
-    typed_device,
     working_copy,
 )
 from .equivalence import Equivalence, device_ids, of_target, of_variant
 from .grid import MOST_LISTED, GridEntry, grid_page
-from .scenarios import Scenario
+from .scenarios import PLAIN, Workload
 
 _HEADINGS = ("model", "EP", "type", "device", "variant", "needs", "device memory", "hosts", "names")
 _TILES = {
-    "gpu": (None, "Pairs on a GPU"),
-    "npu": (None, "Pairs on an NPU"),
-    "cpu": (None, "Pairs on the CPU"),
+    "gpu": (None, "On a GPU"),
+    "npu": (None, "On an NPU"),
+    "cpu": (None, "On the CPU"),
     "nothing": ("to_nothing", "Nothing is eligible"),
 }
 _MOST_NAMES_IN_A_CELL = 100  # a spreadsheet cuts a cell at 32,767 characters
@@ -49,7 +47,7 @@ _Group = tuple[str | None, ...]
 
 @dataclass(frozen=True)
 class ReportRow:
-    """Where a model runs on some hosts. If nothing is eligible there, all from `ep` to the memory is None."""
+    """A row says where a model runs on some hosts. With nothing eligible, `ep` and what follows are None."""
 
     group: dict[str, str | None]  # the value of each fact of `--by`
     model: str
@@ -65,7 +63,7 @@ class ReportRow:
 
 @dataclass(frozen=True)
 class FleetReport:
-    """What `ortpolicy report --json` prints. `pairs` counts host-model pairs by type of device."""
+    """This is what `ortpolicy report --json` prints. `pairs` counts host-model pairs by type of device."""
 
     version: Literal[1]
     kind: Literal["report"]
@@ -82,28 +80,28 @@ class FleetReport:
 
 
 class FleetUnderPolicy(Fleet[Assignment | None]):
-    """`source` names the policy, and `by` holds the facts to group by."""
+    """This decides a fleet under the policy that `source` names. `by` holds the facts to group by."""
 
     def __init__(
         self,
         source: str,
         policy: Policy,
         context: ContextValues,
-        models: Mapping[str, Model],
+        workloads: Mapping[str, Workload],
         by: Sequence[str] = (),
     ) -> None:
-        super().__init__(models)
+        super().__init__(workloads)
         ruleset = ruleset_of(policy)
         self.source, self.context = source, read_context({**context_of(policy), **context}, ruleset.context)
         self.policy = Policy(ruleset, self.context)
         self.by = dict(_groupable(name, policy) for name in by)
-        self._equivalence = Equivalence([self.policy], list(models.values()), [Scenario()])
+        self._equivalence = Equivalence([self.policy], [each.model for each in workloads.values()], [PLAIN])
 
     def class_of(self, inventory: Inventory) -> Hashable:
         return self._equivalence.key(inventory)
 
-    def results_of(self, inventory: Inventory) -> Iterator[Assignment | None]:
-        return (assignment(self.policy.decide(inventory, model)) for model in self.models.values())
+    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Assignment | None]:
+        return (assignment(each.decide(self.policy, inventory)) for each in workloads)
 
     def shown_of(self, inventory: Inventory) -> Hashable:
         if not self.by:
@@ -119,11 +117,13 @@ def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetRep
         list
     )
     variants = {
-        name: {v.variant.name: v.stated for v in variant_facts_of(m)} for name, m in fleet.models.items()
+        name: {v.variant.name: v.stated for v in variant_facts_of(each.model)}
+        for name, each in fleet.workloads.items()
     }
     for cohort in fleet.cohorts:
         targets = _facts_by_winner(working_copy(cohort)) if fleet.by else {}
-        for (name, model), assigned in zip(fleet.models.items(), cohort.results, strict=True):
+        for name, assigned in cohort.results.items():
+            model = fleet.workloads[name].model
             group: _Group = ()
             if fleet.by and assigned:
                 group = fleet.group(
@@ -156,7 +156,7 @@ def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetRep
         context={key: str(value) for key, value in fleet.context.items()},
         by=tuple(fleet.by),
         hosts=fleet.hosts,
-        models=len(fleet.models),
+        models=len(fleet.workloads),
         pairs=pairs,
         rows=tuple(sorted(rows, key=_row_order)),
         warnings=(*warnings, *fleet.warnings),
@@ -174,7 +174,7 @@ def as_text(report: FleetReport) -> str:
 
 
 def as_csv(report: FleetReport) -> bytes:
-    """With the byte order mark by which spreadsheets know UTF-8. Sizes are in bytes."""
+    """Return the rows, with the byte order mark by which spreadsheets know UTF-8. Sizes are in bytes."""
     writer = csv.writer(file := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     own = [name for name in ReportRow.__match_args__ if name not in ("group", "hosts")]
     writer.writerow(map(_inert, [*report.by, *own, "hosts", "host_names"]))
@@ -204,36 +204,23 @@ def as_page(report: FleetReport, fleet: FleetUnderPolicy) -> str:
         "table": [[*report.by, *_HEADINGS], *listed],
         "leftOut": len(report.rows) - len(listed),
     }
-    return grid_page(fleet.models, rows, around)
+    return grid_page(fleet.workloads, rows, around)
 
 
 def _grid_row(fleet: FleetUnderPolicy, cohorts: list[Cohort[Assignment | None]]) -> Iterator[list[GridEntry]]:
-    def decisions(cohort: Cohort[Assignment | None], model: Model) -> list[Decision]:
-        return [fleet.policy.decide(working_copy(cohort), model)]
+    def entry(workload: Workload, to: Destination | None, alike: list[Cohort[Any]]) -> GridEntry:
+        def decisions() -> list[Decision]:
+            return [workload.decide(fleet.policy, working_copy(alike[0]))]
 
-    for position, model in enumerate(fleet.models.values()):
-        alike = defaultdict(list)
+        mark, title = (None, str(to)) if to else ("to_nothing", "nothing is eligible")
+        return GridEntry(alike, mark, to, to, title, (), decisions)
+
+    for name, workload in fleet.workloads.items():
+        found = defaultdict(list)
         for cohort in cohorts:
-            alike[cohort.equipment.destination(cohort.results[position])].append(cohort)
-        yield [
-            GridEntry(
-                members,
-                None if to else "to_nothing",
-                to,
-                to,
-                _runs(to),
-                (),
-                partial(decisions, members[0], model),
-            )
-            for to, members in alike.items()
-        ]
-
-
-def _runs(destination: Destination | None) -> str:
-    if destination is None:
-        return "nothing is eligible"
-    device = typed_device(destination, destination.device) if destination.device else "the CPU"
-    return f"{short_ep(destination.ep)} on {device}, variant {destination.variant}"
+            if name in cohort.results:
+                found[cohort.equipment.destination(cohort.results[name])].append(cohort)
+        yield [entry(workload, *each) for each in found.items()]
 
 
 def _groupable(name: str, policy: Policy) -> tuple[str, Fact]:
@@ -248,7 +235,7 @@ def _groupable(name: str, policy: Policy) -> tuple[str, Fact]:
 
 
 def _facts_by_winner(inventory: Inventory) -> dict[tuple[str, int] | None, Facts]:
-    """By the EP and device of an Assignment. Where nothing is eligible, only the host's are known."""
+    """Return the facts by an assignment's EP and device. With nothing eligible, they are the host's."""
     ids, targets = device_ids(inventory), targets_of(inventory)
     whole = targets[0].stated if targets else inventory.host.stated
     host = {name: value for name, value in whole.items() if name.startswith("host.")}

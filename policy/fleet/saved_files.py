@@ -1,18 +1,22 @@
-"""A fleet's saved inventories and models, found in folders that hold other things too."""
+"""This finds a fleet's saved inventories, models and requests, in folders that hold other things too."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
-from ..audit.search import is_audit_folder, latest_inventories
+from ..audit.inputs import Archive, distrusting
+from ..audit.search import distinct, is_audit_folder, latest_inventories, readable
 from ..engine.errors import InputError, bad_input
 from ..engine.inventory import Inventory
-from ..engine.kinds import fold
-from ..engine.model import Model
+from ..engine.kinds import fold, short_ep
+from ..engine.model import Model, variant_facts_of
+from ..engine.plain import digest, to_plain
+from ..engine.request import Caller
 from ..language.documents import Report, read_document
 from ..language.inventories import read_inventory
 from ..language.specs import likely_kinds
@@ -22,12 +26,13 @@ from ..models.packages import is_package
 from ..models.reader import read_model
 from ..storage.files import reading, require_regular
 from .cohorts import some
+from .scenarios import Workload
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
 
 
 class SavedInventories:
-    """Every host under some folders: from a file each, or from its latest decision in an audit folder."""
+    """This reads every host under some folders, from its own file or its latest decision in an audit log."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
         # Both by where each really is, since roots may overlap. Text takes far less memory than paths.
@@ -44,7 +49,7 @@ class SavedInventories:
 
     @property
     def count(self) -> int | None:
-        """None if it cannot be known before they are read."""
+        """Count the hosts, or return None if that cannot be known before they are read."""
         return None if self._audit_folders else len(self._files)
 
     @property
@@ -53,7 +58,7 @@ class SavedInventories:
         return [f"damaged audit records were passed over, so a host may be missing: {lines}"] if lines else []
 
     def __iter__(self) -> Iterator[tuple[str, Inventory]]:
-        """Each with its source. Raises with the mistakes of all files: a part of a fleet is no answer."""
+        """Yield each with its source. Raise with all files' mistakes: a part of a fleet is no answer."""
         report, sound = Report(), True
         for file in self._files.values():
             try:
@@ -88,37 +93,97 @@ class SavedInventories:
         return found
 
 
-def read_models(roots: Sequence[Path]) -> dict[str, Model]:
-    """By name; models that share one are told apart by their paths."""
-    found: dict[Path, Model] = {}
-    report = Report()
-    for root in roots:
-        finder = _ModelFinder(report)
-        finder.search(root)
-        report.raise_any()
-        if not finder.models:
-            raise bad_input(f"`{root}` holds no ONNX file, manifest or model folder")
-        found |= finder.models
-    uses = Counter(fold(model.name) for model in found.values())
-    named = {
-        model.name if uses[fold(model.name)] == 1 else f"{model.name} ({path})": model
-        for path, model in found.items()
+class SavedModels:
+    """This reads every model under some folders, and every request that their audit logs record.
+
+    `workloads` holds them by name. Those that share a name are told apart by what differs.
+    """
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        report, models, folders = Report(), dict[Path, Model](), []
+        for root in roots:
+            finder = _ModelFinder(report)
+            finder.search(root)
+            report.raise_any()
+            if not (finder.models or finder.audit_folders):
+                raise bad_input(f"`{root}` holds no ONNX file, manifest, model folder or audit log")
+            models |= finder.models
+            folders += finder.audit_folders
+        self.audit_folders, self._damaged = distinct(folders), list[str]()
+        found = [(Workload(model), {"path": str(path)}) for path, model in models.items()]
+        found += [(each, _particulars(each)) for each in self._recorded()]
+        self.workloads = dict(sorted(_named(found), key=itemgetter(0)))
+
+    @property
+    def warnings(self) -> list[str]:
+        lines = some([f"`{place}`" for place in self._damaged])
+        return [f"damaged audit records were passed over, so a request may be missing: {lines}"] * bool(lines)
+
+    def _recorded(self) -> list[Workload]:
+        archive, hosts, workloads = Archive(), defaultdict[object, set[str]](set), []
+        for folder in self.audit_folders:
+            for _, record, _ in readable(folder, self._damaged.append):
+                if record.inputs is None:
+                    continue
+                if (key := (record.inputs.model, digest(to_plain(record.request)))) not in hosts:
+                    with distrusting(record.decision_id, record.ortpolicy_version):
+                        variant_facts_of(model := archive.model(folder, record.inputs))
+                    workloads.append(Workload(model, record.request, hosts[key]))
+                hosts[key].add(fold(record.host))
+        if self.audit_folders and not workloads:
+            raise bad_input(f"the audit log in `{self.audit_folders[0]}` records no decision")
+        return workloads
+
+
+def _particulars(workload: Workload) -> dict[str, str]:
+    """Return what may tell a request from others for a model of the same name, the most telling first."""
+    assert workload.request is not None
+    request, variant = workload.request, workload.model.variants[0]
+    caller = request.caller or Caller()
+    pins = {name: getattr(request, name) for name in ("ep", "device", "variant")}
+    return {
+        "package": caller.package or "",
+        "providers": "+".join(short_ep(each.name) for each in caller.providers),
+        **{f"context.{key}": f"{key}={value}" for key, value in request.context.items()},
+        **{name: f"{name}={'+'.join(values)}" for name, values in pins.items() if values},
+        "worker": "" if request.worker is None else f"worker {request.worker}",
+        "path": str(variant.files[0].path),
     }
-    return dict(sorted(named.items()))
+
+
+def _named(found: Sequence[tuple[Workload, Mapping[str, str]]]) -> Iterator[tuple[str, Workload]]:
+    namesakes, uses = defaultdict(list), Counter[str]()
+    for workload, particulars in found:
+        namesakes[fold(workload.model.name)].append(particulars)
+    differing = {
+        name: {key for key in set().union(*group) if len({each.get(key) for each in group}) > 1}
+        for name, group in namesakes.items()
+    }
+    for workload, particulars in found:
+        keys = differing[fold(name := workload.model.name)]
+        if words := [text for key, text in particulars.items() if text and key in keys]:
+            name += f" ({', '.join(words)})"
+        uses[name] += 1
+        yield name if uses[name] == 1 else f"{name} #{uses[name]}", workload
 
 
 class _ModelFinder:
     def __init__(self, report: Report) -> None:
         self.models: dict[Path, Model] = {}
+        self.audit_folders: list[Path] = []
         self._report = report
 
     def search(self, root: Path) -> None:
-        """Manifests first: an ONNX file that one names is a variant, and not a model of its own."""
+        """Read manifests first, since an ONNX file that one names is a variant and no model of its own."""
         if root.is_file():
             self._read(root)
             return
         loose: list[tuple[Path, list[Path], bool]] = []
         for folder, subfolders, names in _walk_models(root):
+            if is_audit_folder(folder):
+                subfolders.clear()
+                self.audit_folders.append(folder)
+                continue
             graphs = [folder / name for name in _ending(names, (".onnx",))]
             loose.append((folder, [folder / name for name in _ending(names, (".ort",))], False))
             # The hub's cache holds only the files that were asked for, often without `config.json`.
@@ -185,7 +250,7 @@ def _walk_models(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Like `os.walk`, but in order, through links, and without what is hidden. A file yields itself."""
+    """Walk as `os.walk` does, but in order, through links, and past what is hidden. A file yields itself."""
     with reading(root):
         root.stat()
     if not root.is_dir():

@@ -1,4 +1,4 @@
-"""The ways in which programs may ask for a decision, so that a rule for only one of them is not missed."""
+"""The ways in which programs ask for a model: those that an audit log records, and those worth trying."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from ..engine.facts import CONTEXT, ContextKey, Facts, context_facts
 from ..engine.inventory import Inventory
 from ..engine.kinds import Written, fold
 from ..engine.model import Model
+from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy, context_of, evaluator_of, ruleset_of
-from ..engine.request import read_context
+from ..engine.request import Request, read_context
 from ..engine.rules import Rule, Setting
 
 PACKAGE = "caller.package"
@@ -24,7 +25,7 @@ MOST_COMBINATIONS = 64
 
 @dataclass(frozen=True)
 class Scenario:
-    """Values of `context.*` facts and of `caller.package`. With none, it is a program that says nothing."""
+    """A scenario gives values to `context.*` and `caller.package`. An empty one passes neither."""
 
     given: Mapping[str, str] = field(default_factory=dict)
 
@@ -33,7 +34,7 @@ class Scenario:
         return policy.decide(inventory, model, context=self._context(policy), caller=caller)
 
     def facts(self, policy: Policy) -> Facts:
-        """What `decide` would add to those of the target and the model."""
+        """Return the facts that `decide` would add to those of the target and the model."""
         context = read_context({**context_of(policy), **self._context(policy)}, ruleset_of(policy).context)
         caller = {PACKAGE: Written(self.given[PACKAGE])} if PACKAGE in self.given else {}
         return evaluator_of(policy).defaults | context_facts(context) | caller
@@ -42,10 +43,32 @@ class Scenario:
         return other.given.items() <= self.given.items()
 
     def _context(self, policy: Policy) -> dict[str, str]:
-        """A policy that does not know a key or a value is asked without it."""
-        declared = ruleset_of(policy).context
-        pairs = ((name.removeprefix(CONTEXT), value) for name, value in self.given.items() if name != PACKAGE)
-        return {key: value for key, value in pairs if key in declared and accepts(declared[key], value)}
+        pairs = {name.removeprefix(CONTEXT): value for name, value in self.given.items() if name != PACKAGE}
+        return _known_context(policy, pairs)
+
+
+PLAIN = Scenario()
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model to decide. One from an audit log has a program's request, and the hosts that made it."""
+
+    model: Model
+    request: Request | None = None
+    hosts: Collection[str] = ()  # their names, folded
+
+    def decide(self, policy: Policy, inventory: Inventory, scenario: Scenario = PLAIN) -> Decision:
+        if self.request is None:
+            return scenario.decide(policy, inventory, self.model)
+        context = _known_context(policy, self.request.context)
+        return policy.decide(inventory, self.model, **to_plain(self.request) | {"context": context})
+
+
+def _known_context(policy: Policy, context: Mapping[str, object]) -> dict[str, str]:
+    """Leave out the keys and values that a policy does not know, so that it can still be asked."""
+    declared, texts = ruleset_of(policy).context, {key: str(value) for key, value in context.items()}
+    return {key: text for key, text in texts.items() if key in declared and accepts(declared[key], text)}
 
 
 def accepts(key: ContextKey, value: str) -> bool:
@@ -57,7 +80,7 @@ def accepts(key: ContextKey, value: str) -> bool:
 
 
 def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[Scenario], bool]:
-    """Every combination of the values worth trying, the plainest first; and whether it is every one.
+    """Return the combinations of the values worth trying, plainest first, and whether those are all.
 
     `fixed` holds the context keys that the user set. Past a limit, each value is tried alone.
     """
@@ -68,7 +91,7 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     axes[PACKAGE] = sorted({package for rule in rules for package in _packages(rule)})
     choices = [[{}, *({name: value} for value in values)] for name, values in axes.items() if values]
     if len(choices) > 1 and prod(map(len, choices)) > MOST_COMBINATIONS:
-        return [Scenario(), *(Scenario(given) for axis in choices for given in axis[1:])], False
+        return [PLAIN, *(Scenario(given) for axis in choices for given in axis[1:])], False
     combined = (
         {name: value for part in parts for name, value in part.items()} for parts in product(*choices)
     )
@@ -82,7 +105,7 @@ def settings_of(rule: Rule) -> Iterator[Setting]:
 
 
 def _other_values(name: str, policies: Sequence[Policy]) -> list[str]:
-    """The declared values that the last policy takes, but for one that is the default of all."""
+    """Return the declared values that the last policy takes, but not one that is every policy's default."""
     keys = [key for policy in policies if (key := ruleset_of(policy).context.get(name))]
     declared = {
         fold(v): v for key in keys for v in (("true", "false") if key.type == "boolean" else key.values)

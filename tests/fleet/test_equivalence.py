@@ -12,6 +12,7 @@ from ortpolicy.fleet.diff.changes import summarise
 from ortpolicy.fleet.diff.comparison import FleetComparison
 from ortpolicy.fleet.diff.sides import Sides
 from ortpolicy.fleet.report import FleetUnderPolicy
+from ortpolicy.fleet.scenarios import Workload
 from support import CPU, gpu, machine, model, npu, variant, write
 
 TESTS = [
@@ -190,8 +191,9 @@ def some_models():
 
 def fleet_of(inventories, models, facts=None, where=()):
     sides = Sides("old.yaml", "new.yaml", {})
+    workloads = {name: Workload(each) for name, each in models.items()}
     fleet = FleetComparison(
-        sides, models, Assumptions(facts or {}, where, ruleset_of(sides.new.policy).catalog)
+        sides, workloads, Assumptions(facts or {}, where, ruleset_of(sides.new.policy).catalog)
     )
     for number, inventory in enumerate(inventories):
         fleet.add(inventory, str(number))
@@ -203,17 +205,19 @@ def checked(inventories, models, policies, assumed):
     for name, rules in zip(("old.yaml", "new.yaml"), policies, strict=True):
         write(name, rules)
     fleet = fleet_of([], models, *assumed)
-    sides, reported = fleet.sides, FleetUnderPolicy("new.yaml", fleet.sides.new.policy, {}, models)
+    sides, workloads = fleet.sides, fleet.workloads
+    reported = FleetUnderPolicy("new.yaml", sides.new.policy, {}, workloads)
     for inventory in inventories:
         after = fleet.assumptions.apply(inventory)
-        alone = [fleet.transitions(inventory, after, one) for one in models.values()]
+        alone = {name: fleet.transitions(inventory, after, one) for name, one in workloads.items()}
         assert fleet.add(inventory, "file").results == alone
-        assert reported.add(inventory, "file").results == list(reported.results_of(inventory))
+        places = list(reported.results_of(inventory, workloads.values()))
+        assert list(reported.add(inventory, "file").results.values()) == places
     for cohort in fleet.cohorts[:2]:
         inventory = cohort.example
-        for one, result in zip(models.values(), cohort.results, strict=True):
+        for one, result in zip(workloads.values(), cohort.results.values(), strict=True):
             pairs = (
-                sides.decide(s, inventory, fleet.assumptions.apply(inventory), one) for s in sides.scenarios
+                sides.decide(one, s, inventory, fleet.assumptions.apply(inventory)) for s in sides.scenarios
             )
             differs = any((old.plan and old.plan.id) != (new.plan and new.plan.id) for old, new in pairs)
             assert differs == any(transition.impact for _, transition in result)
@@ -277,7 +281,7 @@ def test_grouping_sees_what_random_policies_seldom_show(old, new, facts):
     fleet = checked(
         inventories, some_models(), [{"version": 1, **rules} for rules in (old, new)], (facts, [])
     )
-    assert len({tuple(cohort.results) for cohort in fleet.cohorts}) > 1
+    assert len({tuple(cohort.results.values()) for cohort in fleet.cohorts}) > 1
 
 
 def test_names_addresses_and_paths_make_no_classes():

@@ -61,7 +61,7 @@ def test_the_grid_is_coloured_by_ep_and_marks_changes_without_colour(shown):
     small_fleet()
     shown.open()
     assert shown.texts("th") == ["Hardware", "chat", "vision", "gfx1150, Linux 1 host", "sm_89, Linux 1 host"]
-    assert shown.texts("td") == ["▼CPU default was AMDGPU", "AMDGPU GPU, default", *["CUDA GPU, default"] * 2]
+    assert shown.texts("td") == ["▼CPU was AMDGPU", "AMDGPU GPU", *["CUDA GPU"] * 2]
     cpu, amd, cuda, cuda_too = (
         cell.value_of_css_property("background-color") for cell in shown.all("td button")
     )
@@ -87,12 +87,12 @@ def test_the_filter_narrows_the_grid_and_the_list(shown):
     shown.open()
     (field,) = shown.all("#filter")
     field.send_keys("cuda VIS")
-    assert (shown.texts("td"), shown.texts("#changes li")) == (["CUDA GPU, default"], [])
+    assert (shown.texts("td"), shown.texts("#changes li")) == (["CUDA GPU"], [])
     shown.all("#only-changes")[0].click()
     assert shown.texts("#shown") == ["Nothing matches."]
     field.clear()
     field.send_keys("hang")
-    assert (shown.texts("td"), len(shown.all("#changes li"))) == (["▼CPU default was AMDGPU"], 1)
+    assert (shown.texts("td"), len(shown.all("#changes li"))) == (["▼CPU was AMDGPU"], 1)
 
 
 def test_names_stay_text_in_the_page_and_fit_a_narrow_window(shown):

@@ -65,7 +65,7 @@ def test_a_missing_or_empty_folder_is_never_no_changes():
     assert "`hosts` holds no inventory" in refusal("", "")
     host("plain")
     Path("models/m.json").unlink()
-    assert "`models` holds no ONNX file, manifest or model folder" in refusal("", "")
+    assert "`models` holds no ONNX file, manifest, model folder or audit log" in refusal("", "")
 
 
 def test_models_are_found_as_users_keep_them():

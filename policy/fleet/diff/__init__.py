@@ -1,1 +1,1 @@
-"""Comparing two policies over a fleet of saved machines and a folder of models."""
+"""`diff` compares two policies over a fleet of saved machines and their models."""

@@ -1,4 +1,4 @@
-"""Facts to pretend on the new side, such as a driver that is not yet rolled out."""
+"""The new side of a diff can pretend facts, such as a driver that is not yet rolled out."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SELECTOR = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.+)")
 
 
 class Assumptions:
-    """New values of facts, for the hosts, devices and EPs that pass every test of `where`."""
+    """These give facts new values, on the hosts, devices and EPs that pass every test of `where`."""
 
     def __init__(self, facts: Mapping[str, str], where: Sequence[str], catalog: Catalog) -> None:
         if where and not facts:
@@ -37,7 +37,7 @@ class Assumptions:
             self._selects = compile_condition(all_of([_test(vocabulary, each) for each in where]), {}).holds
 
     def apply(self, inventory: Inventory) -> Inventory:
-        """The machine as it would be; the same object if nothing of it is selected."""
+        """Return the machine as it would be, or the same object if nothing of it is selected."""
         if not self.values:
             return inventory
         entries = [target.entry for target in targets_of(inventory) if self._selects(target.facts)]
@@ -75,7 +75,7 @@ def _blaming(flag: str) -> Iterator[None]:
 
 
 def _value(vocabulary: Vocabulary, name: str, text: str) -> tuple[str, Any]:
-    """A fact's value as an inventory holds it. No text makes the fact missing."""
+    """Return a fact's value as an inventory holds it. Empty text makes the fact missing."""
     name, fact = vocabulary.fact(name)
     owner, _, field = name.partition(".")
     if field.partition(".")[0] not in _FIELDS.get(owner, ()) or name in _IDENTITY:

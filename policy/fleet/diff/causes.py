@@ -1,4 +1,4 @@
-"""The rule behind a move to another EP, device, variant or backend."""
+"""This finds the rule behind a move to another EP, device, variant or backend."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Effect = Literal["deny", "rank", "backend", "options"]
 
 @dataclass(frozen=True)
 class Cause:
-    """A rule that acts on the new side; or, if `side` is `old`, one that acted there and no longer does.
+    """A cause is a rule that acts on the new side. If `side` is `old`, it acted there and no longer does.
 
     `@catalog`, `@assume` and `@context` stand for a change of the catalog, an assumed fact, and a change
     of a context key's default.
@@ -42,12 +42,12 @@ def _winner(decision: Decision) -> Candidate | None:
 
 
 def identity(candidate: Candidate) -> tuple[str, str, int]:
-    """What makes a candidate the same on both sides, but for its backend."""
+    """Return what makes a candidate the same on both sides, but for its backend."""
     return candidate.target.entry.ep, candidate.target.device.id, candidate.variant_facts.position
 
 
 def why_moved(old: Decision, new: Decision) -> Cause:
-    """What removed the old winner, else what had kept the new one out, else what ranks them otherwise."""
+    """Find what removed the old winner, else what kept the new one out, else what ranks them otherwise."""
     was, now = _winner(old), _winner(new)
     was_in_new, now_in_old = was and _twin(was, new), now and _twin(now, old)
     if was_in_new and was_in_new.denied_by:
@@ -80,7 +80,7 @@ def _deciding(decision: Decision, first: Candidate, second: Candidate) -> SortKe
 
 
 def _favours(decision: Decision, like: SortKey, first: Candidate, second: Candidate) -> bool:
-    """Whether this side's rule of that id puts one candidate before the other."""
+    """Tell whether this side's rule of that id puts one candidate before the other."""
     for key in evaluation_of(decision).evaluator.keys:
         if key.matcher.rule.id == like.matcher.rule.id:
             mine, theirs = key.value(first.facts), key.value(second.facts)
@@ -100,7 +100,7 @@ def _backend_cause(candidate: Candidate, old: Decision, new: Decision) -> Cause:
 
 
 class _BackendRule:
-    """Which rule chooses the backends of a candidate, on one side."""
+    """This finds which rule chooses the backends of a candidate, on one side."""
 
     def __init__(self, candidate: Candidate, decision: Decision) -> None:
         self._evaluator = evaluator = evaluation_of(decision).evaluator
@@ -118,7 +118,7 @@ class _BackendRule:
             )
 
     def agrees_with(self, other: _BackendRule) -> bool:
-        """Whether the rule that chose on the other side says the same here, first or not."""
+        """Tell whether the rule that chose on the other side says the same here, first or not."""
         return (chosen := other.matcher) is not None and any(
             each.rule.id == chosen.rule.id and each.backends(self._facts) == chosen.backends(other._facts)
             for each in self._evaluator.backends

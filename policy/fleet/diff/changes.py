@@ -1,4 +1,4 @@
-"""A comparison, grouped into the changes that a reviewer reads. This is what `diff --json` prints."""
+"""This groups a comparison into the changes that a reviewer reads, which `diff --json` prints."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ CATALOG_IMPACT = "catalog"
 
 @dataclass(frozen=True)
 class Change:
-    """What happens to each of `models` on each of `hosts`. `old` or `new` is None if nothing is eligible.
+    """This happens to each of `models` on each of `hosts`. `old` or `new` is None if nothing is eligible.
 
     Their `variant` and `backend` are None unless they are part of the change.
     """
@@ -65,7 +65,11 @@ class Assumed:
 
 @dataclass(frozen=True)
 class Diff:
-    """What `ortpolicy diff --json` prints. `pairs`, `changed` and `impacts` count host-model pairs."""
+    """This is what `ortpolicy diff --json` prints.
+
+    `pairs`, `changed`, `impacts` and `worst` count host-model pairs. A pair may have several impacts, for
+    different callers: `impacts` counts it under each, and `worst` under the worst alone.
+    """
 
     version: Literal[1]
     kind: Literal["diff"]
@@ -78,6 +82,7 @@ class Diff:
     changed: int
     changed_hosts: int
     impacts: dict[Impact, int]
+    worst: dict[Impact, int]
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]
     also_tried: tuple[dict[str, str], ...] = ()
@@ -94,15 +99,16 @@ def summarise(fleet: FleetComparison, warnings: Iterable[str] = ()) -> Diff:
         Compared(side.source, side.policy.digest, ruleset_of(side.policy).revision)
         for side in (sides.old, sides.new)
     )
-    # A pair counts once for an impact, in however many scenarios it has it.
-    impacts, changed, changed_hosts = dict.fromkeys(IMPACTS, 0), 0, 0
+    impacts, worst, changed_hosts = dict.fromkeys(IMPACTS, 0), dict.fromkeys(IMPACTS, 0), 0
     for cohort in fleet.cohorts:
-        found = [own for result in cohort.results if (own := {t.impact for _, t in result if t.impact})]
-        changed += len(found) * len(cohort.hosts)
-        changed_hosts += bool(found) * len(cohort.hosts)
-        for impact in (impact for own in found for impact in own):
-            impacts[impact] += len(cohort.hosts)
+        found = [{each.impact for _, each in result if each.impact} for result in cohort.results.values()]
+        changed_hosts += any(found) * len(cohort.hosts)
+        for own in filter(None, found):
+            worst[min(own, key=IMPACTS.index)] += len(cohort.hosts)
+            for impact in own:
+                impacts[impact] += len(cohort.hosts)
     assumed = Assumed(assumptions.stated, assumptions.where, fleet.assumed_hosts)
+    from_files = any(each.request is None for each in fleet.workloads.values())
     return Diff(
         version=1,
         kind="diff",
@@ -110,20 +116,21 @@ def summarise(fleet: FleetComparison, warnings: Iterable[str] = ()) -> Diff:
         new=new,
         assumed=assumed if assumptions.stated else None,
         hosts=fleet.hosts,
-        models=len(fleet.models),
-        pairs=fleet.hosts * len(fleet.models),
-        changed=changed,
+        models=len(fleet.workloads),
+        pairs=fleet.pairs,
+        changed=sum(worst.values()),
         changed_hosts=changed_hosts,
         impacts=impacts,
+        worst=worst,
         changes=tuple(_grouped(fleet)),
         warnings=(*warnings, *fleet.warnings, *sides.warnings),
-        also_tried=tuple(dict(scenario.given) for scenario in sides.scenarios[1:]),
+        also_tried=tuple(dict(scenario.given) for scenario in sides.scenarios[1:] if from_files),
         catalog=tuple(_catalog_changes(sides)),
     )
 
 
 def change_of(transition: Transition, equipment: Equipment) -> Change | None:
-    """Without its hosts, models and scenario."""
+    """Return a transition as a change, without its hosts, models and scenario."""
     old, new = transition.old, transition.new
     if transition.impact is None:
         return None
@@ -134,7 +141,7 @@ def change_of(transition: Transition, equipment: Equipment) -> Change | None:
 
 
 def _against(own: Destination | None, other: Destination | None) -> Destination | None:
-    """Without what would only split one change into several that read the same."""
+    """Leave out what would only split one change into several that read the same."""
     if own is None:
         return None
     variant = own.variant if other and other.variant != own.variant else None
@@ -145,10 +152,10 @@ def _against(own: Destination | None, other: Destination | None) -> Destination 
 def _grouped(fleet: FleetComparison) -> list[Change]:
     """Hosts with the same change of a model are joined, and then models with the same hosts."""
     by_hosts: dict[tuple[int, Change, tuple[Cohort[Transitions], ...]], list[str]] = defaultdict(list)
-    for position, model in enumerate(fleet.models):
+    for model in fleet.workloads:
         by_change: dict[tuple[int, Change], list[Cohort[Transitions]]] = defaultdict(list)
         for cohort in fleet.cohorts:
-            for scenario, transition in cohort.results[position]:
+            for scenario, transition in cohort.results.get(model, ()):
                 if change := change_of(transition, cohort.equipment):
                     by_change[scenario, change].append(cohort)
         for key, alike in by_change.items():
@@ -164,7 +171,7 @@ def _grouped(fleet: FleetComparison) -> list[Change]:
 
 
 def _catalog_changes(sides: Sides) -> Iterator[CatalogChange]:
-    """They bear on discovery and on which libraries load, neither of which a saved inventory can show."""
+    """List them all: they bear on discovery and on which libraries load, which no saved inventory shows."""
     old, new = (
         {ep.name: _entries(ep) for ep in ruleset_of(side.policy).catalog.eps}
         for side in (sides.old, sides.new)

@@ -1,16 +1,16 @@
-"""Deciding a fleet under two policies, and what each pair of decisions comes to."""
+"""This decides a fleet under two policies, and works out what each pair of decisions comes to."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from ...engine.errors import bad_input
 from ...engine.inventory import Inventory
-from ...engine.model import Model
 from ...engine.policy import Decision, ruleset_of
 from ..cohorts import Assignment, Fleet, assignment
 from ..equivalence import Equivalence
+from ..scenarios import PLAIN, Workload
 from .assumptions import Assumptions
 from .causes import CATALOG, Cause, why_moved
 from .edits import Edits
@@ -30,19 +30,24 @@ class Transition(NamedTuple):
     cause: Cause | None = None
     options: tuple[OptionChange, ...] = ()
 
+    def repeats(self, other: Transition) -> bool:
+        """Tell whether it says nothing new. The same change of options is no news on another device."""
+        return self.options == other.options if self.options else self == other
+
 
 Transitions = tuple[tuple[int, Transition], ...]
-"""For one host and model, by the position of the scenario. The first is always there; the others only if
-they show a change that no plainer scenario does."""
+"""These are one host's and model's, each with the position of its scenario. The first is always there, and
+the others only if they show a change that no plainer scenario does."""
 
 
 class FleetComparison(Fleet[Transitions]):
-    def __init__(self, sides: Sides, models: Mapping[str, Model], assumptions: Assumptions) -> None:
-        super().__init__(models)
+    def __init__(self, sides: Sides, workloads: Mapping[str, Workload], assumptions: Assumptions) -> None:
+        super().__init__(workloads)
         self.sides, self.assumptions, self.assumed_hosts = sides, assumptions, 0
         policies = [sides.old.policy, sides.new.policy]
         self._edits = Edits(*map(ruleset_of, policies))
-        self._equivalence = Equivalence(policies, list(models.values()), sides.scenarios, assumptions.values)
+        models = [each.model for each in workloads.values()]
+        self._equivalence = Equivalence(policies, models, sides.scenarios, assumptions.values)
 
     def read(self, inventories: Iterable[tuple[str, Inventory]]) -> None:
         super().read(inventories)
@@ -55,22 +60,22 @@ class FleetComparison(Fleet[Transitions]):
         self.assumed_hosts += assumed is not inventory
         return self._equivalence.key(inventory, assumed)
 
-    def results_of(self, inventory: Inventory) -> Iterator[Transitions]:
-        assumed, models = self.assumptions.apply(inventory), list(self.models.values())
-        for model, reached in zip(models, self._edits.reach(inventory, models), strict=True):
-            if reached or assumed is not inventory:
-                yield self.transitions(inventory, assumed, model)
+    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Transitions]:
+        assumed, reach = self.assumptions.apply(inventory), self._edits.reach(inventory)
+        for workload in workloads:
+            if workload.request or assumed is not inventory or reach(workload.model):
+                yield self.transitions(inventory, assumed, workload)
             else:
-                stays = assignment(self.sides.old.policy.decide(inventory, model))
+                stays = assignment(workload.decide(self.sides.old.policy, inventory))
                 yield ((0, Transition(stays, stays)),)
 
-    def transitions(self, inventory: Inventory, assumed: Inventory, model: Model) -> Transitions:
-        """With no shortcut."""
-        scenarios = self.sides.scenarios
+    def transitions(self, inventory: Inventory, assumed: Inventory, workload: Workload) -> Transitions:
+        """Decide a workload on both sides, with no shortcut. A recorded one has only its own request."""
+        scenarios = [PLAIN] if workload.request else self.sides.scenarios
         found: list[tuple[int, Transition]] = []
         for position, scenario in enumerate(scenarios):
-            own = compare(*self.sides.decide(scenario, inventory, assumed, model))
-            seen = any(own == each and scenario.includes(scenarios[at]) for at, each in found)
+            own = compare(*self.sides.decide(workload, scenario, inventory, assumed))
+            seen = any(own.repeats(each) and scenario.includes(scenarios[at]) for at, each in found)
             if not found or (own.impact and not seen):
                 found.append((position, own))
         return tuple(found)

@@ -1,6 +1,8 @@
-"""The rules in which two policies differ. Most hosts and models are out of their reach."""
+"""This finds the rules in which two policies differ. Most hosts and models are out of their reach."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from ...engine.conditions import compile_condition
 from ...engine.inventory import Inventory, targets_of
@@ -23,24 +25,22 @@ class Edits:
         edited = () if self._reach_all else {rules[key].when for key in before.keys() ^ after.keys()}
         self._conditions = [compile_condition(when, new.context) for when in edited]
 
-    def reach(self, inventory: Inventory, models: list[Model]) -> list[bool]:
-        """For each model: False if its plan is sure to stay the same, whoever asks for it."""
-        if self._reach_all:
-            return [True] * len(models)
+    def reach(self, inventory: Inventory) -> Callable[[Model], bool]:
+        """Return a test that is false for a model whose plan is sure to stay the same on this host."""
         open_for_targets = [
             (condition, target.facts)
             for condition in self._conditions
             for target in targets_of(inventory)
             if condition.given(target.facts, of_target) is not False
         ]
-        return [
-            any(
+        return lambda model: (
+            self._reach_all
+            or any(
                 condition.given({**facts, **variant.facts}, _is_settled) is not False
                 for condition, facts in open_for_targets
                 for variant in variant_facts_of(model)
             )
-            for model in models
-        ]
+        )
 
 
 def _is_settled(fact: str) -> bool:

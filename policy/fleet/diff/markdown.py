@@ -1,4 +1,4 @@
-"""A diff as the text of a pull request comment."""
+"""This shows a diff as the text of a pull request comment."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def as_markdown(diff: Diff) -> str:
     words = Wording(_code)
     blocks = [f"### ortpolicy diff: {words.verdict(diff)}", words.compared(diff)]
     if diff.changed:
-        rows = (f"| {HEADINGS[impact]} | {pairs:,} |" for impact, pairs in diff.impacts.items())
+        rows = (f"| {HEADINGS[impact]} | {pairs:,} |" for impact, pairs in diff.worst.items())
         blocks.append("\n".join(["| Change | Host-model pairs |", "|---|--:|", *rows]))
     blocks += [f"Warning: {_code(warning.replace('`', ''))}" for warning in diff.warnings[:_MOST_DETAILS]]
     if diff.catalog:
@@ -50,7 +50,7 @@ def _item(change: Change, words: Wording) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span, in which HTML, links, emphasis and @mentions are text. None is put in a table."""
+    """Make a code span, in which HTML, links and @mentions are text. Do not put one in a table."""
     text = printable(text)
     if len(text) > _LONGEST_NAME:
         text = text[: _LONGEST_NAME - 1] + "…"

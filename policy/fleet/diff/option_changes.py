@@ -1,4 +1,4 @@
-"""How two plans for the same target and variant differ, and which rule did it."""
+"""This finds how two plans for the same target and variant differ, and which rule did it."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def _entries(planner: Planner, inventory: Inventory) -> dict[tuple[str, Key], _E
 
 
 def _provider_options(options: EpSettings, provider: Provider) -> dict[str, Any]:
-    """With the maps that became JSON as maps again, so that a change names the key inside."""
+    """Turn the maps that became JSON into maps again, so that a change names the key inside."""
     given = options.values.get("provider_options", {})
     maps = {name for name, value in given.items() if isinstance(value, dict)}
     if len(threads := _threads_option(options)) > 2 and threads[1] not in given:
@@ -101,7 +101,7 @@ def _provider_options(options: EpSettings, provider: Provider) -> dict[str, Any]
 
 
 def _threads_option(options: EpSettings) -> Key:
-    """The key to which the planner passes the session's limit, if the EP has one."""
+    """Return the key to which the planner passes the session's limit, if the EP has one."""
     return ("provider_options", *options.form.threads.split(".")) if options.form.threads else ()
 
 
@@ -139,7 +139,7 @@ def _template(offer: Offer | None) -> str | None:
 
 
 def _cause(key: Key, before: EpSettings, after: EpSettings) -> Cause | None:
-    """None if the same rule says the same on both sides."""
+    """Blame a rule, or return None if the same rule says the same on both sides."""
     was, now = _offer(key, before), _offer(key, after)
     if was and not _offers(after, was) and (now is None or _offers(before, now)):
         return _blame(was, "old")
@@ -151,7 +151,7 @@ def _cause(key: Key, before: EpSettings, after: EpSettings) -> Cause | None:
 def _derived_cause(
     key: Key, pair: tuple[EpSettings, EpSettings], primaries: tuple[EpSettings, EpSettings]
 ) -> Cause | None:
-    """For an option that the planner works out from another."""
+    """Find the cause of an option that the planner works out from another."""
     if key == _threads_option(pair[1]):
         return _cause(_THREADS, *primaries)
     switches = (name for name, option in pair[1].form.options.items() if ("config", option.config) == key)
@@ -177,7 +177,7 @@ def _offers(options: EpSettings, offer: Offer) -> bool:
 
 
 def _denial(old: Decision, new: Decision) -> Cause | None:
-    """A rule that denies, on one side only, an EP or a device that the other side's plan binds."""
+    """Find a rule that denies, on one side only, an EP or a device that the other side's plan binds."""
     for bound, other in ((old, new), (new, old)):
         winner = evaluation_of(bound).winner
         assert winner
@@ -194,7 +194,7 @@ def _denial(old: Decision, new: Decision) -> Cause | None:
 
 
 def _outside_cause(old: Decision, new: Decision) -> Cause:
-    """What is left when the same rule says the same on both sides."""
+    """Return the cause that is left when the same rule says the same on both sides."""
     before, after = evaluation_of(old).evaluator, evaluation_of(new).evaluator
     if before.catalog != after.catalog:
         return CATALOG
@@ -204,7 +204,7 @@ def _outside_cause(old: Decision, new: Decision) -> Cause:
 def _cache_change(
     stacks: list[dict[str, EpSettings]], old: Decision, new: Decision
 ) -> Iterator[OptionChange]:
-    """Another folder, in which models are compiled again."""
+    """Report another cache folder, in which models are compiled again."""
     for ep, before in stacks[0].items():
         after = stacks[1].get(ep)
         if after and before.cache_dir and after.cache_dir and before.cache_dir != after.cache_dir:

@@ -1,4 +1,4 @@
-"""The two policies of a comparison, and the scenarios in which they are compared."""
+"""This loads the two policies of a comparison, and finds the scenarios in which they are compared."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from typing import NamedTuple
 from ...engine.errors import InputError, bad_input, suggest
 from ...engine.inventory import Inventory
 from ...engine.kinds import fold
-from ...engine.model import Model
 from ...engine.policy import Decision, Policy, ruleset_of
 from ...engine.request import read_context
 from ...engine.rules import Ruleset, Setting
 from ...language.cached import load_ruleset
 from ...storage.environment import pairs
-from ..scenarios import MOST_COMBINATIONS, Scenario, accepts, scenarios
+from ..scenarios import MOST_COMBINATIONS, Scenario, Workload, accepts, scenarios
 
 
 class Side(NamedTuple):
@@ -39,11 +38,10 @@ class Sides:
         self.scenarios, self._all_combined = scenarios([self.old.policy, self.new.policy], given)
 
     def decide(
-        self, scenario: Scenario, inventory: Inventory, assumed: Inventory, model: Model
+        self, workload: Workload, scenario: Scenario, inventory: Inventory, assumed: Inventory
     ) -> tuple[Decision, Decision]:
-        return scenario.decide(self.old.policy, inventory, model), scenario.decide(
-            self.new.policy, assumed, model
-        )
+        old = workload.decide(self.old.policy, inventory, scenario)
+        return old, workload.decide(self.new.policy, assumed, scenario)
 
     @property
     def warnings(self) -> Iterator[str]:
@@ -70,7 +68,7 @@ def _side(source: str, ruleset: Ruleset, context: Mapping[str, str]) -> Side:
 
 
 def _as_if_here(ruleset: Ruleset, source: str) -> Ruleset:
-    """With its libraries' folders relative to the policy: the two sides are often two checkouts."""
+    """Make its libraries' folders relative to the policy, since the two sides are often two checkouts."""
     home = Path(source) if Path(source).is_dir() else Path(source).parent
 
     def relative(folder: str) -> str:

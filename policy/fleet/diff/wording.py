@@ -1,8 +1,9 @@
-"""A diff in words. Every text from a file goes through `quote`, which each report chooses."""
+"""This puts a diff into words. Every text from a file goes through `quote`, which each report chooses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ...engine.facts import CONTEXT
 from ...engine.kinds import short_ep
@@ -57,7 +58,7 @@ class Wording:
         return f"{text}, assuming {facts}{where} ({counted(assumed.hosts, 'host')})"
 
     def headline(self, change: Change) -> str:
-        """Such as `2,500 hosts with Radeon 890M GPU, model m3: AMDGPU to CPU, by rule r`."""
+        """Word a change, as in `2,500 hosts with Radeon 890M GPU, model m3: AMDGPU to CPU, by rule r`."""
         device = next((self._device(each) for each in (change.old, change.new) if each and each.device), None)
         hosts = counted(len(change.hosts), "host") + (f" with {device}" if device else "")
         models = f"model {self.some(change.models)}"
@@ -72,13 +73,13 @@ class Wording:
     def move(self, change: Change) -> str:
         old, new = change.old, change.new
         start = "stays on" if change.impact == "options" else f"{self.destination(old, new)} to"
-        moved = f"{start} {self.destination(new, old)}"
+        moved = f"{start} {self.destination(new, old)}" if old or new else "other options"
         if old and new and old.device == new.device and change.other_device:
             moved += " on another device"
         return f"{moved}, {self._by(change.cause)}" if change.cause else moved
 
     def destination(self, own: Destination | None, other: Destination | None) -> str:
-        """The EP, and whatever else sets it apart from the other."""
+        """Name the EP, and whatever else sets it apart from the other."""
         if own is None:
             return "nothing"
         quote, ep = self._quote, short_ep(own.ep)
@@ -101,7 +102,7 @@ class Wording:
         return f"{ep} {self._quote(change.key)}: {self._values(change.old, change.new)}"
 
     def reasons(self, change: Change) -> list[str]:
-        """Where the rule stands and what it says; or each option that changes."""
+        """Say where the rule stands and what it says, or list each option that changes."""
         if (cause := change.cause) is None:
             return list(map(self._option, change.options))
         if cause.file is None:
@@ -143,12 +144,25 @@ class Wording:
 
 
 def sections(diff: Diff) -> list[tuple[str, list[Change]]]:
-    """A heading for each impact that occurs, with its changes."""
+    """Return a heading for each impact that occurs, with its changes."""
+    changes = _joined(diff.changes)
     return [
-        (f"{HEADINGS[impact]}: {counted(pairs, 'pair')}", [c for c in diff.changes if c.impact == impact])
+        (f"{HEADINGS[impact]}: {counted(pairs, 'pair')}", [c for c in changes if c.impact == impact])
         for impact, pairs in diff.impacts.items()
         if pairs
     ]
+
+
+def _joined(changes: Sequence[Change]) -> list[Change]:
+    """Tell the same change of options once, however many kinds of hardware have it."""
+    joined: dict[object, Change] = {}
+    for change in changes:
+        key = (change.options or change, change.models, *change.given.items())
+        if first := joined.get(key):
+            hosts = tuple(sorted({*first.hosts, *change.hosts}))
+            change = replace(first, old=None, new=None, hosts=hosts, pairs=len(hosts) * len(first.models))
+        joined[key] = change
+    return list(joined.values())
 
 
 def as_text(diff: Diff) -> str:

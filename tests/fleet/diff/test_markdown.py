@@ -1,15 +1,25 @@
 """A diff as a comment for a pull request."""
 
+import json
+import re
+from pathlib import Path
+
+from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from fleet_support import (
     ODD_AS_SHOWN,
+    RTX,
+    diff,
     documents,
+    host,
     odd_fleet,
     small_fleet,
 )
+from ortpolicy.cli import main
 from support import (
     CPU,
+    ROOT,
     gpu,
     inventory_data,
     model_data,
@@ -49,3 +59,23 @@ def test_markdown_fits_a_comment_and_counts_what_it_leaves_out():
     left = 40 - markdown.count("denied by rule")
     assert 50_000 < len(markdown.encode()) < 60_000
     assert f"- and {left} more changes ({left * 4} pairs)" in markdown
+
+
+def test_one_change_of_options_is_told_once_for_all_hardware():
+    fleet = ROOT / "examples" / "fleet"
+    folders = ["--inventories", str(fleet / "inventories"), "--models", str(fleet / "models")]
+    text = CliRunner().invoke(main, ["diff", "builtin:default", "builtin:guarded", *folders]).stdout
+    assert "  7 hosts, 3 models: other options\n" in text
+    assert len(text.splitlines()) < 24
+
+
+def test_the_tiles_add_up_to_the_pairs_though_one_pair_has_two_impacts():
+    host("a", RTX)
+    host("b")
+    rules = """
+devices: [{id: d, when: {device.type: gpu, context.goal: efficiency}, deny: hungry}]
+options: [{id: o, when: {device.type: gpu}, session: {intra_op_num_threads: 1}}]"""
+    found = diff("", rules, "--html", "page.html")
+    assert sum(found["impacts"].values()) == 2
+    tiles = json.loads(re.search(r'"tiles":(\[\[.*?\]\])', Path("page.html").read_text(encoding="utf-8"))[1])
+    assert {heading: pairs for _, heading, pairs in tiles if pairs} == {"Drops to the CPU": 1, "Unchanged": 1}

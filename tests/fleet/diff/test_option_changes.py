@@ -64,7 +64,7 @@ EXAMPLES = {
     "cpu_nodes": False,
     "min_node_share": 0.5,
     "probe": True,
-    "guard": True,
+    "guard": {"compare": 5},
     "compile": True,
 }
 SESSION_EXAMPLES = {
