@@ -8,19 +8,40 @@ from pathlib import Path
 
 import pytest
 
+import ortpolicy
 import standin
 from isolation import Isolation
 from standin import intel_cpu
 from support import ROOT, SHARED
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its threads would spin in every process that imports NumPy.
+
+ORT_FOLDERS = {"api", "building", "discovery", "models", "ort", "programs", "sessions", "standin", "trials"}
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(Isolation())
+    config.pluginmanager.register(Isolation(warm_up))
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     intel_cpu.install(Path(folder.name))
+
+
+def warm_up():
+    """Import what reads rule files, so that the isolated tests do not each spend half a second on that."""
+    with tempfile.TemporaryDirectory() as cache, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORTPOLICY_CACHE", cache)
+        patch.delenv("ORTPOLICY_TRUST", raising=False)
+        ortpolicy.load_policy("builtin:default")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark a quick test `each_ort` if it loads a plugin, or if its layer reaches ONNX Runtime."""
+    for item in items:
+        loads_plugin = not {"standin_library", "openvino"}.isdisjoint(item.fixturenames)
+        if (loads_plugin or item.path.parent.name in ORT_FOLDERS) and not item.get_closest_marker("slow"):
+            item.add_marker("each_ort")
 
 
 def pytest_runtest_setup(item):

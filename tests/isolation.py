@@ -23,7 +23,8 @@ _VERDICT = "ISOLATED_TEST_VERDICT"
 
 
 class Isolation:
-    def __init__(self):
+    def __init__(self, warm_up):
+        self._warm_up = warm_up
         # Only a pytest that was started for one test is told where to leave its verdict.
         self._verdict = os.environ.pop(_VERDICT, None)
         self._server = None
@@ -69,6 +70,7 @@ class Isolation:
 
     def _serve(self, requests, tests):
         self._server.close()
+        self._warm_up()
         try:
             while True:
                 name, verdict = requests.recv()

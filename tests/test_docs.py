@@ -47,6 +47,7 @@ RUNNABLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_examples_run(page):
     assert list(run_page(page))
@@ -83,4 +84,16 @@ def test_every_link_leads_somewhere():
     ],
 )
 def test_a_reference_is_complete(page, names):
-    assert [name for name in names if f"`{name}" not in text_of(page)] == []
+    assert [name for name in names if not is_named(name, text_of(page))] == []
+
+
+def is_named(name, text):
+    """Whether a piece of code starts with the whole name. A family of facts is written with a key."""
+    key = r"\.?[A-Z]+" if name in FAMILIES else ""
+    return re.search(rf"`{re.escape(name)}{key}[`( :]", BLOCK.sub("", text)) is not None
+
+
+def test_a_longer_name_does_not_stand_for_a_shorter_one():
+    text = "| `device.vendor_id` | `Policy.decide` | `run -- PROGRAM` | `apply(decision)` |"
+    names = ["device.vendor", "device.vendor_id", "Policy", "run", "apply", "app"]
+    assert [name for name in names if is_named(name, text)] == ["device.vendor_id", "run", "apply"]

@@ -94,6 +94,7 @@ EXCESSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits that are enforced")
 @pytest.mark.parametrize("excess", EXCESSES)
 def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(excess):

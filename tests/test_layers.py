@@ -14,6 +14,8 @@ import pytest
 
 from support import ROOT, onnx_file, write
 
+pytestmark = pytest.mark.each_ort
+
 LAYERS = [
     *("engine", "storage", "language", "models", "ort", "building", "trials", "sessions", "audit"),
     *("discovery", "api", "export", "programs", "authoring", "fleet", "tuning", "formats", "cli"),

@@ -57,6 +57,8 @@ def test_discovery_refuses_a_context_that_the_policy_does_not_declare():
         ortpolicy.discover(context={"gaol": "efficiency"})
 
 
+@pytest.mark.each_ort
+@pytest.mark.slow
 @pytest.mark.isolated
 def test_a_hang_ends(stand_in):
     rules = policy(with_plugins(stand_in(fault="hang_create")))

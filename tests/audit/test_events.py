@@ -15,6 +15,8 @@ from audit_support import LOG, record_run, records
 from ortpolicy.audit import events
 from session_support import program
 
+pytestmark = pytest.mark.each_ort
+
 
 @pytest.fixture
 def heard():

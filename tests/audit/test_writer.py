@@ -31,6 +31,8 @@ from ortpolicy.audit import inputs, writer
 from ortpolicy.audit.verification import verify
 from ortpolicy.storage.locks import locked
 
+pytestmark = pytest.mark.each_ort
+
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and resource limits")
 
 

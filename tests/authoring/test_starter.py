@@ -16,6 +16,8 @@ from ortpolicy.cli import main
 from ortpolicy.engine.errors import InputError
 from support import CPU, cli, gpu, machine, write
 
+pytestmark = pytest.mark.each_ort
+
 
 def run(*arguments):
     return CliRunner().invoke(main, arguments, catch_exceptions=False)

@@ -130,6 +130,8 @@ def last_note(process):
     return report["attempts"][0]["notes"][-1]
 
 
+@pytest.mark.each_ort
+@pytest.mark.slow
 def test_four_processes_starting_at_once_compile_once(minilm):
     processes = [service(minilm / "model.onnx") for _ in range(4)]
     assert sorted(last_note(process).split()[0] for process in processes) == [
@@ -140,6 +142,8 @@ def test_four_processes_starting_at_once_compile_once(minilm):
     ]
 
 
+@pytest.mark.each_ort
+@pytest.mark.slow
 def test_a_process_killed_while_compiling_leaves_nothing_that_is_trusted(minilm):
     with service(minilm / "model.onnx") as process:
         while process.poll() is None and not list(cache().glob("*/compiled-*/*")):

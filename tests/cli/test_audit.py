@@ -14,6 +14,8 @@ import ortpolicy
 import support
 from audit_support import FIXTURE, LOG, as_a_user, audit, lines, outcomes, records, two_hosts
 
+pytestmark = pytest.mark.each_ort
+
 
 @pytest.fixture
 def fleet():

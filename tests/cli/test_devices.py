@@ -1,10 +1,13 @@
 """What `ortpolicy devices` tells a person to do."""
 
+import pytest
 from click.testing import CliRunner
 
 from hardware import FIRST, SECOND, assembled, nvidia
 from ortpolicy.cli import devices
 from ortpolicy.discovery.survey import Barrier
+
+pytestmark = pytest.mark.each_ort
 
 
 def shown(monkeypatch, inventory):

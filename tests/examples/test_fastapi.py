@@ -15,6 +15,8 @@ import pytest
 import standin
 from support import ROOT, onnx_file, policy, with_plugins, write
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("fastapi")
 
 

@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import standin
 from support import ROOT, cli, onnx_file, policy, schema_errors, with_plugins
+
+pytestmark = pytest.mark.each_ort
 
 RUN_PLAN = ROOT / "examples/plain-json/run_plan.py"
 NASTY = "a b'c\"d`touch pwned`$$(touch pwned)\n;é"

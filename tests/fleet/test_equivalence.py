@@ -224,7 +224,7 @@ def checked(inventories, models, policies, assumed):
     return fleet
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 12))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
 def test_grouping_never_changes_an_answer(seed):
     rng = random.Random(seed)
     inventories = near_twins({axis: rng.choice(values) for axis, values in AXES.items()})

@@ -95,6 +95,7 @@ def test_the_filter_narrows_the_grid_and_the_list(shown):
     assert (shown.texts("td"), len(shown.all("#changes li"))) == (["▼CPU was AMDGPU"], 1)
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_page_and_fit_a_narrow_window(shown):
     odd_fleet()
     shown.open(width=400)

@@ -12,6 +12,8 @@ from standin import gpu
 from support import cli, onnx_file, with_plugins, write
 from tuning_support import rows, site, statuses, tune
 
+pytestmark = [pytest.mark.each_ort, pytest.mark.slow]
+
 
 def graph_file(name, nodes, wire, *weights):
     output = helper.make_empty_tensor_value_info("y")

@@ -15,6 +15,8 @@ from standin import gpu
 from support import cli, onnx_file, schema_errors, write
 from tuning_support import QUICK, rows, site, slow
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
 import multiprocessing, os, sys, time
 import numpy as np, onnxruntime

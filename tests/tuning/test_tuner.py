@@ -9,6 +9,8 @@ from standin import AMD, Fault, gpu, npu
 from support import cli, onnx_file, write
 from tuning_support import QUICK, SETTLED, TABLES, applied, rows, site, slow, statuses, tune
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_fault_becomes_a_deny_row_and_a_refusal_to_start_does_not(stand_in):
     faults = ["crash_create", "crash_run", "hang_run", "fail_run", "wrong", "fail_create", "no_nodes"]
@@ -209,7 +211,6 @@ def test_the_text_has_bars_reasons_and_the_rule(stand_in):
     assert "the inputs were made up" in done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("openvino")
 def test_apply_takes_what_won_on_minilm(minilm):
     write("site.yaml", SETTLED)

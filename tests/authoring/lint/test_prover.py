@@ -8,6 +8,8 @@ from datetime import date
 from itertools import product, starmap
 from pathlib import Path
 
+import pytest
+
 from ortpolicy.authoring.lint.checker import check
 from ortpolicy.engine.inventory import Device, EpDevice, Host, Inventory
 from ortpolicy.engine.model import Model, ModelFile, Variant
@@ -157,6 +159,7 @@ def without(ruleset, dead):
     )
 
 
+@pytest.mark.slow
 def test_removing_what_check_calls_dead_changes_no_decision():
     seen = Counter()
     for seed in range(SEEDS):
