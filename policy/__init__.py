@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .engine.policy import Decision as Decision
     from .engine.policy import Policy as Policy
     from .programs import install as install
-    from .sessions.outcomes import Applied as Applied
+    from .sessions.applied import Applied as Applied
     from .sessions.outcomes import ApplyError as ApplyError
     from .sessions.outcomes import Attempt as Attempt
 else:
@@ -49,7 +49,8 @@ else:
             ".engine.plan": ["Plan"],
             ".engine.policy": ["Decision", "Policy"],
             ".programs": ["install"],
-            ".sessions.outcomes": ["Applied", "ApplyError", "Attempt"],
+            ".sessions.applied": ["Applied"],
+            ".sessions.outcomes": ["ApplyError", "Attempt"],
         }.items()
         for name in names
     }

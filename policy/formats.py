@@ -77,6 +77,7 @@ class SavedAttempt(CandidateId):
     nodes: dict[str, int]
     seconds: float
     notes: list[str]
+    unchecked: str | None = None
 
 
 @dataclass

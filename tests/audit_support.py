@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import support
 from bundle_support import key_pair
-from ortpolicy import Applied, ApplyError, Attempt
+from ortpolicy import ApplyError, Attempt
 from ortpolicy.audit import writer
 from ortpolicy.audit.disk import make_folder
 from ortpolicy.audit.journal import Journal
@@ -70,7 +70,7 @@ def record_run(policy, inventory, model, folder=LOG, *, failures=0, crash=False,
     if failures >= len(plans):
         journal.failed(attempts, ApplyError(decision, attempts))
     elif not crash:
-        journal.applied(Applied(decision, plan, {}, tuple(attempts), failures > 0))
+        journal.applied(attempts)
     if wrong:
         failure = RunFailure("a wrong answer", True, 2, "y", 0.5, 0.03, {"x": (1, 4)})
         left = attempts[-1] = Attempt(plan, "failed", failure.message)

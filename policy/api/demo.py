@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..engine.errors import Error
 from ..ort.library import brief
-from ..sessions.outcomes import Applied
+from ..sessions.applied import Applied
 
 DEMO_MODEL = Path(__file__).with_name("demo.onnx")
 

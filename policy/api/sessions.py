@@ -11,10 +11,11 @@ from ..engine.model import Model
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import ContextValues, Pin
 from ..models.integrity import verify
-from ..ort.private import adopt
 from ..ort.recorder import Configure, ConfigureError, Setup
+from ..sessions.applied import Applied
 from ..sessions.attempts import Attempts, absent_files
-from ..sessions.outcomes import Applied, ApplyError
+from ..sessions.moving import Mover
+from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
 from ..storage.files import StrPath, as_path
 from .inventories import discover
@@ -67,23 +68,20 @@ def apply_into(
     audit_best_effort: bool = False,
     configure: Configure | None = None,
 ) -> Applied:
-    """`apply`, with the one session living in a program's own object, of any subclass, if that is given."""
+    """Do as `apply`, but let the one session live in a program's own object, if that is given."""
     _check(decision)
     if not (configure is None or callable(configure)):
         raise wrong_type("configure", "a function", configure)
     folder = audit or variable("ORTPOLICY_AUDIT")
     attempts = Attempts(decision, Setup(configure), fallback=fallback, check_hashes=bool(folder))
-    if folder and _has_files(decision):
-        attempts.verified(
-            evaluation_of(decision).ranked[0]
-        )  # no record may carry a hash that is not the file's
+    if folder and _has_files(decision):  # No record may carry a hash that is not the file's.
+        attempts.content(evaluation_of(decision).ranked[0].variant).verify()
     journal = Journal(decision, as_path("audit", folder) if folder else None, best_effort=audit_best_effort)
-    journal.decided()
     try:
-        return _start(attempts, journal, session)
+        return Applied(*Mover.start(attempts, journal, session))
     except ConfigureError as error:
         cause = error.__cause__ or error
-        journal.failed(attempts.made, Error(f"`configure` raised {cause!r}"))
+        journal.failed(attempts.latest, Error(f"`configure` raised {cause!r}"))
     raise cause
 
 
@@ -156,7 +154,7 @@ def create_session(
 
 
 def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
-    """The keyword arguments of `InferenceSession` for the winner, for a program that builds it itself.
+    """Return the keyword arguments of `InferenceSession` for the winner, for a program to build it itself.
 
     Plugins are registered, and the cache is made ready. Probing, checking and guarding the session, its
     `run_options`, falling back and auditing are left to the caller.
@@ -181,35 +179,10 @@ def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
 
 
 def open_journal(decision: Decision, folder: StrPath | None, *, best_effort: bool = False) -> Journal:
-    """For a command that only decides."""
+    """Return the journal of a command that only decides."""
     if folder and _has_files(decision):
         verify(evaluation_of(decision).ranked[0].variant)
     return Journal(decision, as_path("audit", folder) if folder else None, best_effort=best_effort)
-
-
-def _start(attempts: Attempts, journal: Journal, shell: InferenceSession | None) -> Applied:
-    try:
-        success = attempts.next(lambda plan: journal.attempting(plan, attempts.made))
-    except Error as error:
-        journal.failed(attempts.made, error)
-        raise
-    sessions = dict(success.sessions) if shell is None else dict.fromkeys(success.sessions, shell)
-    guardian = None
-    if success.plan.guard is not None:
-        from ..sessions.guard import Guardian
-
-        guardian = Guardian(attempts, journal, programs_own=shell is not None)
-        guardian.start(success, sessions)
-    applied = Applied(
-        attempts.decision, success.plan, sessions, tuple(attempts.made), attempts.degraded(success)
-    )
-    if guardian is not None:
-        guardian.report_to(applied)
-    journal.applied(applied)
-    if shell is not None:
-        (built,) = success.sessions.values()
-        adopt(shell, built, programs_own=True)
-    return applied
 
 
 def _has_files(decision: Decision) -> bool:

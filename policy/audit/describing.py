@@ -14,7 +14,7 @@ from ..engine.plain import to_plain
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.release import VERSION
-from ..sessions.outcomes import Applied, ApplyError, Attempt, RunFailure, warnings_about
+from ..sessions.outcomes import ApplyError, Attempt, RunFailure, warnings_about
 from ..storage.environment import host_name, service
 from .records import Event, EventName, Mismatch, PassedOver, Setback, shortened, timestamp
 
@@ -44,9 +44,12 @@ class Describer:
     def attempt(self, plan: Plan, earlier: Sequence[Attempt]) -> Event:
         return self._event("attempt", plan, setbacks=_setbacks(earlier))
 
-    def applied(self, applied: Applied) -> Event:
-        setbacks = _setbacks(applied.attempts[:-1])
-        return self._in_use("applied", applied.attempts, setbacks=setbacks, degraded=applied.degraded)
+    def in_use(self, name: EventName, attempts: Sequence[Attempt]) -> Event:
+        """Describe the start on the last of these attempts, or the move to it under a new policy."""
+        return self._in_use(name, attempts, setbacks=_setbacks(attempts[:-1]), degraded=len(attempts) > 1)
+
+    def unchecked(self, attempt: Attempt) -> Event:
+        return self._event("unchecked", attempt.plan, unchecked=shortened(attempt.unchecked or ""))
 
     def moved(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> Event:
         return self._in_use("moved", attempts, **_guards_findings(attempts[:-1], left, failure))
@@ -68,6 +71,7 @@ class Describer:
             providers=last.providers,
             nodes=last.nodes,
             seconds=last.seconds,
+            unchecked=last.unchecked and shortened(last.unchecked),
             notes=tuple(map(shortened, last.notes)),
             warnings=tuple(map(shortened, warnings[:_WARNINGS])),
             **details,
@@ -132,10 +136,12 @@ def _passed_over(decision: Decision) -> tuple[PassedOver, ...]:
 def _guards_findings(attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> dict[str, Any]:
     shapes = dict(list(failure.shapes.items())[:_SHAPES])
     return {
-        "setbacks": _setbacks([*(each for each in attempts if each is not left), left]),
+        "setbacks": _setbacks([*(each for each in attempts if each.plan is not left.plan), left]),
         "degraded": True,
         "error": shortened(failure.message),
-        "evidence": Mismatch(failure.call, failure.output, failure.error, failure.tolerance, shapes),
+        "evidence": Mismatch(
+            failure.call, failure.output, failure.error, failure.tolerance, shapes, failure.served
+        ),
     }
 
 

@@ -10,14 +10,14 @@ from ..engine.errors import Error
 from ..engine.lazy import lazy
 from ..engine.plan import Plan
 from ..engine.policy import Decision
-from ..sessions.outcomes import Applied, Attempt, RunFailure, setback_of
+from ..sessions.outcomes import Attempt, RunFailure, setback_of, warnings_about
 from ..storage.files import expand_home
 from .errors import AuditError
 from .events import ERROR, INFO, WARNING, listener, report
 
 if TYPE_CHECKING:
     from .describing import Describer
-    from .records import Event
+    from .records import Event, EventName
 
 
 class Journal:
@@ -34,9 +34,18 @@ class Journal:
     def attempting(self, plan: Plan, earlier: Sequence[Attempt] = ()) -> None:
         self._tell(INFO, lambda: self._describe.attempt(plan, earlier))
 
-    def applied(self, applied: Applied) -> None:
-        line = self._line("fell back to" if applied.degraded else "runs on", applied.plan, applied.warnings)
-        self._tell(WARNING if line else INFO, lambda: self._describe.applied(applied), line)
+    def applied(self, attempts: Sequence[Attempt]) -> None:
+        self._in_use("applied", "fell back to" if attempts[:-1] else "runs on", attempts)
+
+    def following(self, decision: Decision) -> Journal:
+        """Return the journal of the same sessions under a reloaded policy."""
+        return Journal(decision, self._folder, best_effort=self._best_effort)
+
+    def followed(self, attempts: Sequence[Attempt]) -> None:
+        self._in_use("moved", "moved to", attempts)
+
+    def unchecked(self, attempt: Attempt) -> None:
+        self._tell(INFO, lambda: self._describe.unchecked(attempt))
 
     def failed(self, attempts: Sequence[Attempt], error: Error) -> None:
         self._tell(ERROR, lambda: self._describe.failed(attempts, error))
@@ -49,7 +58,7 @@ class Journal:
         self._tell(WARNING, lambda: self._describe.moved(attempts, left, failure), line)
 
     def stuck(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> None:
-        """A guarded run failed, and its session cannot move."""
+        """Record that a run failed, and that its session cannot move."""
         self._tell(ERROR, lambda: self._describe.stuck(attempts, left, failure))
 
     @lazy
@@ -57,6 +66,10 @@ class Journal:
         from .describing import Describer
 
         return Describer(self._decision)
+
+    def _in_use(self, name: EventName, verb: str, attempts: Sequence[Attempt]) -> None:
+        line = self._line(verb, attempts[-1].plan, warnings_about(self._decision, attempts))
+        self._tell(WARNING if line else INFO, lambda: self._describe.in_use(name, attempts), line)
 
     def _line(self, verb: str, plan: Plan, causes: Sequence[str]) -> str | None:
         if not causes:

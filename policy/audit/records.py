@@ -52,11 +52,12 @@ class Setback(CandidateId):
 class Mismatch:
     """What a guard saw. Never the tensors."""
 
-    call: int | None = None  # which call of `run`, from 1, while the guard still compared
+    call: int | None = None  # which call of `run` was wrong, from 1
     output: str | None = None
     error: float | None = None  # relative to the reference's answer
     tolerance: float | None = None
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the inputs
+    served: int | None = None  # how many answers went out since the last one that was checked
 
 
 @immutable

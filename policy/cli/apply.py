@@ -13,7 +13,8 @@ from ..api.sessions import apply
 from ..audit.events import INFO, WARNING, print_json, redirected
 from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
-from ..sessions.outcomes import Applied, ApplyError
+from ..sessions.applied import Applied
+from ..sessions.outcomes import ApplyError
 from .flags import PATH, audit_flag, decided, decision_flags, json_flag
 from .output import show, show_json, warn
 

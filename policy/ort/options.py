@@ -72,6 +72,16 @@ def ep_devices(provider: Provider) -> Sequence[Any]:
     return [entry.handle for entry in entries if entry]
 
 
+def memory_info(provider: Provider, kind: str) -> Any:
+    """Return the `OrtMemoryInfo` of the provider's first device, for a member of `OrtDeviceMemoryType`."""
+    memory = getattr(native().OrtDeviceMemoryType, kind)
+    return next((device.memory_info(memory) for device in ep_devices(provider)), None)
+
+
+def new_run_options() -> Any:
+    return native().RunOptions()
+
+
 def without_config(plan: Plan, *keys: str) -> Plan:
     return replace(plan, config={key: value for key, value in plan.config.items() if key not in keys})
 

@@ -94,10 +94,25 @@ def set_native(session: InferenceSession, wrapper: Any) -> None:
     session._sess = wrapper
 
 
-def adopt(shell: InferenceSession, built: InferenceSession, *, programs_own: bool) -> None:
-    """Make `shell` run what `built` does, in one step. A program's own object keeps what it asked for."""
+def adopt(shell: InferenceSession, built: InferenceSession, wrapper: Wrapper, *, programs_own: bool) -> None:
+    """Make `shell` run what `built` does, through `wrapper`, in one step.
+
+    A program's own object keeps what it asked for.
+    """
     kept = (*_ASKED, _CAPTURED_GRAPHS) if programs_own else ()
-    vars(shell).update({name: value for name, value in vars(built).items() if name not in kept})
+    setattr(wrapper, LENT, getattr(built, LENT))  # Its calls may outlast the shell's next move.
+    state = {name: value for name, value in vars(built).items() if name not in kept}
+    vars(shell).update(state, _sess=wrapper)
+
+
+def is_ep_failure(error: BaseException) -> bool:
+    """Tell whether a run's error says that the EP is to blame."""
+    return isinstance(error, native().EPFail)
+
+
+def will_retry(session: InferenceSession | None) -> bool:
+    """Tell whether ONNX Runtime's wrapper answers such an error by building the session again."""
+    return session is not None and bool(session._enable_fallback)
 
 
 @dataclass(frozen=True)
@@ -169,7 +184,7 @@ def intercept(
 
     def reset(original: Callable[..., None], session: Any, providers: Any, provider_options: Any) -> None:
         error: Any = sys.exception()
-        failed = isinstance(error, native().EPFail) and session._enable_fallback
+        failed = is_ep_failure(error) and will_retry(session)
         if not (failed and providers == session._fallback_providers and retry(session, error)):
             original(session, providers, provider_options)
 

@@ -23,6 +23,7 @@ from ..ort.patches import calling_package
 from ..ort.private import BuildCall
 from ..ort.request import SessionRequest
 from ..ort.view import SessionView
+from ..sessions.moving import Mover
 from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
 from .decisions import Decisions, OpenedModel
@@ -136,6 +137,13 @@ class Governor:
         for name in {provider.name.partition(".")[0] for provider in asked} - placed:
             if name in available_providers() and name not in self._plugins.names():
                 self.warn(f"the program asks for {name}, which has no device here; see `ortpolicy devices`")
+
+
+def retry_as_a_move(session: Any, error: Exception) -> bool:
+    """Take over ONNX Runtime's own retry after a failed run, if the session is one that we built."""
+    if (mover := Mover.of(session)) is not None:
+        mover.retry_after(error)
+    return mover is not None
 
 
 def _as_the_program_knows_it(error: BaseException, source: str | bytes, decision: Decision) -> BaseException:

@@ -14,7 +14,7 @@ from ..ort.private import check_private_names, intercept
 from ..ort.recorder import record_all_options
 from ..ort.view import answer_from_views
 from ..storage.locks import Lock
-from .governor import Governor
+from .governor import Governor, retry_as_a_move
 from .hook.sitecustomize import GENAI, GENAI_WARNING, ImportWatcher
 from .run_settings import RunSettings, inherited_settings
 
@@ -56,7 +56,7 @@ class _Installation:
         intercept(
             self._patches,
             build=lambda call: in_force().build(call),
-            retry=lambda session, error: False,
+            retry=retry_as_a_move,
             escape=lambda message: in_force().warn(message),
         )
 

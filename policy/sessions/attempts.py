@@ -3,202 +3,170 @@
 from __future__ import annotations
 
 import os
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any
 
-from ..building.plans import Built, build
 from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
+from ..engine.errors import InputError
 from ..engine.kinds import fold
-from ..engine.model import InMemory, ModelFile
-from ..engine.plan import Plan, PlanFile
-from ..engine.policy import Decision, evaluation_of, ruleset_of
-from ..models.integrity import verify
-from ..ort.library import brief
+from ..engine.model import InMemory, ModelFile, Variant
+from ..engine.plan import GuardSettings, Plan, PlanFile, default_tolerance
+from ..engine.policy import Decision, evaluation_of
 from ..ort.recorder import PLAIN, Setup
-from ..ort.session import LeftOutError, PlanError
-from .outcomes import ApplyError, Attempt
+from ..ort.session import PlanError
+from .content import Content, why_gone
+from .outcomes import ApplyError, Attempt, RunFailure
+from .placement import Placement, Sessions
 
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
-    from .passes import Pass
-
-MAX_ATTEMPTS = 8  # plans that are skipped do not count
-_LEAST_ROOM = 2**26  # bytes
-
-
-class Success(NamedTuple):
-    """A plan that gave sessions. Its attempt is the last of `Attempts.made`."""
-
-    candidate: Candidate
-    plan: Plan
-    sessions: Mapping[str, InferenceSession]
+MAX_ATTEMPTS = 8  # Plans that are skipped do not count.
 
 
 class Attempts:
-    """The plans of one `apply`, which a guard goes on with. `made` is the record so far."""
+    """The plans of one decision that are still to be tried, and what came of the others.
+
+    Attributes:
+        log: Every outcome so far, in order. It only grows: news of a plan is a further entry.
+    """
 
     def __init__(
         self, decision: Decision, setup: Setup = PLAIN, *, fallback: bool = True, check_hashes: bool = False
     ) -> None:
-        self.decision, self.setup, self._check_hashes = decision, setup, check_hashes
-        self.made: list[Attempt] = []
-        self._ranked = evaluation_of(decision).ranked
-        self._waiting = deque(self._ranked if fallback else self._ranked[:1])
-        self._digests: dict[str, str] = {}  # of the variants that were held to their checksums
-        self._pass: Pass | None = None  # of the plan that was built last
+        self.decision = decision
+        self.log: list[Attempt] = []
+        self._setup, self._fallback, self._check_hashes = setup, fallback, check_hashes
+        self._waiting = evaluation_of(decision).ranked[: None if fallback else 1]
+        self._plans = {self._waiting[0]: decision.plan} if decision.plan else {}
+        self._contents: dict[str, Content] = {}
+        self._signatures: Mapping[str, Any] | None = None  # These are known once the program has sessions.
+        self._guard: GuardSettings | None = None  # A guard that leaves a plan goes along to the next.
 
-    def next(self, before: Callable[[Plan], None]) -> Success:
-        """Raises ApplyError if no plan is left.
+    @property
+    def latest(self) -> list[Attempt]:
+        """Return what is now known of each plan that was tried or skipped."""
+        return list({id(attempt.plan): attempt for attempt in self.log}.values())
 
-        `before` hears of each plan just before it is built. If it raises, that plan stays the next.
+    def content(self, variant: Variant) -> Content:
+        key = repr([variant.digest, *((file.path, file.sha256) for file in variant.files)])
+        return self._contents.setdefault(key, Content(variant))
+
+    def following(self, decision: Decision) -> Attempts:
+        """Return the attempts of another decision for the same sessions. What has failed stays failed."""
+        attempts = Attempts(decision, self._setup, fallback=self._fallback)
+        attempts._contents, attempts._signatures = self._contents, self._signatures
+        failed = {attempt.plan.id: attempt for attempt in self.latest if attempt.outcome == "failed"}
+        while (plan := attempts.upcoming()) and plan.id in failed:
+            attempts.log.append(failed[plan.id])
+            del attempts._waiting[0]
+        return attempts
+
+    def upcoming(self) -> Plan | None:
+        return self._plan(self._waiting[0]) if self._waiting else None
+
+    def next(self, before: Callable[[Plan], None], first: Collection[str] = ()) -> tuple[Placement, Sessions]:
+        """Build the best plan that works. It stays the upcoming one until `settle` hears that it is in use.
+
+        Args:
+            before: Hears of each plan just before it is built.
+            first: The EPs whose plans go ahead of all others.
+
+        Raises:
+            ApplyError: No plan is left.
+            InputError: At the start, a model file has changed or a sample does not fit.
         """
-        causes: dict[bool, BaseException | None] = {}  # the CPU EP's is what plain ONNX Runtime would raise
-        while self._waiting and self._tries_left():
-            candidate = self._waiting[0]
-            plan = self._plan(candidate)
-            if self._gives_way_to_cpu(plan):
-                pass
-            elif why := why_unusable(self.decision, plan):
-                self.made.append(Attempt(plan, "skipped", why))
-            else:
-                if self._check_hashes or plan.cache_dir or plan.probe:
-                    self.verified(candidate)
-                before(plan)
+        self._waiting.sort(key=lambda candidate: candidate.target.entry.ep not in first)
+        causes: dict[bool, BaseException | None] = {}  # The CPU EP's is what plain ONNX Runtime would raise.
+        while (plan := self.upcoming()) and len(self._tried()) < MAX_ATTEMPTS:
+            if not self._gives_way_to_cpu(plan):
+                placement = self._placement(self._waiting[0], plan)
                 try:
-                    return self._attempt(self._waiting.popleft(), plan)
+                    built = self._build(placement, before)
                 except PlanError as error:
                     causes[plan.ep == CPU_EP] = error.__cause__
-                    continue
-            self._waiting.popleft()
-        raise ApplyError(self.decision, self.made) from causes.get(True, causes.get(False))
+                    self.log.append(placement.attempt)
+                else:
+                    if not isinstance(built, str):
+                        return placement, built
+                    self.log.append(Attempt(plan, "skipped", built))
+            del self._waiting[0]
+        raise ApplyError(self.decision, self.latest) from causes.get(True, causes.get(False))
 
-    def degraded(self, success: Success) -> bool:
-        return success.candidate is not self._ranked[0]
+    def settle(self, placement: Placement, sessions: Sessions) -> None:
+        """Note that the upcoming plan is in use."""
+        self.log.append(placement.attempt)
+        self._signatures = self._signatures or _signatures(sessions)
+        del self._waiting[0]
 
-    def verified(self, candidate: Candidate) -> str:
-        """The digest of its files, once they are held to their checksums. Raises InputError."""
-        name = candidate.variant.name
-        if name not in self._digests:
-            self._digests[name] = verify(candidate.variant)
-        return self._digests[name]
+    def give_up(self, placement: Placement, failure: RunFailure) -> Attempt:
+        """Note that the plan in use has failed, and return its attempt as it now stands."""
+        known, failed = placement.attempt, replace(placement.attempt, outcome="failed", error=failure.message)
+        if known.outcome == "applied" or (failure.wrong and failed != known):
+            self.log.append(failed)
+            placement.attempt = failed
+        if known.outcome == "applied" and placement.guard is not None:
+            self._guard = placement.guard
+            if known.plan.ep == CPU_EP and self._fallback:
+                self._try_unoptimised(placement)
+        return failed
 
-    def distrust_last(self) -> None:
-        """The plan that was built last has failed, so its next start is probed again."""
-        if self._pass is not None:
-            self._pass.forget()
+    def _try_unoptimised(self, left: Placement) -> None:
+        """Put the CPU EP's own reference next, since it answered where the optimised graph did not."""
+        from ..trials.reference import unoptimised
 
-    def resume(self) -> None:
-        """Before a move, which may come long after the files were checked."""
-        self._digests.clear()
+        plan = replace(unoptimised(left.plan), guard=None, probe=None, compile=False, never_prepare=True)
+        self._plans[left.candidate] = plan
+        self._waiting.insert(0, left.candidate)
 
     def _plan(self, candidate: Candidate) -> Plan:
-        if candidate is self._ranked[0] and self.decision.plan is not None:
-            return self.decision.plan
-        return evaluation_of(self.decision).planner(candidate).plan
+        if candidate not in self._plans:
+            self._plans[candidate] = evaluation_of(self.decision).planner(candidate).plan
+        return self._plans[candidate]
 
     def _tried(self) -> list[Plan]:
-        return [attempt.plan for attempt in self.made if attempt.outcome != "skipped"]
-
-    def _tries_left(self) -> int:
-        return MAX_ATTEMPTS - len(self._tried())
+        return [attempt.plan for attempt in self.latest if attempt.outcome != "skipped"]
 
     def _gives_way_to_cpu(self, plan: Plan) -> bool:
-        """The last attempt is kept for the CPU EP, the likeliest to work."""
-        if self._tries_left() > 1 or any(each.ep == CPU_EP for each in (plan, *self._tried())):
+        """Keep the last attempt for the CPU EP, which is the likeliest to work."""
+        tried = self._tried()
+        if len(tried) < MAX_ATTEMPTS - 1 or any(each.ep == CPU_EP for each in (plan, *tried)):
             return False
         on_cpu = (each for each in self._waiting if each.target.entry.ep == CPU_EP)
-        return any(not why_unusable(self.decision, self._plan(each)) for each in on_cpu)
+        return any(not self._why_unusable(self._plan(each)) for each in on_cpu)
 
-    def _attempt(self, candidate: Candidate, plan: Plan) -> Success:
-        started, self._pass = time.perf_counter(), None
+    def _why_unusable(self, plan: Plan) -> str | None:
+        return why_unusable(self.decision, plan, files=self._signatures is None)  # A move may have them open.
 
-        def record(attempt: Attempt) -> None:
-            self.made.append(replace(attempt, seconds=round(time.perf_counter() - started, 3)))
+    def _placement(self, candidate: Candidate, plan: Plan) -> Placement:
+        guard = plan.guard
+        if guard is None and self._guard is not None and plan.ep != CPU_EP:
+            usual = default_tolerance(candidate.variant.precision, candidate.target.device.type)
+            guard = replace(self._guard, tolerance=max(self._guard.tolerance, usual))
+        return Placement(self.decision, candidate, plan, guard, self.content(candidate.variant), self._setup)
 
+    def _build(self, placement: Placement, before: Callable[[Plan], None]) -> Sessions | str:
+        """Return the placement's sessions, or why it is skipped. Raises PlanError if it fails."""
+        if why := self._why_unusable(placement.plan):
+            return why
+        if self._signatures is None:
+            return placement.build(before, check_hashes=self._check_hashes)
         try:
-            plan, (sessions, seen, notes) = self._with_or_without_cache(candidate, plan)
-        except PlanError as error:
-            self.distrust_last()
-            record(
-                Attempt(
-                    plan, "failed", _with_cause(plan, error), error.observed.providers, error.observed.nodes
-                )
-            )
-            raise
-        # A compiled model is a few EPContext nodes, so a share of them means nothing.
-        warnings = () if candidate.variant.compiled else seen.warnings
-        record(Attempt(plan, "applied", None, seen.providers, seen.nodes, notes=notes, warnings=warnings))
-        return Success(candidate, plan, sessions)
-
-    def _with_or_without_cache(self, candidate: Candidate, plan: Plan) -> tuple[Plan, Built]:
-        """A read-only or full cache costs speed, never the session."""
-        if plan.cache_dir is not None and self.setup.digest is None:
-            why = "since what `configure` sets cannot be part of its key"
-        else:
-            try:
-                return plan, self._build(candidate, in_its_folders(self.decision, plan, self.setup))
-            except OSError as error:
-                why = f"which takes no writes: {brief(error)}"
-            except PlanError as error:
-                if plan.cache_dir is None or _has_room(plan.cache_dir, candidate.variant.size or 0):
-                    raise
-                why = f"which takes no writes: {error}"
-        plan = evaluation_of(self.decision).planner(candidate, cache=False).plan
-        built = self._build(candidate, plan)
-        return plan, built._replace(notes=(f"built without the cache, {why}", *built.notes))
-
-    def _build(self, candidate: Candidate, plan: Plan) -> Built:
-        notes: tuple[str, ...]
-        if plan.probe is None:
-            return build(plan, self.setup)
-        if self.setup.digest is None:
-            notes = ("not probed, since what `configure` sets cannot be sent to another process",)
-            built = build(plan, self.setup)
-            return built._replace(notes=notes + built.notes)
-        self._pass = self._pass_of(candidate, plan)
-        if note := self._pass.recall():
-            notes = (f"{note}, on an earlier start",)
-        else:
-            from .probe import probe
-
-            note, *done = probe(plan, candidate.variant, candidate.target.device.type, self.setup)
-            self._pass.remember(note)
-            notes = (note, *done)
-        with self._pass.at_stake():
-            built = build(plan, self.setup)
-        return built._replace(notes=notes + built.notes)
-
-    def _pass_of(self, candidate: Candidate, plan: Plan) -> Pass:
-        from ..models.onnx_files import sha256_of
-        from .passes import Pass
-
-        host, entry, device = self.decision.inventory.host, candidate.target.entry, candidate.target.device
-        versions = [
-            host.name,
-            host.ort_version,
-            host.libraries,
-            entry.version,
-            device.product_id,
-            device.driver,
-        ]
-        samples = list(map(sha256_of, candidate.variant.samples))
-        return Pass(plan.id, versions, self.verified(candidate), samples, self.setup.digest)
+            sessions = placement.build(before, check_hashes=True)
+        except InputError as error:
+            return why_gone(error)
+        alike = _signatures(sessions) == self._signatures
+        return sessions if alike else "its inputs or outputs are not those of the session"
 
 
-def why_unusable(decision: Decision, plan: Plan) -> str | None:
-    """Why this process cannot use a plan, if that shows without trying it."""
+def why_unusable(decision: Decision, plan: Plan, *, files: bool = True) -> str | None:
+    """Return why this process cannot use a plan, if that shows without trying it."""
     assert decision.plan is not None
     if unset := [f"{name}={value}" for name, value in plan.env.items() if os.environ.get(name) != value]:
         how = "start the program with `ortpolicy exec` or `ortpolicy run`"
         return f"its `env` is not in force ({', '.join(unset)}); {how}"
     if roles(plan.files) != roles(decision.plan.files):
         return "its variant has other roles than the winner's"
-    if absent := absent_files(plan):
+    if files and (absent := absent_files(plan)):
         return f"there is no file `{absent[0]}`"
     return None
 
@@ -212,31 +180,16 @@ def absent_files(plan: Plan) -> list[str]:
     return [path for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (it never raises)
 
 
-def in_its_folders(decision: Decision, plan: Plan, setup: Setup = PLAIN) -> Plan:
-    """The plan as this process must use it, with its cache folders made. Raises OSError."""
-    if not plan.folders:
-        return plan
-    from ..building.subfolders import for_surroundings
-    from ..storage.cache_dirs import prepare
+def _signatures(sessions: Sessions) -> dict[str, Any]:
+    """Return what a program relies on. EPs know more or less of an output's shape, so that is left out."""
 
-    plan = for_surroundings(plan, ruleset_of(decision.policy).catalog, setup.digest or "")
-    label = {"model": decision.model.name, "variant": plan.variant, "ep": plan.ep, "device": plan.device}
-    prepare(plan.folders, label)
-    return plan
+    def fixed(shape: Iterable[Any]) -> list[int | None]:
+        return [size if isinstance(size, int) else None for size in shape]
 
-
-def _has_room(cache_dir: str, model_size: int) -> bool:
-    """An EP that ran out of space has often removed its half-written file, so a trial write is not enough."""
-    import shutil
-
-    from ..storage.cache_dirs import takes_writes
-
-    return takes_writes(cache_dir) and shutil.disk_usage(cache_dir).free > max(2 * model_size, _LEAST_ROOM)
-
-
-def _with_cause(plan: Plan, error: PlanError) -> str:
-    if not isinstance(error, LeftOutError):
-        return str(error)
-    from ..trials.causes import why_left_out
-
-    return ": ".join(filter(None, [str(error), why_left_out(plan)]))
+    return {
+        fold(role): (
+            {wire.name: (wire.type, fixed(wire.shape)) for wire in session.get_inputs()},
+            [(wire.name, wire.type) for wire in session.get_outputs()],
+        )
+        for role, session in sessions.items()
+    }

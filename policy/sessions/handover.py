@@ -12,16 +12,17 @@ from ..engine.candidates import Candidate
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..models.integrity import verify
-from ..ort.library import brief, ort
+from ..ort.library import brief, require
 from ..ort.options import session_arguments
 from ..ort.recorder import PLAIN
 from ..ort.session import PlanError
-from .attempts import absent_files, in_its_folders, why_unusable
+from .attempts import absent_files, why_unusable
 from .outcomes import ApplyError, Attempt
+from .placement import in_its_folders
 
 
 def ready_plan(decision: Decision) -> Plan:
-    """The winner's plan, with a cache that belongs to the files as they are."""
+    """Return the winner's plan, with a cache that belongs to the files as they are."""
     if decision.plan is None:
         raise ApplyError(decision)
     winner = evaluation_of(decision).ranked[0]
@@ -31,7 +32,7 @@ def ready_plan(decision: Decision) -> Plan:
 
 
 def with_folders(decision: Decision, candidate: Candidate) -> Plan:
-    """A candidate's plan with its cache folders made; or without the cache, if they cannot be."""
+    """Return a candidate's plan with its cache folders made, or without the cache if they cannot be."""
     plan = evaluation_of(decision).planner(candidate).plan
     try:
         return in_its_folders(decision, plan)
@@ -40,8 +41,8 @@ def with_folders(decision: Decision, candidate: Candidate) -> Plan:
 
 
 def arguments_for(decision: Decision, index: int) -> dict[str, Any]:
-    """For the winner's file of that index."""
-    ort()  # its absence is the caller's mistake, not the plan's failure
+    """Return the arguments of `InferenceSession` for the winner's file of that index."""
+    require()  # its absence is the caller's mistake, not the plan's failure
     assert decision.plan is not None
     if why := why_unusable(decision, decision.plan):
         raise ApplyError(decision, [Attempt(decision.plan, "skipped", why)])

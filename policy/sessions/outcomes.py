@@ -1,10 +1,10 @@
-"""What `apply` returns and raises."""
+"""What comes of trying plans."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import field, replace
+from typing import Any, Literal, NamedTuple
 
 from ..engine.errors import Error
 from ..engine.immutable import immutable
@@ -13,11 +13,6 @@ from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import printable
 from ..engine.warnings import alarms
-from ..ort.library import ort
-from ..ort.options import ep_devices
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, OrtMemoryInfo
 
 
 @immutable
@@ -33,6 +28,7 @@ class Attempt:
         seconds: How long it took to probe and build.
         notes: What the probe, the cache and the guard did or could not do.
         warnings: What is amiss with its sessions, though they are in use.
+        unchecked: Why its guard compares nothing, if that is so.
     """
 
     plan: Plan
@@ -43,6 +39,7 @@ class Attempt:
     seconds: float = 0
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    unchecked: str | None = None
 
     def __post_init__(self) -> None:
         vars(self)["nodes"] = ReadOnlyDict(self.nodes)
@@ -57,7 +54,7 @@ class Attempt:
 
 
 class RunFailure(NamedTuple):
-    """What a guard saw, without the tensors. `wrong`: the plan gave a wrong answer, rather than none."""
+    """Why a plan is left, without the tensors. It is `wrong` if it gave a wrong answer, rather than none."""
 
     message: str
     wrong: bool = False
@@ -66,55 +63,7 @@ class RunFailure(NamedTuple):
     error: float | None = None
     tolerance: float | None = None
     shapes: Mapping[str, tuple[int, ...]] = {}  # of the inputs
-
-
-@immutable
-class Applied:
-    """Verified sessions, and how they came about. When a guard moves them, this follows.
-
-    Attributes:
-        decision: The decision that was applied.
-        plan: The plan that the sessions run on.
-        sessions: By role. A model without roles has the one role `default`.
-        attempts: Every plan that was tried or skipped, in order.
-        degraded: Whether the plan is another than the decision's winner.
-    """
-
-    decision: Decision
-    plan: Plan
-    sessions: Mapping[str, InferenceSession]
-    attempts: tuple[Attempt, ...]
-    degraded: bool
-
-    def __post_init__(self) -> None:
-        vars(self)["sessions"] = ReadOnlyDict(self.sessions)
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """Why the sessions are not where they should be. Empty after a healthy start."""
-        return warnings_about(self.decision, self.attempts)
-
-    @property
-    def session(self) -> InferenceSession:
-        """The `InferenceSession`; of several, the first."""
-        return next(iter(self.sessions.values()))
-
-    @property
-    def memory_info(self) -> OrtMemoryInfo | None:
-        """The `OrtMemoryInfo` of the device's own memory, for IO binding; None if the EP offers none."""
-        return self._memory(ort().OrtDeviceMemoryType.DEFAULT)
-
-    @property
-    def host_memory_info(self) -> OrtMemoryInfo | None:
-        """The same for memory that both the device and the CPU can reach."""
-        return self._memory(ort().OrtDeviceMemoryType.HOST_ACCESSIBLE)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `ortpolicy apply --json` prints."""
-        return _report(self.decision, self.plan, self.attempts, self.degraded)
-
-    def _memory(self, kind: Any) -> Any:
-        return next((device.memory_info(kind) for device in ep_devices(self.plan.providers[0])), None)
+    served: int | None = None  # how many answers went out since the last one that was checked
 
 
 class ApplyError(Error):
@@ -136,18 +85,22 @@ class ApplyError(Error):
         return "\n".join([head, *(f"  {attempt}" for attempt in self.attempts)])
 
     def to_dict(self) -> dict[str, Any]:
-        """What `ortpolicy apply --json` prints: as for `Applied`, with no plan."""
-        return _report(self.decision, None, self.attempts, bool(self.attempts))
+        """Return what `ortpolicy apply --json` prints: the same as for `Applied`, with no plan."""
+        return report(self.decision, None, self.attempts, bool(self.attempts))
+
+
+def as_unchecked(attempt: Attempt, why: str) -> Attempt:
+    return replace(attempt, notes=(*attempt.notes, f"not compared: {why}"), unchecked=why)
 
 
 def setback_of(attempt: Attempt) -> str:
-    """A plan that failed or was skipped, as a clause."""
+    """Say in a clause that a plan failed or was skipped."""
     verb = "was skipped" if attempt.outcome == "skipped" else "failed"
     return printable(f"{attempt.plan}, {verb}: {attempt.error}")
 
 
 def warnings_about(decision: Decision, attempts: Sequence[Attempt]) -> tuple[str, ...]:
-    """The plans that were passed over, what is amiss with the one in use, and the decision's own alarms."""
+    """List the plans that were passed over, what is amiss with the one in use, and the decision's alarms."""
     tried = [each for position, each in enumerate(attempts) if not position or each.outcome != "skipped"]
     own = [
         text
@@ -157,7 +110,7 @@ def warnings_about(decision: Decision, attempts: Sequence[Attempt]) -> tuple[str
     return tuple(dict.fromkeys([*own, *alarms(evaluation_of(decision))]))
 
 
-def _report(
+def report(
     decision: Decision, plan: Plan | None, attempts: Sequence[Attempt], degraded: bool
 ) -> dict[str, Any]:
     return {

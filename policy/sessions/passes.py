@@ -1,79 +1,64 @@
-"""Remembering that a plan passed its probe, for as long as nothing shows otherwise."""
+"""Remembering that a plan passed its probe or its guard, for as long as nothing shows otherwise."""
 
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from ..engine.plain import digest
+from ..ort.private import Wrapper
 from ..storage.cache import NOTES, cache_root, recall, remember
+from ..storage.locks import FileLock, is_locked
 
 
-class Pass:
-    """Of one plan, under all that `key` says of the model, the host and the versions."""
+class Passes:
+    """The checks that one plan has passed, under all that `key` says of the model, host and versions."""
 
     def __init__(self, *key: Any) -> None:
-        self._key = ("probe and comparison", *key)
+        self._key = ("passes", digest(key))
+        root = cache_root()
+        self._marks = root and root / NOTES
+        self._prefix = f"at-risk-{self._key[1][:32]}-"
 
-    def recall(self) -> str | None:
-        """Its note, unless it was forgotten, or a process has died while it built the plan."""
+    def recall(self, check: str) -> Any:
+        """Return what was remembered of a check, unless the plan has since failed or killed its process."""
         with suppress(OSError):
-            if dead := [mark for mark in self._marks() if _is_abandoned(mark)]:
-                self.forget()
-                for mark in dead:
-                    mark.unlink(missing_ok=True)
-        note: str | None = recall(*self._key)
-        return note
+            for mark in self._marks.glob(f"{self._prefix}*") if self._marks else ():
+                if not is_locked(mark) and mark.exists():
+                    self.forget()
+                    mark.unlink()
+        return (recall(*self._key) or {}).get(check)
 
-    def remember(self, note: str) -> None:
-        remember(note, *self._key)
+    def remember(self, check: str, value: Any) -> None:
+        remember({**(recall(*self._key) or {}), check: value}, *self._key)
 
     def forget(self) -> None:
         remember(None, *self._key)
 
     @contextmanager
-    def at_stake(self) -> Iterator[None]:
-        """Keeps a mark while the plan is built, which a process that dies leaves behind."""
-        with ExitStack() as stack:
-            with suppress(OSError):  # where nothing can be written, no pass was remembered
-                if root := cache_root():
-                    mark = root / NOTES / f"{self._prefix}{os.urandom(6).hex()}"
-                    if sys.platform == "win32":  # where an open file cannot be removed
-                        stack.callback(mark.unlink, missing_ok=True)
-                    _hold(stack.enter_context(mark.open("xb")))
-                    if sys.platform != "win32":
-                        stack.callback(mark.unlink, missing_ok=True)
+    def at_risk(self) -> Iterator[None]:
+        """Keep a mark during the block, which a process that dies in it leaves behind."""
+        mark = self._marks and FileLock(self._marks / f"{self._prefix}{os.urandom(6).hex()}")
+        with suppress(OSError):  # Where nothing can be written, no pass was remembered.
+            if mark:
+                mark.acquire(seconds=1)
+        try:
             yield
-
-    @property
-    def _prefix(self) -> str:
-        return f"building-{digest(self._key)[:32]}-"
-
-    def _marks(self) -> list[Path]:
-        root = cache_root()
-        return list((root / NOTES).glob(f"{self._prefix}*")) if root else []
+        finally:
+            if mark:
+                mark.release(remove=True)
 
 
-def _hold(file: IO[bytes]) -> None:
-    """Raises OSError if another process holds the file. The system lets go for a process that dies."""
-    if sys.platform == "win32":
-        import msvcrt
+class FirstRunAtRisk(Wrapper):
+    """Has the next start probe again if this session's first run kills the process."""
 
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
+    def __init__(self, inner: Any, passes: Passes) -> None:
+        super().__init__(inner)
+        self._passes = passes
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _is_abandoned(mark: Path) -> bool:
-    try:
-        with mark.open("r+b") as file:
-            _hold(file)
-    except OSError:
-        return False
-    return True
+    def run(self, *arguments: Any) -> Any:
+        vars(self)["run"] = self.inner.run  # Later calls go straight through.
+        with self._passes.at_risk():
+            return self.inner.run(*arguments)

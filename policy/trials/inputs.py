@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..engine.kinds import show_size
@@ -34,7 +34,7 @@ def made_up_inputs(
     vocabulary: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> dict[str, Any]:
-    """The same on every call. A free dimension is 1, unless `dimensions` names it or `shapes` its input.
+    """Make up the same inputs each time. A free dimension is 1, unless `dimensions` or `shapes` has it.
 
     With a `vocabulary`, token ids are random below it and positions count up.
     """
@@ -42,7 +42,7 @@ def made_up_inputs(
 
     random, inputs, size = np.random.default_rng(0), {}, 0
     for wire in session.get_inputs():
-        if (dtype := _dtype(wire)) is None:
+        if (dtype := dtype_of(wire)) is None:
             raise BadFeedError(f"no input can be made up for `{wire.name}`, a {wire.type}")
         shape = [each if isinstance(each, int) else dimensions.get(each, 1) for each in wire.shape]
         shape = list((shapes or {}).get(wire.name, shape))
@@ -62,7 +62,7 @@ def made_up_inputs(
 
 
 def fitted(session: InferenceSession, arrays: Mapping[str, Any], *, convert: bool) -> dict[str, Any]:
-    """The arrays that the session takes. `convert` lets it have another width, as an fp16 variant does."""
+    """Return the arrays that the session takes. `convert` lets it have another width, as in fp16."""
     inputs = {}
     for wire in session.get_inputs():
         if wire.name in arrays:
@@ -75,12 +75,12 @@ def fitted(session: InferenceSession, arrays: Mapping[str, Any], *, convert: boo
     return inputs
 
 
-def breaks_signature(session: InferenceSession, feed: Mapping[str, Any]) -> bool:
-    """Whether an array of numbers has a type or a shape that the model declares it does not take."""
+def breaks_signature(inputs: Iterable[Any], feed: Mapping[str, Any]) -> bool:
+    """Tell whether an array of numbers has a type or a shape that the model declares it does not take."""
     import numpy as np
 
     try:
-        for wire in session.get_inputs():
+        for wire in inputs:
             if isinstance(array := feed.get(wire.name), np.ndarray) and array.dtype.kind in "biuf":
                 _check_shape(wire, array.shape)
                 _typed(wire, array, convert=False)
@@ -101,7 +101,7 @@ def _check_shape(wire: Any, shape: tuple[int, ...]) -> None:
 
 
 def _typed(wire: Any, array: Any, convert: bool) -> Any:
-    if (dtype := _dtype(wire)) is None:
+    if (dtype := dtype_of(wire)) is None:
         return array
     if array.dtype.kind != dtype.kind or not (convert or dtype.itemsize in (0, array.dtype.itemsize)):
         message = f"`{wire.name}` is {array.dtype.name}, and the model takes {dtype.name}"
@@ -109,10 +109,11 @@ def _typed(wire: Any, array: Any, convert: bool) -> Any:
     return array.astype(dtype, order="C", copy=False)  # also to this machine's byte order
 
 
-def _dtype(wire: Any) -> Any:
+def dtype_of(wire: Any) -> Any:
+    """Return the NumPy type of an input, or None if it has none, as a sequence or a map."""
     import numpy as np
 
-    element = wire.type.removeprefix("tensor(").removesuffix(")")
+    element = wire.type.removeprefix("optional(").removeprefix("tensor(").rstrip(")")
     try:
         return np.dtype(_NUMPY_NAMES.get(element, element))
     except (TypeError, ValueError, SyntaxError):

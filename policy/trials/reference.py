@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from ..building.plans import DEFAULT_ROLE
 from ..engine.catalog import CPU_EP
+from ..engine.kinds import show_size
 from ..engine.model import Variant
 from ..engine.plan import Plan, Provider
 from ..ort.options import writing_nothing
 from ..ort.recorder import Setup
 from ..ort.session import PlanError, open_session
+from ..storage.limits import free_memory
 from .verdict import RANDOM
 
 if TYPE_CHECKING:
@@ -50,6 +52,14 @@ def why_no_reference(plan: Plan, variant: Variant) -> str | None:
     if plan.ep == CPU_EP and plan.config.get(_UNSATURATED) == "1":
         return "without graph optimisations, the reference's own int8 arithmetic may overflow"
     return None
+
+
+def why_no_room(variant: Variant) -> str | None:
+    """Return why a reference must not be built beside the program now, if it must not."""
+    needed, free = max(variant.size or 0, variant.memory or 0), free_memory()
+    if 2 * needed <= free:
+        return None
+    return f"the reference would take {show_size(needed)}, and only {show_size(free)} of memory is free"
 
 
 def open_reference(plan: Plan, role: str, setup: Setup, *, one_thread: bool = False) -> InferenceSession:

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from hardware import GIB, ROOT, files
-from ortpolicy.discovery.host import cpu, cpu_limit, host, memory_limit
+from ortpolicy.discovery.host import cpu, host
+from ortpolicy.storage.limits import cpu_limit, memory_limit
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads `/proc`")
 

@@ -10,6 +10,7 @@ import pytest
 
 import ortpolicy
 import standin
+from audit_support import LOG, records
 from session_support import X, card, outcomes
 from support import CPU, decide_here, gpu, machine, onnx_file, policy, schema_errors, with_plugins, write
 
@@ -83,12 +84,14 @@ def test_a_failure_falls_back_and_is_recorded(stand_in, capsys, fault, rule, wor
 
 
 @pytest.mark.isolated
-def test_a_failing_run_raises_instead_of_moving_to_the_cpu(stand_in):
+def test_without_a_guard_a_failing_run_raises_and_is_recorded_once(stand_in):
     ep = stand_in(fault="fail_run")
-    session = ortpolicy.apply(decide_here(ep)).session
-    with pytest.raises(Exception, match="EP_FAIL"):
-        session.run(None, {"x": X})
+    session = ortpolicy.apply(decide_here(ep, rules="disable: [builtin.guard]"), audit=LOG).session
+    for _ in range(2):
+        with pytest.raises(Exception, match="EP_FAIL"):
+            session.run(None, {"x": X})
     assert session.get_providers()[0] == ep.name
+    assert [record["event"] for record in records()][2:] == ["applied", "failed"]
 
 
 def test_an_ep_that_the_wheel_lacks_is_caught():

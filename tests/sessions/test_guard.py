@@ -51,7 +51,13 @@ def test_a_wrong_answer_is_replaced_and_the_session_moves(stand_in):
     assert (moved["ep"], moved["setbacks"][-1]["ep"], moved["degraded"]) == (CPU_EP, ep.name, True)
     assert moved["error"].startswith("a wrong answer on call 1: `y` is off by")
     assert moved["evidence"].pop("error") > 1
-    assert moved["evidence"] == {"call": 1, "output": "y", "tolerance": 0.03, "shapes": {"x": [4]}}
+    assert moved["evidence"] == {
+        "call": 1,
+        "output": "y",
+        "tolerance": 0.03,
+        "shapes": {"x": [4]},
+        "served": 0,
+    }
     assert schema_errors("audit", moved) == []
     assert audit("verify", LOG).exit_code == 0
     assert "wrong answer" in audit("show", LOG, "--degraded").output
@@ -173,18 +179,18 @@ def test_a_model_that_draws_random_numbers_is_not_compared(stand_in):
         assert (applied.degraded, live_sessions()) == (False, 1)
 
 
-def test_io_binding_works_and_its_failure_is_recorded_and_raised(stand_in):
-    applied = guarded(stand_in(fault=Fault("fail_run", after=1)), audit=LOG)
+def test_a_session_that_uses_io_binding_holds_no_reference_and_is_said_to_be_unchecked(stand_in):
+    applied = guarded(stand_in(), audit=LOG)
     binding = onnxruntime.IOBinding(applied.session)
-    binding.bind_cpu_input("x", X)
     binding.bind_output("y")
+    binding.bind_cpu_input("x", X[:3].copy())
+    with pytest.raises(RuntimeError, match="invalid dimensions"):
+        applied.session.run_with_iobinding(binding)
+    binding.bind_cpu_input("x", X)
     applied.session.run_with_iobinding(binding)
     assert binding.copy_outputs_to_cpu()[0].tolist() == relu()
-    for _ in range(2):
-        with pytest.raises(RuntimeError, match="told to fail"):
-            applied.session.run_with_iobinding(binding)
-    assert (events()[3:], applied.degraded) == (["failed"], False)
-    assert "IO binding" in records()[-1]["error"]
+    assert (events()[3:], records()[-1]["unchecked"]) == (["unchecked"], "its calls use IO binding")
+    assert (outcomes(applied.attempts), live_sessions()) == ([("StandIn", "applied")], 1)
 
 
 def test_the_other_ways_to_run_are_guarded_too(stand_in):

@@ -43,7 +43,7 @@ def test_whole_numbers_that_the_plugin_computes_in_32_bits_are_right_by_default_
         return session.run(None, {"x": np.array([1700000000000])})[0][0]
 
     assert answer("") == answer(PREFERRED + "options: [{id: a, guard: true}]") == 1700000000001
-    assert answer(PREFERRED) != 1700000000001
+    assert answer("disable: [builtin.cpu-ep, builtin.guard]\n") != 1700000000001
 
 
 @pytest.mark.slow

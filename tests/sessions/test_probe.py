@@ -105,9 +105,8 @@ def test_a_crash_on_a_made_up_shape_is_tried_on_one_more(stand_in):
 @pytest.mark.isolated
 def test_a_model_that_draws_random_numbers_passes_with_a_note(stand_in):
     path = graph("g (float[4] x) => (float[4] y) {r = Relu(x) y = RandomNormalLike(r)}")
-    assert probed(stand_in(), path).notes == (
-        "passed its probe without comparing: the model draws random numbers",
-    )
+    note = probed(stand_in(), path).notes[0]
+    assert note == "passed its probe without comparing: the model draws random numbers"
 
 
 @pytest.mark.isolated

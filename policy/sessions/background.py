@@ -1,0 +1,84 @@
+"""The one thread on which all of a process's guards check calls that have already answered."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakMethod
+
+_SHARE = 0.01  # of one core
+_GRACE = 1  # An exit or a fork waits this many seconds for a check, and then cuts it short.
+
+
+class _Background:
+    """Does checks in turn, and rests after each for long enough to keep to its share of a core.
+
+    Attributes:
+        options: The `RunOptions` of the check that is running, through which it can be cut short.
+    """
+
+    def __init__(self) -> None:
+        self.options: Any = None
+        self._rests_until = 0.0
+        self.reset()
+
+    def reset(self) -> None:
+        self._waiting: deque[WeakMethod[Callable[[], None]]] = deque()
+        self._working = threading.Lock()  # It is held for as long as there is a thread.
+        self._checking = threading.RLock()
+
+    def submit(self, check: Callable[[], None]) -> None:
+        """Call a method later, unless its object has been dropped by then."""
+        self._waiting.append(WeakMethod(check))
+        self._start()
+
+    def pause(self) -> None:
+        """Let no check be under way: a fork would copy its locks, and an exit would free what it uses."""
+        acquired = self._checking.acquire(timeout=_GRACE)
+        while not acquired:
+            if (options := self.options) is not None:
+                options.terminate = True
+            acquired = self._checking.acquire(timeout=0.05)
+
+    def resume(self) -> None:
+        self._checking.release()
+
+    def _start(self) -> None:
+        if self._waiting and self._working.acquire(blocking=False):
+            with suppress(RuntimeError):  # Python is exiting, or may have no more threads.
+                return threading.Thread(target=self._work, name="ortpolicy-guard", daemon=True).start()
+            self._working.release()
+        return None
+
+    def _work(self) -> None:
+        try:
+            while self._waiting:
+                time.sleep(max(0, self._rests_until - time.monotonic()))
+                with self._checking:
+                    started = time.thread_time()
+                    _call(self._waiting.popleft())
+                    self.options = None
+                    self._rests_until = time.monotonic() + (time.thread_time() - started) / _SHARE
+        finally:
+            self._working.release()
+        self._start()  # A check may have come in while this thread was ending.
+
+
+def _call(method: WeakMethod[Callable[[], None]]) -> None:
+    if check := method():
+        check()
+
+
+background = _Background()
+
+atexit.register(background.pause)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=background.pause, after_in_parent=background.resume, after_in_child=background.reset
+    )

@@ -1,0 +1,253 @@
+"""Sessions that can move to another plan while a program holds them.
+
+The program holds an `InferenceSession` for each role, here called its shell. A `Runner` stands in each shell
+for the native session, and a move puts new runners into the same shells. The `Mover` refers to the shells
+only weakly, so a session is freed as soon as the program drops it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
+
+from ..engine.catalog import CPU_EP
+from ..engine.errors import Error
+from ..engine.kinds import fold
+from ..engine.plan import Plan
+from ..engine.policy import Decision
+from ..ort.library import brief
+from ..ort.private import Wrapper, adopt, is_ep_failure, native_of, will_retry
+from ..storage.locks import Lock
+from .attempts import Attempts
+from .outcomes import ApplyError, Attempt, RunFailure, as_unchecked
+from .placement import Placement, Sessions, State
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+_EP_FAILED = "its EP failed"
+
+
+class MoveListener(Protocol):
+    """Hears what happens to the sessions of one decision. If it raises, they do not start or move."""
+
+    def decided(self) -> None: ...
+    def attempting(self, plan: Plan, earlier: Sequence[Attempt]) -> None: ...
+    def applied(self, attempts: Sequence[Attempt]) -> None: ...
+    def failed(self, attempts: Sequence[Attempt], error: Error) -> None: ...
+    def moving(self) -> None: ...
+    def moved(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> None: ...
+    def stuck(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> None: ...
+    def unchecked(self, attempt: Attempt) -> None: ...
+    def following(self, decision: Decision) -> MoveListener: ...
+    def followed(self, attempts: Sequence[Attempt]) -> None: ...
+
+
+class Mover:
+    """Starts the sessions of one `apply`, and moves them all together. Its lock is held for a whole move.
+
+    A guard, ONNX Runtime's own retry and a reloaded policy are the three reasons to move.
+
+    Attributes:
+        attempts: Those of the decision in force.
+        placement: The plan in use.
+        tied: Why the program depends on the present native sessions, so that only a failure may move them.
+    """
+
+    def __init__(
+        self,
+        attempts: Attempts,
+        listener: MoveListener,
+        placement: Placement,
+        shells: Sessions,
+        *,
+        programs_own: bool,
+    ) -> None:
+        self.attempts, self.placement = attempts, placement
+        self.tied: str | None = None
+        self._listener, self._lock = listener, Lock()
+        self._shells = WeakValueDictionary({fold(role): shell for role, shell in shells.items()})
+        self._programs_own = programs_own
+
+    @classmethod
+    def start(
+        cls, attempts: Attempts, listener: MoveListener, shell: InferenceSession | None = None
+    ) -> tuple[Mover, Sessions]:
+        """Build the first plan that works. With `shell`, the session lives in that object of a program's."""
+        placement, built = _first_that_works(attempts, listener)
+        listener.applied([*attempts.latest, placement.attempt])
+        shells = built if shell is None else dict.fromkeys(built, shell)
+        mover = cls(attempts, listener, placement, shells, programs_own=shell is not None)
+        mover._settle(placement, built)
+        return mover, shells
+
+    @property
+    def degraded(self) -> bool:
+        """Tell whether the plan in use is another than the decision's winner."""
+        return self.attempts.log[0].plan is not self.placement.plan
+
+    @staticmethod
+    def of(session: InferenceSession) -> Mover | None:
+        """Return the session's mover, if ortpolicy built it."""
+        runner = native_of(session)
+        return runner.mover if isinstance(runner, Runner) else None
+
+    def shell(self, role: str) -> InferenceSession | None:
+        return self._shells.get(fold(role))
+
+    def leave(self, placement: Placement, failure: RunFailure, cause: Exception | None = None) -> None:
+        """Move away from a plan that failed, unless another thread has. Raises ApplyError or AuditError."""
+        with self._lock:
+            if placement is self.placement:
+                self._move(placement.failure or failure, cause)
+
+    def successor(self, placement: Placement, role: str) -> Any:
+        """Wait for the move away from a plan, or take it up again, and return what now runs the role."""
+        if failure := placement.failure:
+            self.leave(placement, failure)
+        with self._lock:
+            runner = native_of(self._shells[fold(role)])
+        return runner.inner if isinstance(runner, Runner) else runner
+
+    def retry_after(self, error: Exception, eps: Collection[str] = (CPU_EP,)) -> None:
+        """Do what ONNX Runtime does after an EP failed in a run: go to these EPs, if the rules allow them."""
+        with self._lock:  # Of the threads that met the failure, the first moves the session.
+            if _EP_FAILED in self.placement.troubles and self.placement.plan.ep != CPU_EP:
+                self._move(RunFailure(f"a run failed: {brief(error)}"), error, eps)
+
+    def follow(self, decision: Decision) -> str | None:
+        """Take up a new decision about the same model. The old plan serves until the new one is built.
+
+        Returns:
+            Why the sessions stay on a plan that the decision does not want, or None if they do not.
+        """
+        with self._lock:
+            attempts, listener = self.attempts.following(decision), self._listener.following(decision)
+            old, wanted = self.placement, attempts.upcoming()
+            if wanted is not None and wanted.id == old.plan.id:
+                listener.decided()
+                listener.applied([*attempts.latest, replace(old.attempt, seconds=0)])
+                attempts.settle(old, {})
+                self.attempts, self._listener = attempts, listener
+                return None
+            if self.tied is not None:
+                return self.tied
+            try:
+                placement, built = _first_that_works(attempts, listener)
+            except ApplyError as error:
+                return "no plan of the new policy gave a session" if error.attempts else "nothing is eligible"
+            listener.followed([*attempts.latest, placement.attempt])
+            self.attempts, self._listener = attempts, listener
+            self._settle(placement, built)
+            if old.state is State.SERVING:
+                old.state = State.RETIRED
+            return None
+
+    def not_compared(self, placement: Placement, why: str) -> None:
+        """Record, once, that a guard cannot check the plan in use."""
+        with self._lock:
+            if placement is self.placement and not placement.attempt.unchecked:
+                placement.attempt = as_unchecked(placement.attempt, why)
+                self.attempts.log.append(placement.attempt)
+                self._listener.unchecked(placement.attempt)
+
+    def run_failed(self, placement: Placement, role: str, error: Exception) -> None:
+        """Hear of an error that no guard has dealt with, before it reaches ONNX Runtime's wrapper."""
+        if placement.guard is None:  # Nothing can tell whether the inputs or the device are to blame.
+            placement.distrust()
+        if is_ep_failure(error):
+            placement.troubles.add(_EP_FAILED)
+            with self._lock:
+                if placement is self.placement and not will_retry(self.shell(role)):
+                    self._say_stuck(RunFailure(f"a run failed: {brief(error)}"))
+
+    def _move(self, failure: RunFailure, cause: Exception | None, first: Collection[str] = ()) -> None:
+        old, attempts, listener = self.placement, self.attempts, self._listener
+        old.failure, old.state = failure, State.CONDEMNED
+        try:
+            old.distrust()
+            left = attempts.give_up(old, failure)
+            listener.moving()
+            placement, built = attempts.next(lambda plan: listener.attempting(plan, attempts.latest), first)
+            listener.moved([*attempts.latest, placement.attempt], left, failure)
+        except BaseException as error:
+            if not failure.wrong:  # A plan that only raised may yet serve other calls.
+                old.state, old.failure = State.SERVING, None
+            if isinstance(error, ApplyError):
+                self._say_stuck(failure)
+                raise error from cause
+            raise
+        self._settle(placement, built)
+
+    def _say_stuck(self, failure: RunFailure) -> None:
+        if self.placement.is_news("wrong" if failure.wrong else "raised"):
+            left = replace(self.placement.attempt, outcome="failed", error=failure.message)
+            others = [each for each in self.attempts.latest if each.plan is not left.plan]
+            self._listener.stuck(others, left, failure)
+
+    def _settle(self, placement: Placement, built: Sessions) -> None:
+        first = placement is self.placement
+        self.attempts.settle(placement, built)
+        self.placement, self.tied, placement.state = placement, None, State.SERVING
+        for role, session in built.items():
+            shell = self.shell(role)
+            if shell is not None and (first or Mover.of(shell) is self):  # else `set_providers` has taken it
+                adopt(shell, session, Runner(self, role, session), programs_own=self._programs_own)
+
+
+class Runner(Wrapper):
+    """Stands in a shell for the native session of one role on one plan. Every run passes through it."""
+
+    def __init__(self, mover: Mover, role: str, built: InferenceSession) -> None:
+        inner, placement = native_of(built), mover.placement
+        if placement.plan.probe is not None:
+            from .passes import FirstRunAtRisk
+
+            inner = FirstRunAtRisk(inner, placement.passes)
+        if placement.guard is not None:
+            from .guard import Guard
+
+            inner = Guard(inner, built.get_inputs(), role, placement, mover)
+        super().__init__(inner)
+        self.mover, self._placement, self._role = mover, placement, role
+
+    def run(self, names: Any, feed: Any, options: Any) -> Any:
+        try:
+            return self.inner.run(names, feed, options)
+        except Exception as error:
+            self.mover.run_failed(self._placement, self._role, error)
+            raise
+
+    def run_with_ort_values(self, feed: Any, names: Any, options: Any) -> Any:
+        return self._call(self.inner.run_with_ort_values, feed, names, options)
+
+    def run_async(self, *arguments: Any) -> Any:
+        if self._placement.guard is None:  # Freeing a native session under its own threads would deadlock.
+            self.mover.tied = "it is called with `run_async`"
+        return self.inner.run_async(*arguments)
+
+    def run_with_iobinding(self, *arguments: Any) -> Any:
+        self.mover.tied = "it uses IO binding"
+        return self._call(self.inner.run_with_iobinding, *arguments)
+
+    def run_with_ortvaluevector(self, *arguments: Any) -> Any:
+        self.mover.tied = "it uses IO binding"
+        return self._call(self.inner.run_with_ortvaluevector, *arguments)
+
+    def _call(self, run: Any, *arguments: Any) -> Any:
+        try:
+            return run(*arguments)
+        except Exception as error:
+            self.mover.run_failed(self._placement, self._role, error)
+            raise
+
+
+def _first_that_works(attempts: Attempts, listener: MoveListener) -> tuple[Placement, Sessions]:
+    listener.decided()
+    try:
+        return attempts.next(lambda plan: listener.attempting(plan, attempts.latest))
+    except Error as error:
+        listener.failed(attempts.latest, error)
+        raise

@@ -1,0 +1,207 @@
+"""A placement is a plan in use. This is how one is built, and the states that it then passes through."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from ..building.plans import Built, build
+from ..engine.candidates import Candidate
+from ..engine.lazy import lazy
+from ..engine.plan import GuardSettings, Plan
+from ..engine.policy import Decision, evaluation_of, ruleset_of
+from ..ort.library import brief
+from ..ort.recorder import PLAIN, Setup
+from ..ort.session import LeftOutError, Observation, PlanError
+from .content import Content
+from .outcomes import Attempt, RunFailure, as_unchecked
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+    from .passes import Passes
+
+Sessions = Mapping[str, "InferenceSession"]  # by role
+
+_LEAST_ROOM = 2**26  # bytes
+
+
+class State(Enum):
+    """A condemned placement serves again only if it merely raised, and no other plan is left."""
+
+    BUILDING = auto()
+    SERVING = auto()
+    CONDEMNED = auto()  # It has failed. Calls wait for the move, and answers that are under way are dropped.
+    RETIRED = auto()  # A new policy has replaced it. Answers that are under way still count.
+
+
+class Placement:
+    """One candidate's plan, from its build until its sessions have moved on.
+
+    Attributes:
+        guard: The plan's own guard, or the one that it took over from the plan before it.
+        attempt: What has come of it so far.
+        state: Only its `Mover` changes this.
+        failure: Why it is condemned.
+        troubles: The kinds that it has had. Each may recur on every call, and is dealt with once.
+    """
+
+    def __init__(
+        self,
+        decision: Decision,
+        candidate: Candidate,
+        plan: Plan,
+        guard: GuardSettings | None,
+        content: Content,
+        setup: Setup,
+    ) -> None:
+        self.candidate, self.guard, self.content, self.setup = candidate, guard, content, setup
+        self.attempt = Attempt(plan, "skipped")
+        self.state = State.BUILDING
+        self.failure: RunFailure | None = None
+        self.troubles: set[str] = set()
+        self._decision = decision
+
+    @property
+    def plan(self) -> Plan:
+        return self.attempt.plan
+
+    @property
+    def narrows_int64(self) -> bool:
+        catalog = ruleset_of(self._decision.policy).catalog
+        return any(
+            ep and ep.narrows_int64 for ep in (catalog.find(each.name) for each in self.plan.providers)
+        )
+
+    @lazy
+    def passes(self) -> Passes:
+        """Return what the plan has passed, with these files, samples and versions, on this host."""
+        from ..models.onnx_files import sha256_of
+        from .passes import Passes
+
+        host, entry, device = (
+            self._decision.inventory.host,
+            self.candidate.target.entry,
+            self.candidate.target.device,
+        )
+        versions = host.ort_version, host.libraries, entry.version, device.product_id, device.driver
+        samples = list(map(sha256_of, self.candidate.variant.samples)) if self.plan.probe else []
+        # What `configure` sets may be beyond a digest, and then no pass holds for another start.
+        configured = os.urandom(8).hex() if self.setup.digest is None else self.setup.digest
+        return Passes(self.plan.id, host.name, versions, samples, configured)
+
+    def build(self, before: Callable[[Plan], None], *, check_hashes: bool) -> Sessions:
+        """Probe and build the plan, telling `before` just before. Either way, `attempt` has the outcome.
+
+        Raises:
+            PlanError: The plan failed.
+            InputError: Its files are not those that were decided on, or a sample does not fit.
+        """
+        plan, variant, started = self.plan, self.candidate.variant, time.perf_counter()
+
+        def announce_and_build(loadable: Plan) -> Built:
+            before(plan)
+            return self._with_or_without_cache(loadable)
+
+        def note(seen: Observation, **outcome: Any) -> None:
+            outcome |= {"providers": seen.providers, "nodes": seen.nodes}
+            self.attempt = replace(self.attempt, seconds=round(time.perf_counter() - started, 3), **outcome)
+
+        if self.guard is not None:
+            self.content.keep()
+        checked = check_hashes or plan.cache_dir or plan.probe or self.guard
+        try:
+            sessions, seen, notes = (
+                self.content.load(plan, announce_and_build) if checked else announce_and_build(plan)
+            )
+        except PlanError as error:
+            self.distrust()
+            note(error.observed, outcome="failed", error=_with_cause(plan, error))
+            raise
+        # A compiled model is a few EPContext nodes, so a share of them means nothing.
+        note(seen, outcome="applied", notes=notes, warnings=() if variant.compiled else seen.warnings)
+        if self.guard is not None:
+            from ..trials.reference import why_no_reference, why_no_room
+
+            if why := why_no_reference(plan, variant) or why_no_room(variant):
+                self.attempt = as_unchecked(self.attempt, why)
+        return sessions
+
+    def distrust(self) -> None:
+        """Have the next start probe and compare again."""
+        if (self.guard or self.plan.probe) and self.is_news("distrusted"):
+            self.passes.forget()
+
+    def is_news(self, trouble: str) -> bool:
+        """Note a kind of trouble, and tell whether this is the first of its kind."""
+        news = trouble not in self.troubles
+        self.troubles.add(trouble)
+        return news
+
+    def _with_or_without_cache(self, plan: Plan) -> Built:
+        """A read-only or full cache costs speed, never the session."""
+        if plan.cache_dir is not None and self.setup.digest is None:
+            why = "since what `configure` sets cannot be part of its key"
+        else:
+            try:
+                return self._probe_and_build(in_its_folders(self._decision, plan, self.setup))
+            except OSError as error:
+                why = f"which takes no writes: {brief(error)}"
+            except PlanError as error:
+                if plan.cache_dir is None or _has_room(plan.cache_dir, self.candidate.variant.size or 0):
+                    raise
+                why = f"which takes no writes: {error}"
+        uncached = evaluation_of(self._decision).planner(self.candidate, cache=False).plan
+        built = self._probe_and_build(replace(uncached, files=plan.files))
+        self.attempt = replace(self.attempt, plan=uncached)
+        return built._replace(notes=(f"built without the cache, {why}", *built.notes))
+
+    def _probe_and_build(self, plan: Plan) -> Built:
+        if plan.probe is None:
+            return build(plan, self.setup)
+        if self.setup.digest is None:
+            notes = ["not probed, since what `configure` sets cannot be sent to another process"]
+        elif note := self.passes.recall("probe"):
+            notes = [f"{note}, on an earlier start"]
+        else:
+            from .probe import probe
+
+            notes = list(probe(plan, self.candidate.variant, self.candidate.target.device.type, self.setup))
+            self.passes.remember("probe", notes[0])
+        with self.passes.at_risk():
+            built = build(plan, self.setup)
+        return built._replace(notes=(*notes, *built.notes))
+
+
+def in_its_folders(decision: Decision, plan: Plan, setup: Setup = PLAIN) -> Plan:
+    """Return the plan as this process must use it, with its cache folders made. Raises OSError."""
+    if not plan.folders:
+        return plan
+    from ..building.subfolders import for_surroundings
+    from ..storage.cache_dirs import prepare
+
+    plan = for_surroundings(plan, ruleset_of(decision.policy).catalog, setup.digest or "")
+    label = {"model": decision.model.name, "variant": plan.variant, "ep": plan.ep, "device": plan.device}
+    prepare(plan.folders, label)
+    return plan
+
+
+def _has_room(cache_dir: str, model_size: int) -> bool:
+    """An EP that ran out of space has often removed its half-written file, so a trial write is not enough."""
+    import shutil
+
+    from ..storage.cache_dirs import takes_writes
+
+    return takes_writes(cache_dir) and shutil.disk_usage(cache_dir).free > max(2 * model_size, _LEAST_ROOM)
+
+
+def _with_cause(plan: Plan, error: PlanError) -> str:
+    if not isinstance(error, LeftOutError):
+        return str(error)
+    from ..trials.causes import why_left_out
+
+    return ": ".join(filter(None, [str(error), why_left_out(plan)]))
