@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from ..engine import limits
+from ..engine.catalog import Catalog, Option
 from ..engine.errors import Diagnostic, InputError, suggest
 from ..engine.kinds import fold
 from ..engine.rules import Setting
-from ..engine.settings import FREE_DIMENSIONS, Key
-from ..engine.table import Table
+from ..engine.settings import FREE_DIMENSIONS, Key, session_kind
 from .documents import Document, Report
 from .option_rules import OPTION_KEYS, SESSION_KEYS, OptionsParser
 from .places import Span
@@ -30,6 +31,7 @@ _FIELDS = {
 }
 _FORMATTED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?|[1-9]\d{0,2}(\.\d{3}){2,}|\d([.,]\d+)?E\+\d\d")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_FRACTIONS = (("min_node_share",), ("guard", "tolerance"), ("probe", "timeout"))
 _TYPED = {"true": True, "false": False, "null": None, "~": None}
 
 
@@ -38,14 +40,30 @@ def is_options_heading(cell: str) -> bool:
     return is_heading(cell) or _is_option(cell)
 
 
-def option_key(heading: str) -> Key:
-    """The key that a column sets, such as `("config", "session.use_env_allocators")`. Raises WordError."""
-    key = _key(heading)
-    # A header that was put in capitals as a whole has lost the case of its keys.
-    if not heading.strip().startswith(key[0]) and len(key) > (2 if key[0] in _FIELDS else 1):
-        help = f"write `{key[0]}` in lower case, and the key exactly as it is spelt"
-        raise WordError(f"the case of the column `{heading}` matters", help)
-    return key
+def option_key(heading: str, catalog: Catalog = Catalog()) -> Key:  # noqa: B008 (it is immutable)
+    """Return the key that a column sets, such as `("config", "session.use_env_allocators")`.
+
+    A header that was put in capitals as a whole has lost the case of its keys. They get it back from the
+    catalog and from ONNX Runtime's conventions. Raises WordError if those cannot tell.
+    """
+    section, *rest = key = _key(heading)
+    if heading.strip().startswith(section) or len(key) <= (2 if section in _FIELDS else 1):
+        return key
+    spellings = {fold(name): name for name, _ in _provider_options(catalog)}
+    if section == "env":
+        return section, rest[0].upper()
+    if section in ("config", "run_options"):  # a key may end in a provider option's name
+        return section, ".".join(spellings.get(word, word) for word in fold(rest[0]).split("."))
+    if section == "provider_options" and fold(rest[0]) in spellings:
+        return section, spellings[fold(rest[0])], *map(str.upper, rest[1:])  # as OpenVINO's properties are
+    help = f"write `{section}` in lower case, and the key exactly as it is spelt"
+    raise WordError(f"the case of the column `{heading}` matters", help)
+
+
+def _provider_options(catalog: Catalog) -> Iterator[tuple[str, Option]]:
+    return (
+        each for ep in catalog.eps for plugin in (False, True) for each in ep.form(plugin).options.items()
+    )
 
 
 def _key(heading: str) -> Key:
@@ -79,7 +97,7 @@ def _is_option(cell: str) -> bool:
 
 
 class OptionsTableParser(TableParser):
-    """After `table()`, `row_settings` holds what each row sets."""
+    """Reads the table of an `options` rule. After `table()`, `row_settings` holds what each row sets."""
 
     def __init__(
         self, name: str, text: str, vocabulary: Vocabulary, report: Report, folder: str = ""
@@ -88,14 +106,14 @@ class OptionsTableParser(TableParser):
         self._options = OptionsParser(vocabulary, folder)
         self._effects = OPTION_KEYS
         self._keys: dict[str, Key] = {}
+        self._types = {name: option.type for name, option in _provider_options(vocabulary.catalog)}
 
-    def table(self) -> Table | None:
-        table = super().table()
+    def _check_effects(self) -> None:
+        """A row may fill any number of options, but no column may set a part of another."""
         for (outer, one), (inner, other) in pairwise(sorted(self._keys.items(), key=lambda each: each[1])):
             if other[: len(one)] == one:
                 message = f"the column `{inner}` sets a part of the column `{outer}`"
                 self._fail(self.sheet.header_line, None, message, "keep one of them")
-        return table
 
     def _effect(self, cell: str) -> str | None:
         if fold(cell) in RANK_EFFECTS:
@@ -104,7 +122,7 @@ class OptionsTableParser(TableParser):
             )
         if not _is_option(cell):
             return None
-        name = ".".join(key := option_key(cell))
+        name = ".".join(key := option_key(cell, self._vocabulary.catalog))
         self._keys[name] = key
         return name
 
@@ -114,9 +132,9 @@ class OptionsTableParser(TableParser):
     def _has_effect(self, cells: list[str], facts_filled: int) -> bool:
         return any(cells) or facts_filled > 1  # a row may set nothing
 
-    def _outcomes(self, effects: dict[str, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _outcomes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         sheet = self.sheet
-        indexes = {self._keys[name]: index for name, index in effects.items()}
+        indexes = {self._keys[name]: index for name, index in self.effects.items()}
         read: dict[tuple[str, ...], tuple[Setting, ...]] = {}
         rows = []
         for line, cells in zip(
@@ -132,20 +150,34 @@ class OptionsTableParser(TableParser):
         for key, cell in zip(row.indexes, cells, strict=True):
             try:
                 self._check_number(cell)
-                self._check_format(key, cell)
                 if cell:
-                    row.put(key, _value(cell))
+                    row.put(key, _value(self._plain(key, cell)))
             except WordError as error:
                 self._fail(row.line, row.indexes[key], error.message, error.help)
         validate(OptionsRuleSpec, row.root)
         return self._options.settings(row.root)
 
-    def _check_format(self, key: Key, cell: str) -> None:
-        """An EP would read only the first digits of such a number."""
-        decimal = key[0] == "provider_options" and self.sheet.separator != ","
-        if _FORMATTED.fullmatch(cell) or (decimal and _DECIMAL_COMMA.fullmatch(cell)):
-            help = f"write it plainly, as in 2000000 or 0.25; if it is text, write `'{cell}'`"
-            raise WordError(f"`{cell}` looks like a number that a spreadsheet has formatted", help)
+    def _plain(self, key: Key, cell: str) -> str:
+        """Undo a spreadsheet's formatting of a number, or refuse it: an EP reads only the first digits."""
+        declared = self._types.get(key[1]) if key[0] == "provider_options" else None
+        if not _FORMATTED.fullmatch(cell):
+            if key in _FRACTIONS or declared == "number":
+                return cell.replace(",", ".")
+            kind = session_kind(key) if key[0] == "session" else None
+            is_text = key[0] in ("env", "hints") or declared in ("text", "file", "folder")
+            if is_text or (kind and kind.parse is str):
+                return cell
+            # Where the type is not known, `1,0` may be a list.
+            if "," not in cell or declared or key[0] != "provider_options":
+                cell = self._whole(cell)
+            if (
+                key[0] != "provider_options"
+                or self.sheet.separator == ","
+                or not _DECIMAL_COMMA.fullmatch(cell)
+            ):
+                return cell
+        help = f"write it plainly, as in 2000000 or 0.25; if it is text, write `'{cell}'`"
+        raise WordError(f"`{cell}` looks like a number that a spreadsheet has formatted", help)
 
 
 class _Row(Document):
@@ -182,3 +214,12 @@ def _value(cell: str) -> Any:
     if max(document.volume.values, document.volume.characters) > 2 * len(cell):
         raise WordError("a cell cannot use YAML's aliases")
     return document.data
+
+
+def table_parser(
+    name: str, text: str, section: str, vocabulary: Vocabulary, report: Report, folder: str = ""
+) -> TableParser:
+    """Return the parser for the table of a rule in this section. Its relative paths start from `folder`."""
+    if section == "options":
+        return OptionsTableParser(name, text, vocabulary, report, folder)
+    return TableParser(name, text, section, vocabulary, report)

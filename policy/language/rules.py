@@ -11,10 +11,10 @@ from ..engine.rules import Order, Rule
 from .documents import Node, blaming
 from .includes import RuleFile
 from .option_rules import OPTION_KEYS, OptionsParser
-from .option_tables import OptionsTableParser
+from .option_tables import table_parser
 from .sheets import Sheet
 from .specs import found
-from .tables import RANK_EFFECTS, TableParser
+from .tables import RANK_EFFECTS
 from .vocabulary import Vocabulary
 from .when import ANYWHERE, BEFORE_BACKEND, WHOLE_DECISION, Scope, WhenParser, reported
 
@@ -141,10 +141,8 @@ class RuleParser:
         vocabulary, report = self._vocabulary, node.document.report
         with blaming(node):
             source = self._file.table(node.text)
-            parser = (
-                OptionsTableParser(source.name, source.text, vocabulary, report, self._file.folder)
-                if self._section == "options"
-                else TableParser(source.name, source.text, self._section, vocabulary, report)
+            parser = table_parser(
+                source.name, source.text, self._section, vocabulary, report, self._file.folder
             )
             self._sheets[source.name] = parser.sheet
             return {"table": parser.table(), "row_settings": parser.row_settings}

@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import compress
+from operator import not_
 from typing import TypeVar
 
 from ..engine.conditions import reference
 from ..engine.errors import suggest
 from ..engine.facts import CONTEXT, FACTS, Fact
-from ..engine.kinds import SIZE, fold
+from ..engine.kinds import INTEGER, SIZE, fold
 from ..engine.rules import Setting
 from ..engine.table import Column, Table
 from .documents import Report
@@ -27,6 +29,7 @@ WILDCARD = "*"
 
 _WORDS = frozenset({*RANK_EFFECTS, "backend", NOTE})
 _GROUPED = re.compile(r"([1-9]\d{0,2})\.(\d{3})(\s*[kmgt]i?b?)?", re.IGNORECASE)
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # with three zeros, the mark may group thousands
 _CONTROL = re.compile("[\0-\x1f\u200b\ufeff]")
 _SUBJECTS = (CONTEXT, *{name.partition(".")[0] + "." for name in FACTS})
 
@@ -37,7 +40,11 @@ def is_heading(cell: str) -> bool:
 
 
 class TableParser:
-    """Reads the table of a rule in one section: `backends`, `devices` or `variants`."""
+    """Reads the table of a rule in one section: `backends`, `devices` or `variants`.
+
+    It works in two steps. `check_layout` needs no policy, so a tool that only edits a table stops there.
+    `table` goes on to what the cells mean. Both send the mistakes that they find to the report.
+    """
 
     row_settings: tuple[tuple[Setting, ...], ...] = ()  # only the rows of an options table have any
 
@@ -51,48 +58,80 @@ class TableParser:
         is_heading: Callable[[str], bool] = is_heading,
     ) -> None:
         self.sheet = Sheet(name, text, is_heading)
+        self.headings: dict[tuple[str, str], int] = {}  # each column's index, by its name and operator
+        self.facts: dict[tuple[str, str], int] = {}
+        self.effects: dict[str, int] = {}
         self._vocabulary, self._report = vocabulary, report
-        self._facts: dict[str, Fact] = {}
+        self._known: dict[str, Fact] = {}
         self._effects: tuple[str, ...] = ("backend",) if section == "backends" else RANK_EFFECTS
         self._scope = BEFORE_BACKEND if section == "backends" else ANYWHERE
 
+    def check_layout(self) -> bool:
+        """Check the header, and that each row fills the right cells. Return whether the header is usable."""
+        if not self._read_header():
+            return False
+        self._check_stray_cells(set(self.headings.values()))
+        for (name, _), index in self.facts.items():
+            for line in compress(self.sheet.lines, map(not_, self.sheet.column(index))):
+                self._fail(
+                    line, index, f"the `{name}` cell is blank", f"write `{WILDCARD}` to match anything"
+                )
+        self._check_effects()
+        self._check_titles()
+        return True
+
     def table(self) -> Table | None:
-        """None after a mistake in the header; other mistakes only go to the report."""
+        """Return the table, or None after a mistake in its header."""
         sheet = self.sheet
-        headings = self._headings()
-        if headings is None:
+        if not self.check_layout() or False in [self._is_declared(*each) for each in self.facts.items()]:
             return None
-        self._check_stray_cells(set(headings.values()))
-        effects = {name: index for (name, _), index in headings.items() if self._effect(name)}
-        facts = {each: index for each, index in sorted(headings.items()) if each[0] not in (*effects, NOTE)}
-        self._check_titles(facts, effects)
         columns = [
             Column(*heading, tuple(self._cells(index, partial(self._operand, *heading))))
-            for heading, index in facts.items()
+            for heading, index in self.facts.items()
         ]
-        notes = sheet.column(headings[NOTE, "is"]) if (NOTE, "is") in headings else [""] * len(sheet.rows)
-        return Table(sheet.name, tuple(columns), *self._outcomes(effects), tuple(notes), tuple(sheet.lines))
+        note = self.headings.get((NOTE, "is"))
+        notes = [""] * len(sheet.rows) if note is None else sheet.column(note)
+        return Table(sheet.name, tuple(columns), *self._outcomes(), tuple(notes), tuple(sheet.lines))
 
-    def _headings(self) -> dict[tuple[str, str], int] | None:
-        """Each column's index, by its fact (or effect) and operator."""
+    def _read_header(self) -> bool:
         sheet, sound = self.sheet, True
-        headings: dict[tuple[str, str], int] = {}
         for index, cell in enumerate(sheet.header):
             try:
-                if cell and (heading := self._heading(cell)) in headings:
+                if cell and self.headings.setdefault(self._heading(cell), index) != index:
                     raise WordError(f"the column `{cell}` is given twice")
             except WordError as error:
                 self._fail(sheet.header_line, index, error.message, error.help)
                 sound = False
-            else:
-                headings |= {heading: index} if cell else {}
-        is_effect = {self._effect(name) is not None for name, _ in headings if name != NOTE}
-        if sound and len(is_effect) < 2:
+        self.effects = {name: index for (name, _), index in self.headings.items() if self._effect(name)}
+        others = (*self.effects, NOTE)
+        self.facts = {each: index for each, index in sorted(self.headings.items()) if each[0] not in others}
+        if sound and not (self.facts and self.effects):
             help = f"a header names facts and {self._effects_help()}"
-            lacking = "fact" if True in is_effect else "effect"
+            lacking = "fact" if self.effects else "effect"
             self._fail(sheet.header_line, None, f"the table has no {lacking} column", help)
-            sound = False
-        return headings if sound else None
+            return False
+        return sound
+
+    def _is_declared(self, heading: tuple[str, str], index: int) -> bool:
+        try:
+            self._check_fact(*heading)
+        except WordError as error:
+            self._fail(self.sheet.header_line, index, error.message, error.help)
+            return False
+        return True
+
+    def _check_fact(self, name: str, operator: str) -> None:
+        _, fact = self._vocabulary.fact(name)
+        self._scope.check(name)
+        if operator != "is":
+            self._vocabulary.operator(name, fact, operator)
+
+    def _check_effects(self) -> None:
+        columns = [self.sheet.column(index) for index in self.effects.values()]
+        for line, *cells in zip(self.sheet.lines, *columns, strict=True):
+            if (filled := len(cells) - cells.count("")) != 1:
+                which = ", ".join(f"`{name}`" for name in self.effects)
+                self._fail(line, None, f"the row fills {filled} effects", f"fill exactly one of {which}")
 
     def _effect(self, cell: str) -> str | None:
         """The effect that a cell of the header names, if it names one."""
@@ -114,9 +153,9 @@ class TableParser:
         if "." not in name and name not in FACTS:
             near = suggest(name, [*self._effects, NOTE, *FACTS])
             raise WordError(f"unknown column `{cell}`", near or f"remarks go in one column, `{NOTE}`")
-        name, fact = self._vocabulary.fact(name)
-        self._scope.check(name)
-        return name, self._vocabulary.operator(name, fact, operator) if operator else "is"
+        if not name.startswith(CONTEXT):  # only a policy knows its context
+            self._check_fact(name, operator or "is")
+        return name, operator or "is"
 
     def _check_stray_cells(self, named: set[int]) -> None:
         sheet = self.sheet
@@ -127,12 +166,12 @@ class TableParser:
                     help = f"put a cell in quotes if it holds `{sheet.separator}`"
                     self._fail(line, index, "this cell is under no column of the header", help)
 
-    def _check_titles(self, facts: dict[tuple[str, str], int], effects: dict[str, int]) -> None:
+    def _check_titles(self) -> None:
         """Sorting a sheet sorts its header in among the rows, and those above it would pass for titles."""
         for line, title in self.sheet.titles():
             cells = title + [""] * len(self.sheet.header)
-            tests = [(*heading, cells[index]) for heading, index in facts.items() if cells[index]]
-            has_effect = self._has_effect([cells[index] for index in effects.values()], len(tests))
+            tests = [(*heading, cells[index]) for heading, index in self.facts.items() if cells[index]]
+            has_effect = self._has_effect([cells[index] for index in self.effects.values()], len(tests))
             if any(test[2] == WILDCARD or (has_effect and self._is_operand(*test)) for test in tests):
                 help = "if the rows were sorted, move the header back to the top; start a title with `#`"
                 self._fail(
@@ -151,18 +190,18 @@ class TableParser:
         return False
 
     def _operand(self, name: str, operator: str, cell: str) -> str | None:
-        if not cell:
-            raise WordError(f"the `{name}` cell is blank", f"write `{WILDCARD}` to match anything")
-        if cell == WILDCARD:
+        if cell in (WILDCARD, ""):  # a blank one has been reported
             return None
         if _CONTROL.search(cell):
             raise WordError(
                 f"the `{name}` cell holds a control character, so it would never match", "type it again"
             )
-        if name not in self._facts:
-            self._facts[name] = self._vocabulary.fact(name)[1]
-        if (fact := self._facts[name]).kind is SIZE:
+        if name not in self._known:
+            self._known[name] = self._vocabulary.fact(name)[1]
+        if (fact := self._known[name]).kind is SIZE:
             self._check_number(cell)
+        if fact.kind in (INTEGER, SIZE):
+            cell = self._whole(cell)
         operand = self._vocabulary.operand(name, fact, operator, cell)
         self._scope.check(reference(operand) or name)
         return operand
@@ -175,18 +214,18 @@ class TableParser:
             message = f"`{cell}` is ambiguous: a spreadsheet may have grouped thousands with the point"
             raise WordError(message, f"write `{whole}{rest}{unit}` or `{fraction}{unit}`")
 
-    def _outcomes(self, effects: dict[str, int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        read = self._backend if "backend" in effects else _reason
-        columns = [self._cells(index, read) for index in effects.values()]
-        names, values = [], []
-        for line, *cells in zip(self.sheet.lines, *columns, strict=True):
-            filled = [(name, cell) for name, cell in zip(effects, cells, strict=True) if cell != ""]
-            if len(filled) != 1:
-                which = ", ".join(f"`{name}`" for name in effects)
-                self._fail(line, None, f"the row fills {len(filled)} effects", f"fill exactly one of {which}")
-            name, value = filled[0] if filled else ("", "")
-            names.append(name)
-            values.append(value or "")
+    def _whole(self, cell: str) -> str:
+        """Undo the `4.0` that pandas and some spreadsheets write for 4."""
+        return number[1] if (number := _WHOLE.fullmatch(cell)) else cell
+
+    def _outcomes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return each row's effect, and its backend or reason."""
+        read = self._backend if "backend" in self.effects else _reason
+        names, values = [""] * len(self.sheet.rows), [""] * len(self.sheet.rows)
+        for name, index in self.effects.items():
+            for row, value in enumerate(self._cells(index, read)):
+                if value:
+                    names[row], values[row] = name, value
         return tuple(names), tuple(values)
 
     def _backend(self, cell: str) -> str:

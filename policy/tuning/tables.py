@@ -22,10 +22,11 @@ from ..engine.kinds import fold
 from ..engine.policy import Policy, context_of, ruleset_of
 from ..engine.rules import Rule
 from ..engine.table import Table
+from ..language.cached import builtin_catalog
 from ..language.documents import Report
-from ..language.option_tables import OptionsTableParser, is_options_heading
+from ..language.option_tables import is_options_heading, table_parser
 from ..language.sheets import Sheet
-from ..language.tables import NOTE, RANK_EFFECTS, WILDCARD, TableParser, is_heading
+from ..language.tables import NOTE, RANK_EFFECTS, WILDCARD, is_heading
 from ..language.vocabulary import Vocabulary
 from ..storage.files import read_text, reading, reason, require_regular, save
 from ..storage.inputs import allow_update
@@ -79,14 +80,17 @@ class EditableTable:
 
     def __init__(self, name: str, text: str, section: str) -> None:
         self.name, self.section = name, section
-        self._is_heading = is_options_heading if section == "options" else is_heading
-        sheet = Sheet(name, text, self._is_heading)
+        report = Report()
+        parser = table_parser(name, text, section, Vocabulary({}, builtin_catalog()), report)
+        parser.check_layout()
+        report.raise_any()
+        sheet = parser.sheet
         lines = io.StringIO(text, newline="").readlines()
         self._title, lines = "".join(lines[: sheet.header_line - 1]), lines[sheet.header_line - 1 :]
         self._separator = sheet.separator
         self._newline = lines[0][len(lines[0].rstrip("\r\n")) :] or "\n"
-        self._columns = list(map(self._column, sheet.header))
-        self._check_header(sheet)
+        names = {index: ":".join(each).removesuffix(":is") for each, index in parser.headings.items()}
+        self._columns = [names.get(index, "") for index in range(len(sheet.header))]
         self._records = list(self._read(sheet, lines))
         self._first = self.rows
 
@@ -127,15 +131,18 @@ class EditableTable:
     def rule(self, policy: Policy) -> Rule:
         """The rule that reads it, as the loader would make it. Raises InputError."""
         report, ruleset = Report(), ruleset_of(policy)
-        vocabulary = Vocabulary(ruleset.context, ruleset.catalog)
-        rule = Rule(f"tuned-{self.section}", self.name, 1, "table")
-        if self.section == "options":
-            parser = OptionsTableParser(self.name, self.text, vocabulary, report)
-            rule = replace(rule, effect="options", table=parser.table(), row_settings=parser.row_settings)
-        else:
-            rule = replace(
-                rule, table=TableParser(self.name, self.text, self.section, vocabulary, report).table()
-            )
+        parser = table_parser(
+            self.name, self.text, self.section, Vocabulary(ruleset.context, ruleset.catalog), report
+        )
+        effect = "options" if self.section == "options" else "table"
+        rule = Rule(
+            f"tuned-{self.section}",
+            self.name,
+            1,
+            effect,
+            table=parser.table(),
+            row_settings=parser.row_settings,
+        )
         report.raise_any()
         return rule
 
@@ -147,57 +154,21 @@ class EditableTable:
             return is_options_heading(column) and not is_heading(column)
         return column in _EFFECTS[self.section]
 
-    def _column(self, heading: str) -> str:
-        """The keys of options are the only words whose case counts."""
-        if self.section == "options" and self._is_effect(heading):
-            section, dot, key = heading.partition(".")
-            return fold(section) + dot + (fold(key) if fold(section) == "session" else key.strip())
-        return ":".join(map(fold, heading.split(":")))
-
     def _filler(self, column: str) -> str:
         return "" if column in ("", NOTE) or self._is_effect(column) else WILDCARD
-
-    def _check_header(self, sheet: Sheet) -> None:
-        """Only what editing depends on. Whether facts and values exist is for a policy to say."""
-        if not any(map(self._is_effect, self._columns)):
-            effects = " or ".join(f"`{effect}`" for effect in _EFFECTS[self.section]) or "option keys"
-            help = f"a header names facts and {effects}"
-            raise InputError(
-                sheet.diagnostic(sheet.header_line, None, "the table has no effect column", help)
-            )
-        for index, column in enumerate(self._columns):
-            if column and not self._is_heading(column):
-                raise InputError(sheet.diagnostic(sheet.header_line, index, f"unknown column `{column}`"))
-            if column and column in self._columns[:index]:
-                raise InputError(
-                    sheet.diagnostic(sheet.header_line, index, f"the column `{column}` is given twice")
-                )
 
     def _read(self, sheet: Sheet, lines: list[str]) -> Iterator[_CsvRecord]:
         reader, start = csv.reader(lines, delimiter=self._separator, skipinitialspace=True), 0
         row_lines = set(sheet.lines)
         for cells in reader:
             line = sheet.header_line + start
-            row = self._row(sheet, line, cells) if line in row_lines else None
+            row = self._row(cells) if line in row_lines else None
             yield _CsvRecord(cells, "".join(lines[start : reader.line_num]), row)
             start = reader.line_num
 
-    def _row(self, sheet: Sheet, line: int, cells: list[str]) -> Cells:
-        row = {}
-        for index in range(max(len(cells), len(self._columns))):
-            cell, column = ("".join(each[index : index + 1]).strip() for each in (cells, self._columns))
-            if cell and not column:
-                raise InputError(sheet.diagnostic(line, index, "this cell is under no column of the header"))
-            if not cell and self._filler(column):
-                help = f"write `{WILDCARD}` to match anything"
-                raise InputError(sheet.diagnostic(line, index, f"the `{column}` cell is blank", help))
-            if cell != self._filler(column):
-                row[column] = cell
-        if self.section != "options" and (filled := len(self.effects(row))) != 1:
-            raise InputError(
-                sheet.diagnostic(line, None, f"the row fills {filled} effects", "fill exactly one")
-            )
-        return row
+    def _row(self, cells: list[str]) -> Cells:
+        named = zip(self._columns, map(str.strip, cells), strict=False)
+        return {column: cell for column, cell in named if cell != self._filler(column)}
 
     def _widen(self, column: str) -> None:
         """A new fact goes in front of the effects and the note, if they end the header."""

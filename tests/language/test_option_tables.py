@@ -34,6 +34,7 @@ def values(settings):
         ("provider_options.a,provider_options.A", "TRUE,1.20", "provider_options: {a: true, A: 1.20}"),
         ("env.Path,hints.x.y", "${cache_dir},null", "env: {Path: '${cache_dir}'}, hints: {x.y: null}"),
         ("env.A,env.B", "'true',\"0,1\"", "env: {A: 'true', B: '0,1'}"),
+        ("env.A,session.logid", "11.0,1.0", "env: {A: 11.0}, session: {logid: 1.0}"),
         ("guard.compare,guard.tolerance", "2,0.1", "guard: {compare: 2, tolerance: 0.1}"),
         ("probe,compile,with_providers", "true,,cuda", "probe: true, with_providers: [cuda]"),
     ],
@@ -42,6 +43,27 @@ def test_a_row_sets_what_a_rule_would(header, cells, keys):
     (row,) = rule(f"model.name,{header}\nm,{cells}\n").row_settings
     (written,) = ruleset_of(policy(f"options: [{{id: a, {keys}}}]")).options
     assert values(row) == values(written.settings) != []
+
+
+CLEAN = """host.cpus,session.intra_op_num_threads,guard.tolerance,config.session.force_spinning_stop,\
+provider_options.powerPreference,provider_options.load_config.CPU.NUM_STREAMS,env.OMP_WAIT_POLICY
+8,4,0.05,1,low-power,2,passive
+"""
+HEADER, ROW = CLEAN.splitlines()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"{HEADER.upper()}\n{ROW}",
+        f"{HEADER.title()}\n{ROW}",
+        f"{HEADER}\n8.0,4.0,0.05,1.0,low-power,2.0,passive",
+        f'{HEADER}\n8,4,"0,05",1,low-power,2,passive',
+        f"{HEADER.replace(',', ';')}\n8,0;4,00;0,05;1,0;low-power;2,0;passive",
+    ],
+)
+def test_a_table_that_a_spreadsheet_or_pandas_saved_reads_as_the_clean_one(saved):
+    assert rule(saved) == rule(CLEAN)
 
 
 def test_a_blank_cell_sets_nothing_and_each_setting_knows_its_line():
@@ -63,7 +85,10 @@ def test_a_blank_cell_sets_nothing_and_each_setting_knows_its_line():
         ("model.name,config\nm,1", "1:12", "`config.KEY`"),
         ("model.name,env.A,env. A\nm,1,2", "1:18", "given twice"),
         ("model.name,guard,guard.compare\nm,true,2", "1:1", "sets a part of"),
-        ("model.name,Config.Session.Use_Env\nm,1", "1:12", "the case of the column"),
+        ("model.name,HINTS.BATCH\nm,1", "1:12", "the case of the column"),
+        ("model.name,PROVIDER_OPTIONS.OURS\nm,1", "1:12", "the case of the column"),
+        ("model.name;session.intra_op_num_threads\nm;4,5", "2:3", "a whole number"),
+        ("model.name;probe.timeout\nm;1,000", "2:3", "a spreadsheet has formatted"),
         ('model.name,provider_options.limit\nm,"2,000,000"', "2:3", "a spreadsheet has formatted"),
         ("model.name,provider_options.limit\nm,2.14748E+09", "2:3", "a spreadsheet has formatted"),
         ("model.name;provider_options.ratio\nm;0,25", "2:3", "a spreadsheet has formatted"),

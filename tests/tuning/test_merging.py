@@ -60,7 +60,7 @@ def test_merging_needs_neither_onnxruntime_nor_numpy():
         ("devices", "host.os,deny\nlinux,\n", "the row fills 0 effects"),
         ("devices", "host.os,deny,Host.OS\nlinux,old,macos\n", "given twice"),
         ("devices", "host.os,deny,remarks\nlinux,old,x\n", "unknown column `remarks`"),
-        ("backends", "host.os,deny\nlinux,old\n", "no effect column"),
+        ("backends", "host.os,deny\nlinux,old\n", "cannot `deny`"),
         ("other", "host.os,deny\n", "is not a folder with"),
     ],
 )
