@@ -4,12 +4,12 @@ Each is imported when it is first used, so that a start pays only for what it ne
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .engine.release import VERSION
 
 __version__ = VERSION
 
+TYPE_CHECKING = False  # `python -m ortpolicy` must import nothing before `__main__` has set the path
 if TYPE_CHECKING:
     from .api.inventories import discover as discover
     from .api.inventories import load_inventory as load_inventory

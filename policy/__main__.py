@@ -1,9 +1,14 @@
 """The start of the `ortpolicy` command, and of `python -m ortpolicy`."""
 
-import signal
+import sys
+
+from .storage.imports import standard_first
 
 
 def main() -> None:
+    sys.path[:] = standard_first(sys.path)
+    import signal
+
     # During the imports, nothing could yet catch a KeyboardInterrupt: let Ctrl+C end the process quietly.
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from ..audit.events import INFO, WARNING, listener, report
-from ..engine.errors import Diagnostic, InputError
+from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.policy import Policy
 from ..engine.request import read_context
-from ..language.cached import load_ruleset
+from ..language.cached import Loaded, load_ruleset
 from ..language.sources import anchored
 from ..language.trust import trust_file
 from ..storage.environment import pairs, variable
 from ..storage.files import StrPath, as_name
 from ..storage.locks import Lock
-
-PolicySource = Policy | StrPath | Sequence[StrPath] | None
 
 _sources: WeakKeyDictionary[Policy, list[str]] = WeakKeyDictionary()
 
@@ -39,8 +38,10 @@ def load_policy(*sources: StrPath) -> Policy:
     Raises:
         InputError: With every mistake in the files, or with why they are not trusted.
     """
-    policy, signer = _load(policy_sources(sources), None)
-    _announce("policy_loaded", policy, signer)
+    named = policy_sources(sources)
+    loaded = load_ruleset(named)
+    policy = _policy(loaded, named)
+    _announce("policy_loaded", policy, loaded.signer)
     return policy
 
 
@@ -61,9 +62,9 @@ class LivePolicy:
     def __init__(self, *sources: StrPath) -> None:
         self._sources, self._trust = anchored(policy_sources(sources)), trust_file()
         self._lock = Lock()
-        policy, signer = _load(self._sources, self._trust)
-        self.current: Policy = policy
         self.error: InputError | None = None
+        policy, signer = self._load_first()
+        self.current: Policy = policy
         _announce("policy_loaded", policy, signer)
 
     def reload(self) -> bool:
@@ -75,7 +76,7 @@ class LivePolicy:
         with self._lock:
             old = _identity(self.current)
             try:
-                policy, signer = _load(self._sources, self._trust)
+                policy, signer = self._load()
             except InputError as error:
                 repeated = self.error is not None and self.error.diagnostics == error.diagnostics
                 self.error = error
@@ -88,36 +89,67 @@ class LivePolicy:
                 _announce("policy_reloaded", policy, signer, previous=old)
             return changed
 
+    def _load_first(self) -> tuple[Policy, str | None]:
+        return self._load()
+
+    def _load(self) -> tuple[Policy, str | None]:
+        """Return the policy of the files as they are now, and the id of the key that signed it."""
+        return self._accept(load_ruleset(self._sources, self._trust))
+
+    def _accept(self, loaded: Loaded) -> tuple[Policy, str | None]:
+        return _policy(loaded, self._sources), loaded.signer
+
+
+PolicySource = Policy | LivePolicy | StrPath | Sequence[StrPath] | None
+
 
 def as_policy(source: PolicySource) -> Policy:
     if isinstance(source, Policy):
         return source
-    if source is None or isinstance(source, list | tuple):
-        return load_policy(*source or ())
-    return load_policy(source)  # type: ignore[arg-type]  # it refuses all but a path
+    if isinstance(source, LivePolicy):
+        return source.current
+    return load_policy(*named_sources(source))
+
+
+def named_sources(source: PolicySource) -> list[str]:
+    """Return what another process would load to get this policy. Raises InputError if that is not known."""
+    if not isinstance(source, Policy | LivePolicy):
+        several = source is None or isinstance(source, list | tuple)
+        return policy_sources((source or ()) if several else [source])  # type: ignore[arg-type, list-item]  # it refuses all but paths
+    if (sources := _sources.get(as_policy(source))) is None:
+        help = "pass its files, or what `load_policy` returned in this process"
+        raise bad_input("worker processes could not load this policy, whose files are not known", help)
+    return sources
 
 
 def policy_sources(given: Iterable[StrPath]) -> list[str]:
-    """What to load: those given, else the variable's, which are separated like `PATH`."""
-    listed = re.split(f"(?<!builtin){os.pathsep}", variable("ORTPOLICY_POLICY") or "")
-    named = [as_name("policy", source) for source in given] or [source for source in listed if source]
-    return named or ["builtin:default"]
+    """Return what to load: the given sources, else those of the variable, else the default policy."""
+    named = [as_name("policy", source) for source in given]
+    return named or _split(variable("ORTPOLICY_POLICY") or "") or ["builtin:default"]
 
 
-def sources_of(policy: Policy) -> list[str] | None:
-    """What another process would load to get this policy. None if this process did not load it."""
-    return _sources.get(policy)
+def join_sources(sources: list[str]) -> str:
+    """Return the value of `ORTPOLICY_POLICY` that names these sources."""
+    joined = os.pathsep.join(sources)
+    return joined if _split(joined.strip()) == sources else json.dumps(sources)
 
 
-def _load(sources: Sequence[str], trust: Path | None) -> tuple[Policy, str | None]:
-    ruleset, signer = load_ruleset(sources, trust)
+def _split(text: str) -> list[str]:
+    """Read a list as `PATH` holds one, or a JSON list, in which a name may hold the separator."""
+    with suppress(ValueError):
+        if text.startswith("[") and all(isinstance(each, str) for each in json.loads(text)):
+            return list(json.loads(text))
+    return re.findall(f"(?:builtin:)?[^{os.pathsep}]+", text)
+
+
+def _policy(loaded: Loaded, sources: Sequence[str]) -> Policy:
     try:
-        policy = Policy(ruleset, read_context(pairs("ORTPOLICY_CONTEXT"), ruleset.context))
+        policy = Policy(loaded.ruleset, read_context(pairs("ORTPOLICY_CONTEXT"), loaded.ruleset.context))
     except InputError as error:
         (mistake,) = error.diagnostics
         raise InputError(Diagnostic(mistake.message, mistake.help, "ORTPOLICY_CONTEXT")) from None
     _sources[policy] = anchored(sources)
-    return policy, signer
+    return policy
 
 
 def _identity(policy: Policy) -> dict[str, str]:

@@ -62,12 +62,6 @@ def record(folder: Path, event: Event, decision: Decision | None = None) -> Even
     return event
 
 
-def check_folder(folder: Path) -> None:
-    """Raise the AuditError that the folder or the key would cause at the next record."""
-    with _appending(folder):
-        pass
-
-
 @contextmanager
 def _appending(folder: Path) -> Iterator[LogEnd]:
     with writing(folder, "to run without a record, pass `--audit-best-effort` or `audit_best_effort=True`"):

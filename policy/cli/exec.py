@@ -9,7 +9,7 @@ import click
 
 from ..api.sessions import open_journal
 from ..programs.interpreters import is_python
-from ..programs.launch import environment, under_its_own_env
+from ..programs.plan_environment import environment, under_its_own_env
 from ..programs.run_settings import NO_MODEL
 from .flags import PATH, audit_flag, decided, decision_flags
 from .output import note, warn

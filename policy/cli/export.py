@@ -10,7 +10,7 @@ import click
 from ..api.sessions import open_journal
 from ..export.exporters import EXPORTERS
 from ..export.genai import genai_exporter
-from ..programs.launch import under_its_own_env
+from ..programs.plan_environment import under_its_own_env
 from ..sessions.handover import ready_plan
 from ..sessions.outcomes import ApplyError
 from ..storage.files import save

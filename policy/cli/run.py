@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import click
 
-from ..programs.interpreters import check_command
+from ..programs.interpreters import check_command, program_name
 from ..programs.launch import governed_environment
 from ..programs.run_settings import read_settings
+from ..storage.environment import variable
 from .flags import audit_flag, context_flag, policy_flag
 from .output import warn
 from .program import TakesProgram, named_program, start
@@ -20,7 +22,12 @@ from .program import TakesProgram, named_program, start
 @click.option(
     "--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."
 )
-@click.option("--workers", type=int, metavar="N", help="How many workers share the CPUs.")
+@click.option(
+    "--workers",
+    type=int,
+    metavar="N",
+    help="How many workers there are. Without --worker, each takes the lowest free number.",
+)
 @audit_flag
 @click.option("--audit-best-effort", is_flag=True, help="Carry on if a record cannot be written.")
 @click.option("--explain", is_flag=True, help="Print each decision on stderr, as it is made.")
@@ -36,4 +43,8 @@ def command(policies: tuple[str, ...], **flags: Any) -> None:
     """
     program = named_program()
     warn(check_command(program))
-    start(program, governed_environment(read_settings(policies, **flags)))
+    os.environ["ORTPOLICY_SERVICE"] = variable("ORTPOLICY_SERVICE") or program_name(program)
+    settings = read_settings(policies, **flags)
+    env = governed_environment(settings)
+    settings.record_start()
+    start(program, env)

@@ -77,7 +77,7 @@ def sole_bundle(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) 
 
     Every way of loading a policy starts here.
     """
-    keys = None if trust is None else _trusted_keys(trust)
+    keys = None if trust is None else trusted_keys(trust)
     path = Path(sources[0]) if len(sources) == 1 else None
     if path and sources[0].strip() and not sources[0].startswith(BUILTIN) and not snapshot.is_folder(path):
         text = snapshot.text(path, size_limit(path))
@@ -116,7 +116,7 @@ def write_bundle(bundle: Bundle, home: str, keys: Iterable[PrivateKey]) -> str:
     return write_envelope(PAYLOAD_TYPE, zlib.compress(content, wbits=_GZIP), keys)
 
 
-def _trusted_keys(trust: Path) -> Sequence[PublicKey]:
+def trusted_keys(trust: Path) -> Sequence[PublicKey]:
     try:
         return read_public_keys(trust)
     except InputError as error:

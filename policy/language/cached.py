@@ -4,52 +4,81 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..engine.catalog import Catalog
+from ..engine.errors import bad_input
 from ..engine.plain import from_plain, to_plain
 from ..engine.rules import BUILTIN, Ruleset
 from ..storage.cache import recall, remember
 from ..storage.snapshots import Snapshot, consistently
-from .sources import FilesRead, anchored, unchanged
-from .trust import trust_file
+from .sources import anchored, unchanged
+from .trust import TRUST, trust_file
+
+Note = dict[str, Any]
+"""A loaded policy as plain data: the text of its bundle, or its ruleset and the files that it came from."""
 
 
 class Loaded(NamedTuple):
     ruleset: Ruleset
+    note: Note
     signer: str | None = None  # the id of the trusted key that signed its bundle
 
 
-def load_ruleset(sources: Sequence[str], trust: Path | None = None) -> Loaded:
-    """Under `trust`, or else `ORTPOLICY_TRUST`, only a signed bundle loads, and the cache is never read."""
-    return _load(sources, trust or trust_file())
+def load_ruleset(sources: Sequence[str], trust: Path | None = None, earlier: Note | None = None) -> Loaded:
+    """Load the sources, from the `earlier` note or the cache if the files have not changed since.
+
+    Under `trust`, or else `ORTPOLICY_TRUST`, only a signed bundle loads, and neither is read.
+    """
+    return _load(sources, trust or trust_file(), earlier)
+
+
+def restore_ruleset(sources: Sequence[str], trust: Path | None, note: Note) -> Loaded:
+    """Load the sources as they once were. Under `trust`, only a bundle that is still trusted loads."""
+    if "bundle" in note:
+        from .bundles import open_bundle, trusted_keys
+
+        opened = open_bundle(Path(sources[0]), note["bundle"], None if trust is None else trusted_keys(trust))
+        return Loaded(opened.bundle.ruleset, note, opened.signer and opened.signer.id)
+    if trust is not None:
+        raise bad_input(f"`{TRUST}` allows only a signed bundle")
+    return Loaded(from_plain(Ruleset, note["ruleset"]), note)
 
 
 def builtin_catalog() -> Catalog:
-    """The names of the EPs that ortpolicy knows, for a command that loads no policy."""
+    """Return the EPs that ortpolicy knows, for a command that loads no policy."""
     return _load([BUILTIN + "default"], None).ruleset.catalog
 
 
-def _load(sources: Sequence[str], trust: Path | None) -> Loaded:
+def _load(sources: Sequence[str], trust: Path | None, earlier: Note | None = None) -> Loaded:
     # Rules name their files as the caller did, so the same file by another name is another entry.
     key = "policy", list(sources), anchored(sources)
-    if trust is None and (entry := recall(*key)) and unchanged(entry["files"], entry["folders"]):
-        return Loaded(from_plain(Ruleset, entry["ruleset"]))
+    if trust is None and (note := _if_current(earlier) or _if_current(recall(*key))):
+        return restore_ruleset(sources, None, note)
 
-    loaded, inputs = consistently(lambda snapshot: _read(sources, snapshot, trust))
-    if inputs is not None:
-        ruleset = to_plain(loaded.ruleset, sparse=True)
-        remember({"ruleset": ruleset, "files": inputs.files, "folders": inputs.folders}, *key)
+    loaded = consistently(lambda snapshot: _read(sources, snapshot, trust))
+    if "ruleset" in loaded.note:
+        remember(loaded.note, *key)
     return loaded
 
 
-def _read(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) -> tuple[Loaded, FilesRead | None]:
-    from .bundles import sole_bundle
+def _if_current(note: Note | None) -> Note | None:
+    return note if note and "ruleset" in note and unchanged(note["files"], note["folders"]) else None
+
+
+def _read(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) -> Loaded:
+    from .bundles import size_limit, sole_bundle
 
     if opened := sole_bundle(sources, snapshot, trust):
-        return Loaded(opened.bundle.ruleset, opened.signer.id if opened.signer else None), None
+        note = {"bundle": snapshot.text(path := Path(sources[0]), size_limit(path))}
+        return Loaded(opened.bundle.ruleset, note, opened.signer and opened.signer.id)
 
-    from .loader import parse_files
+    try:
+        from .loader import parse_files
+    except ImportError as error:
+        help = "ortpolicy needs pydantic 2 and ruamel.yaml to read rule files, but neither to read a bundle"
+        raise bad_input(f"this Python cannot read rule files: {error}", help) from None
 
     parsed = parse_files(sources, snapshot)
-    return Loaded(parsed.ruleset), parsed.inputs
+    ruleset, inputs = to_plain(parsed.ruleset, sparse=True), parsed.inputs
+    return Loaded(parsed.ruleset, {"ruleset": ruleset, "files": inputs.files, "folders": inputs.folders})

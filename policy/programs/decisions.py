@@ -60,7 +60,7 @@ class Decisions:
             return self._open_file(source, weights_folder)
 
     def decide(self, opened: OpenedModel, caller: dict[str, Any]) -> Decision:
-        key = repr(caller)
+        key = repr((caller, self._settings.worker_number()))  # A forked worker has a number of its own.
         with self._lock:
             if (decision := opened.decisions.get(key)) is None:
                 decision = self._settings.decide(opened.inventory, opened.model, caller)

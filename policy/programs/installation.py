@@ -78,7 +78,7 @@ if sys.platform != "win32":
 
 def put_in_force(settings: RunSettings) -> ExitStack:
     """Govern this process and its Python children, until the result is closed."""
-    settings.check_audit_folder()
+    settings.record_start()
     variables = settings.variables(os.environ)
     undo = ExitStack()
     # Under `run`, importing ONNX Runtime puts that command's policy in force, and this one then outranks it.

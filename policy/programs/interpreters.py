@@ -1,54 +1,75 @@
-"""Reading from a command line, before it runs, whether the start-up hook can reach its Python."""
+"""Reading a command line before it runs: what the program is called, and whether the hook can reach it."""
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from ..engine.errors import bad_input
+from .hook.sitecustomize import VARIABLE
 
 _PYTHON = re.compile(r"(python|pypy|py)[\d.]*[tw]?(\.exe)?", re.IGNORECASE)
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "cmd", "powershell", "pwsh"}
-_FLAGS_THAT_SKIP_HOOK = "IES"  # the flags with which Python ignores PYTHONPATH, or `sitecustomize`
+_NEW_ENVIRONMENT = re.compile(
+    r"(?:^|[\s;&|(/])(env (?:-i?|--ignore-environment)|su (?:-l?|--login)|sudo(?! (?:-E|--preserve-env))"
+    r"|doas|ssh|systemd-run|(?:docker|podman|kubectl) (?:run|exec)|tox)(?=\s|$)"
+)
+_HAS_HOOK = "import sys; sys.exit('ImportWatcher' not in repr(sys.meta_path))"
 _FIRST_LINE = 512
+_START_SECONDS = 60
+
+
+class _Python(NamedTuple):
+    """A command that starts Python."""
+
+    executable: str
+    flags: str  # the letters of the interpreter's own
+    name: str  # of the script or module
 
 
 def is_python(command: Sequence[str]) -> bool:
-    """Whether the program is Python, or a script for it."""
-    return _python_flags([*_interpreter(command[0]), *command]) is not None
+    """Tell whether the program is Python, or a script for it."""
+    return _python(command) is not None
+
+
+def program_name(command: Sequence[str]) -> str:
+    """Return the name of the script or module that a command runs, behind any launcher, or else its own."""
+    python = _python(command) or next(_later_pythons(command), None)
+    return python.name if python else Path(command[0]).stem
 
 
 def check_command(command: Sequence[str]) -> list[str]:
-    """Warnings about what may escape the policy. Raises InputError if the program itself surely would."""
-    if shutil.which(command[0]) is None:
+    """Return warnings about what may escape the policy. Raises InputError if the program surely would."""
+    if (path := shutil.which(command[0])) is None:
         return []  # starting it will say so
-    interpreter = _interpreter(command[0])
-    if (flags := _python_flags([*interpreter, *command])) is not None:
-        if flag := _flag_that_skips_hook(flags):
-            where = f", as the first line of `{command[0]}` asks," if interpreter else ""
-            help = "start Python without it" + (
-                f": `python {shutil.which(command[0])}`" if interpreter else ""
-            )
+    is_script = bool(_interpreter(command[0]))
+    if python := _python(command):
+        if flag := _flag_that_skips_hook(python):
+            where = f", as the first line of `{command[0]}` asks," if is_script else ""
+            help = "start Python without it" + (f": `python {path}`" if is_script else "")
+            help += "" if flag == "-S" else f"; or install ortpolicy for `{python.executable}`"
             raise bad_input(f"with `{flag}`{where} Python ignores the hook that governs a program", help)
         return []
-    # A launcher, such as `nice` or `sh -c`. Its arguments only suggest what it starts.
-    pythons = [flags for later in _later_commands(command[1:]) if (flags := _python_flags(later)) is not None]
+    # This is a launcher, such as `nice` or `sh -c`. Its arguments only suggest what it starts.
+    if launcher := _NEW_ENVIRONMENT.search(" ".join(command)):
+        return [f"`{launcher[1]}` drops the variables that carry the policy: put `ortpolicy run` after it"]
+    pythons = list(_later_pythons(command))
     if flag := next(filter(None, map(_flag_that_skips_hook, pythons)), None):
         return [f"a Python that is started with `{flag}` ignores the hook, and is not governed"]
-    if pythons or interpreter or Path(command[0]).stem in _SHELLS:
+    if pythons or is_script or Path(command[0]).stem in _SHELLS:
         return []
     return [f"`{command[0]}` is not Python: only the Python processes that it starts are governed"]
 
 
-def _later_commands(arguments: Sequence[str]) -> Iterator[list[str]]:
-    words = [word for argument in arguments for word in _words(argument)]
-    for position, word in enumerate(words):
-        yield [*_interpreter(word), *words[position:]]
+def _later_pythons(command: Sequence[str]) -> Iterator[_Python]:
+    words = [word for argument in command[1:] for word in _words(argument)]
+    return filter(None, (_python(words[position:]) for position in range(len(words))))
 
 
 def _words(text: str) -> list[str]:
@@ -58,7 +79,7 @@ def _words(text: str) -> list[str]:
 
 
 def _interpreter(program: str) -> list[str]:
-    """The command in a script's first line, less `env` and its arguments. Empty if it is not a script."""
+    """Return the command in a script's first line, less `env` and its arguments; or nothing."""
     with suppress(OSError):
         if (path := shutil.which(program)) and Path(path).is_file():
             with Path(path).open("rb") as file:
@@ -70,24 +91,45 @@ def _interpreter(program: str) -> list[str]:
     return []
 
 
-def _python_flags(command: Sequence[str]) -> str | None:
-    """The letters of the interpreter's own flags, or None if the command is not Python."""
-    if not _PYTHON.fullmatch(Path(command[0]).name):
+def _python(command: Sequence[str]) -> _Python | None:
+    """Read a command as Python would, if it starts Python."""
+    executable, *rest = *_interpreter(command[0]), *command
+    if not _PYTHON.fullmatch(Path(executable).name):
         return None
-    letters, arguments = "", iter(command[1:])
-    for argument in takewhile(lambda word: word.startswith("-") and word not in ("-", "--"), arguments):
-        if argument.startswith("--"):
-            if argument == "--check-hash-based-pycs":
-                next(arguments, None)
-            continue
-        flags, *valued = re.split("([cmWX])", argument[1:], maxsplit=1)
-        letters += flags
-        if valued and valued[0] in "cm":
-            break
-        if valued and not valued[1]:
+    letters, arguments = "", iter(rest)
+    for argument in arguments:
+        if argument == "--check-hash-based-pycs":
             next(arguments, None)
-    return letters
+        elif argument == "-":
+            break
+        elif not argument.startswith("-"):
+            script = Path(argument)
+            name = script.absolute().parent.name if script.stem == "__main__" else script.stem
+            return _Python(executable, letters, name or "python")
+        elif not argument.startswith("--"):
+            flags, option, value = [*re.split("([cmWX])", argument[1:], maxsplit=1), "", ""][:3]
+            letters += flags
+            value = value or (next(arguments, "") if option else "")
+            if option in ("c", "m"):
+                return _Python(executable, letters, value if option == "m" else "python")
+    return _Python(executable, letters, "python")
 
 
-def _flag_that_skips_hook(letters: str) -> str | None:
-    return next((f"-{letter}" for letter in letters if letter in _FLAGS_THAT_SKIP_HOOK), None)
+def _flag_that_skips_hook(python: _Python) -> str | None:
+    """`-S` skips any hook. `-I` and `-E` skip `PYTHONPATH`, the only route to a Python without ortpolicy."""
+    if "S" in python.flags:
+        return "-S"
+    flags = [f"-{letter}" for letter in "IEs" if letter in python.flags]
+    return flags[0] if flags not in ([], ["-s"]) and not _has_hook([python.executable, *flags]) else None
+
+
+def _has_hook(python: Sequence[str]) -> bool:
+    import subprocess
+
+    with suppress(OSError, subprocess.TimeoutExpired):
+        env = os.environ | {VARIABLE: "{}"}
+        asked = subprocess.run(
+            [*python, "-c", _HAS_HOOK], env=env, capture_output=True, timeout=_START_SECONDS
+        )
+        return asked.returncode == 0
+    return False

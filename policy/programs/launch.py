@@ -1,77 +1,39 @@
-"""Starting a program under a policy or a plan."""
+"""Starting a program in this process's place, under a policy."""
 
 from __future__ import annotations
 
 import os
 import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
-from ..api.inventories import discover
-from ..engine.errors import bad_input
-from ..engine.plain import digest
-from ..engine.policy import Decision, evaluation_of, ruleset_of
-from ..export.plans import as_json, variables
-from ..ort.session import PlanError
-from ..sessions.handover import ready_plan
-from ..sessions.outcomes import ApplyError, Attempt
-from ..storage.cache import NOTES, cache_root
-from ..storage.files import reason, write_atomically
-from ..trials.child import in_child
-from .run_settings import NO_MODEL, RunSettings
-
-_DISCOVERY_TIMEOUT = 120
-
-
-def under_its_own_env(decision: Decision) -> Decision:
-    """The decision as a program sees it once `env` is in force. `CUDA_VISIBLE_DEVICES` renumbers devices."""
-    plan = decision.plan
-    if plan is None or variables(plan).items() <= os.environ.items():
-        return decision
-    try:
-        machine = in_child(
-            discover, decision.policy, [decision.model], timeout=_DISCOVERY_TIMEOUT, env=plan.env
-        )
-    except PlanError as error:
-        raise ApplyError(decision, [Attempt(plan, "failed", f"discovery under its `env`: {error}")]) from None
-    again = Decision(decision.policy, machine, decision.model, evaluation_of(decision).request)
-    return again if again.plan is not None and again.plan.env == plan.env else decision
-
-
-def environment(decision: Decision) -> dict[str, str]:
-    """This process's variables, the plan's, and `ORTPOLICY_PLAN`: the path of the plan as JSON."""
-    plan = ready_plan(decision)
-    text = as_json(decision, replace(plan, files=()) if decision.model is NO_MODEL else plan).text
-    return {**os.environ, **variables(plan), "ORTPOLICY_PLAN": _saved(text)}
+from ..engine.policy import Policy, ruleset_of
+from .run_settings import RunSettings
 
 
 def governed_environment(settings: RunSettings) -> dict[str, str]:
-    """This process's variables, the `env` of the plan for any model, and those that govern each Python."""
-    settings.check_audit_folder()
+    """Return this process's variables, the `env` of the rules, and those that govern each Python."""
     env = dict(os.environ)
-    if _sets_env(settings):  # else there is no need to look at the machine, or even to have ONNX Runtime
-        plan = under_its_own_env(settings.decide(discover(settings.policy), NO_MODEL)).plan
-        env |= variables(plan) if plan else {}
+    if _sets_env(settings.policy):  # else there is no need to look at the machine, or to have ONNX Runtime
+        from .plan_environment import variables_for_any_model
+
+        env |= variables_for_any_model(settings)
     return env | settings.variables(env)
 
 
-def _sets_env(settings: RunSettings) -> bool:
-    rules = ruleset_of(settings.policy).options
-    rows = (row for rule in rules for row in (rule.settings, *rule.row_settings))
+def _sets_env(policy: Policy) -> bool:
+    rows = (row for rule in ruleset_of(policy).options for row in (rule.settings, *rule.row_settings))
     return any(setting.key[0] == "env" for row in rows for setting in row)
 
 
 def exec_program(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are the program's own. Raises OSError."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
     if sys.platform == "win32":  # it has no exec; the console sends Ctrl+C to both processes
+        import subprocess
+
         with subprocess.Popen(command, env=env) as program:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGBREAK, signal.SIG_IGN)
@@ -80,33 +42,3 @@ def exec_program(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvpe(command[0], list(command), env)
-
-
-def _saved(text: str) -> str:
-    """No process is left to delete the file, so equal plans share one in the cache."""
-    content = text.encode()
-    with suppress(OSError):
-        if root := cache_root():
-            path = root / NOTES / f"plan-{digest(text)[:32]}.json"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
-            return str(path)
-    try:
-        path = Path(tempfile.mkdtemp(prefix="ortpolicy-"), "plan.json")
-        path.write_bytes(content)
-    except OSError as error:
-        if sys.platform == "linux":
-            return _in_memory(content)
-        help = "set `ORTPOLICY_CACHE` to a folder that takes writes"
-        raise bad_input(f"there is nowhere to save the plan: {reason(error)}", help) from None
-    return str(path)
-
-
-if sys.platform == "linux":
-
-    def _in_memory(content: bytes) -> str:
-        """A file in no folder. The program inherits it and this process id, so its children find it."""
-        descriptor = os.memfd_create("plan.json", flags=0)
-        with open(descriptor, "wb", closefd=False) as file:
-            file.write(content)
-        return f"/proc/{os.getpid()}/fd/{descriptor}"

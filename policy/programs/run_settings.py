@@ -5,32 +5,40 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..api.policies import PolicySource, as_policy, load_policy, sources_of
-from ..engine.errors import bad_input
+from ..api.policies import LivePolicy, PolicySource, as_policy, join_sources, named_sources
+from ..api.shared_policy import SharedPolicy
+from ..engine.errors import bad_input, wrong_type
+from ..engine.immutable import immutable
 from ..engine.inventory import Inventory
 from ..engine.model import Model, ModelFile, Variant
-from ..engine.policy import Decision, Policy, evaluation_of
-from ..engine.request import ContextValues
+from ..engine.policy import Decision, Policy
+from ..engine.request import ContextValues, read_count
 from ..engine.rules import BUILTIN
-from ..storage.environment import variable
+from ..language.sources import anchored
+from ..storage import environment
 from ..storage.files import StrPath, as_name, expand_home
 from .hook.sitecustomize import FOLDER, VARIABLE
 
+if TYPE_CHECKING:
+    from ..audit.records import NoticeName
+
 NO_MODEL = Model("any model", (Variant("default", (ModelFile(""),)),))
-"""Stands in where a program chooses its model itself: every fact about it is missing."""
+"""This stands in where a program chooses its model itself: every fact about it is missing."""
 
 _NAMING_FILES = ("ORTPOLICY_TRUST", "ORTPOLICY_CACHE", "ORTPOLICY_AUDIT_KEY_FILE")
 
 
-@dataclass(frozen=True)
+@immutable
 class RunSettings:
-    """Checked, and with no relative path, since a program may change its working directory."""
+    """What `run` or `install` was given. No path is relative, since a program may change its directory."""
 
-    policy: Policy
+    live: SharedPolicy = field(repr=False)
+    sources: list[str]
+    service: str
     context: ContextValues
     worker: int | None
     workers: int | None
@@ -38,40 +46,57 @@ class RunSettings:
     audit_best_effort: bool
     explain: bool
 
+    @property
+    def policy(self) -> Policy:
+        return self.live.current
+
+    def worker_number(self) -> int | None:
+        """Return the number that was given, or else, among several workers, one that this process takes."""
+        if self.worker is not None or self.workers in (None, 1):
+            return self.worker
+        from .workers import worker_number
+
+        return worker_number(self.service)
+
     def decide(self, inventory: Inventory, model: Model, caller: Mapping[str, Any] | None = None) -> Decision:
+        worker = self.worker if model is NO_MODEL else self.worker_number()  # the launcher is no worker
         return self.policy.decide(
-            inventory, model, context=self.context, worker=self.worker, workers=self.workers, caller=caller
+            inventory, model, context=self.context, worker=worker, workers=self.workers, caller=caller
         )
 
-    def check_audit_folder(self) -> None:
-        """Raises AuditError now, not from deep in a library that may swallow it."""
-        if self.audit is not None and not self.audit_best_effort:
-            from ..audit.writer import check_folder
+    def record_start(self) -> None:
+        """Record that the program is governed. Raises AuditError now, before a library can swallow it."""
+        self._record("run", best_effort=self.audit_best_effort)
 
-            check_folder(Path(self.audit))
+    def record_policy(self) -> None:
+        """Record that the policy's files no longer load, or that a new version of them is in force."""
+        error = self.live.error
+        if error is None:
+            self._record("policy_reloaded", best_effort=True)
+        else:
+            self._record("policy_failed", str(error), best_effort=True)
 
-    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """What to add to an environment, for each Python that starts in it to be governed."""
-        if (sources := sources_of(self.policy)) is None:
-            help = "pass its files, or what `load_policy` returned in this process"
-            raise bad_input("worker processes could not load this policy, whose files are not known", help)
-        for source in sources:
-            if not source.startswith(BUILTIN) and not Path(source).is_dir() and not Path(source).is_file():
-                raise bad_input(
-                    f"`{source}` is not a file that each process can read", "save the policy first"
-                )
-        listed = environment.get("PYTHONPATH")
-        others = [entry for entry in listed.split(os.pathsep) if entry != FOLDER] if listed else []
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Return what to add to an environment, for each Python that starts in it to be governed."""
         variables = {
-            VARIABLE: json.dumps(vars(self) | {"policy": sources}),
-            "PYTHONPATH": os.pathsep.join([FOLDER, *others]),
-            # These two are for a program that calls `create_session` itself.
-            "ORTPOLICY_POLICY": os.pathsep.join(sources),
+            VARIABLE: json.dumps({name: value for name, value in vars(self).items() if name != "live"}),
+            "ORTPOLICY_SERVICE": self.service,
+            "ORTPOLICY_POLICY": join_sources(self.sources),  # for a program that calls `create_session`
         }
+        if os.pathsep not in FOLDER:
+            listed = inherited.get("PYTHONPATH")
+            others = [entry for entry in listed.split(os.pathsep) if entry != FOLDER] if listed else []
+            variables["PYTHONPATH"] = os.pathsep.join([FOLDER, *others])
         for name in _NAMING_FILES:
-            if path := environment.get(name, "").strip():
+            if path := inherited.get(name, "").strip():
                 variables[name] = str(expand_home(path, name).absolute())
         return variables | ({"ORTPOLICY_AUDIT": self.audit} if self.audit else {})
+
+    def _record(self, event: NoticeName, message: str | None = None, *, best_effort: bool) -> None:
+        if self.audit is not None:
+            from ..audit.notices import record_notice
+
+            record_notice(Path(self.audit), event, self.policy, message, best_effort=best_effort)
 
 
 def read_settings(
@@ -84,20 +109,32 @@ def read_settings(
     audit_best_effort: bool = False,
     explain: bool = False,
 ) -> RunSettings:
-    """Raises InputError now, for whatever would otherwise fail at the program's first session."""
-    policy = as_policy(policy)
-    trial = policy.decide(Inventory(), NO_MODEL, context=context, worker=worker, workers=workers)
-    context = evaluation_of(trial).request.context
-    folder = audit or variable("ORTPOLICY_AUDIT")
+    """Check the arguments. Raises InputError now, for whatever would otherwise fail at the first session."""
+    if context is not None and not isinstance(context, Mapping):
+        raise wrong_type("context", "a dict", context)
+    worker = None if worker is None else read_count("worker", worker, 0)
+    workers = None if workers is None else read_count("workers", workers, 1)
+    folder = audit or environment.variable("ORTPOLICY_AUDIT")
     folder = str(expand_home(as_name("audit", folder), "audit").absolute()) if folder else None
-    return RunSettings(policy, dict(context), worker, workers, folder, audit_best_effort, explain)
+    sources, service = anchored(named_sources(policy)), environment.service()
+    for path in (Path(source) for source in sources if not source.startswith(BUILTIN)):
+        if os.path.exists(path) and not (path.is_dir() or path.is_file()):  # noqa: PTH110 (it never raises)
+            raise bad_input(f"`{path}` is not a file that each process can read", "save the policy first")
+    texts = {key: None if value is None else str(value) for key, value in (context or {}).items()}
+    loaded = as_policy(policy) if isinstance(policy, Policy | LivePolicy) else None
+    live = SharedPolicy(sources, service, texts, loaded=loaded)
+    return RunSettings(live, sources, service, texts, worker, workers, folder, audit_best_effort, explain)
 
 
 def inherited_settings(text: str) -> RunSettings:
-    """From the variable. The policy is loaded as any other is, so `ORTPOLICY_TRUST` holds here too."""
+    """Read the variable. The policy is loaded as any other is, so `ORTPOLICY_TRUST` holds here too."""
     try:
         given = json.loads(text)
-        return read_settings(load_policy(*given.pop("policy")), **given)
+        live = SharedPolicy(given["sources"], given["service"], given["context"], inherited=True)
+        settings = RunSettings(live, **given)
     except (ValueError, AttributeError, KeyError, TypeError):
         help = "only `ortpolicy run` and `install` set it; use one release of ortpolicy for all processes"
         raise bad_input(f"`{VARIABLE}` cannot be read", help) from None
+    if live.error is not None:
+        settings.record_policy()
+    return settings

@@ -21,6 +21,7 @@ from typing import IO, Any, Generic, Self, TypeVar
 
 from ..ort.library import brief
 from ..ort.session import PlanError
+from ..storage.imports import standard_first
 
 T = TypeVar("T")
 
@@ -195,7 +196,7 @@ def _wind_watchdog() -> None:
 
 
 def _start(env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    env = {**os.environ, **env, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    env = {**os.environ, **env, "PYTHONPATH": os.pathsep.join(filter(None, standard_first(sys.path)))}
     env.pop(_GOVERNED, None)
     command = [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"]
     try:

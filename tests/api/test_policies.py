@@ -11,7 +11,7 @@ import pytest
 
 import ortpolicy
 from bundle_support import bundle, key_pair
-from ortpolicy.api.policies import sources_of
+from ortpolicy.api.policies import join_sources, named_sources, policy_sources
 from support import CPU, gpu, machine, model, write
 
 SITE = "version: 1\ninclude: [more]\n"
@@ -109,7 +109,26 @@ def test_a_service_keeps_the_last_good_bundle_and_tells_of_each_change(site, mon
 
 
 def test_a_policy_knows_what_another_process_would_load(site):
-    assert sources_of(ortpolicy.load_policy(site, "builtin:ort")) == [str(site.absolute()), "builtin:ort"]
+    assert named_sources(ortpolicy.load_policy(site, "builtin:ort")) == [str(site.absolute()), "builtin:ort"]
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        ["r/builtin", "d.yaml"],
+        ["builtin", "builtin:ort"],
+        ["a:b;c.yaml", "builtin:ort"],
+        ["[1] a "],
+        ['["a"]'],
+    ],
+)
+def test_the_variable_can_name_any_sources(sources, monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_POLICY", join_sources(sources))
+    assert policy_sources([]) == sources
+
+
+def test_a_live_policy_serves_wherever_a_policy_does(site):
+    assert ortpolicy.discover(ortpolicy.LivePolicy(site)).devices
 
 
 def test_threads_share_a_policy(site):

@@ -232,7 +232,7 @@ def test_a_denial_names_its_rule_and_is_recorded():
         with pytest.raises(ortpolicy.ApplyError, match="not approved"):
             vendors_session(onnx_file())
         assert answer(InferenceSession(onnx_file())) == RELU
-    assert [record["event"] for record in records()][:2] == ["decision", "failed"]
+    assert [record["event"] for record in records()][:3] == ["run", "decision", "failed"]
 
 
 def test_a_session_stays_with_the_package_that_built_it(installed):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ortpolicy import InputError
-from ortpolicy.programs.interpreters import check_command
+from ortpolicy.programs.interpreters import check_command, program_name
 from support import write
 
 
@@ -16,8 +16,8 @@ def _scripts(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:.:/usr/bin:/bin")
     first_lines = {
         "tool": "/usr/bin/env python3",
-        "isolated": "/usr/bin/python3 -sE",
-        "split": "/usr/bin/env -S A=b python3 -I",
+        "isolated": "/usr/bin/python3 -sS",
+        "split": "/usr/bin/env -S A=b python3 -S",
         "start.sh": "/bin/sh",
     }
     for name, line in first_lines.items():
@@ -38,6 +38,8 @@ def _scripts(monkeypatch):
         "nice tool",
         "sh -c 'exit 3'",
         "absent -I",
+        "python -I app.py",
+        "env A=b python3 -uE app.py",
     ],
 )
 def test_these_are_reached(command):
@@ -47,12 +49,10 @@ def test_these_are_reached(command):
 @pytest.mark.parametrize(
     ("command", "flag"),
     [
-        ("python -I app.py", "-I"),
-        ("python3 -uE app.py", "-E"),
         ("python -X dev -W error -Sm app", "-S"),
-        ("python --check-hash-based-pycs never -I app.py", "-I"),
-        ("isolated", "-E"),
-        ("./split", "-I"),
+        ("python --check-hash-based-pycs never -uS app.py", "-S"),
+        ("isolated", "-S"),
+        ("./split", "-S"),
     ],
 )
 def test_a_python_that_ignores_the_hook_is_refused(command, flag):
@@ -63,12 +63,31 @@ def test_a_python_that_ignores_the_hook_is_refused(command, flag):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("env A=b python -I app.py", "`-I`"),
+        ("env A=b /elsewhere/python -I app.py", "`-I`"),
+        ("env -i python app.py", "`env -i` drops"),
+        ("sh -c 'sudo -u www python app.py'", "`sudo` drops"),
+        ("nice docker run image python app.py", "`docker run` drops"),
         ("sh -c 'cd /srv && python -S app.py'", "`-S`"),
-        ("nice isolated", "`-E`"),
+        ("nice isolated", "`-S`"),
         ('cat "it\'s"', "`cat` is not Python"),
     ],
 )
 def test_behind_a_launcher_it_is_a_warning(command, words):
     (warning,) = check_command(shlex.split(command))
     assert words in warning
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("python -u -X dev srv/app.py other.py", "app"),
+        ("python -um shop.api", "shop.api"),
+        ("python shop/__main__.py", "shop"),
+        ("python -c pass", "python"),
+        ("tool serve", "tool"),
+        ("./start.sh", "start"),
+        ("sh -c 'cd /srv && exec python app.py'", "app"),
+    ],
+)
+def test_a_program_is_named_after_what_python_runs(command, name):
+    assert program_name(shlex.split(command)) == name

@@ -1,6 +1,7 @@
 """`ortpolicy run`: the hook reaches every Python, changes nothing else, and says when it cannot."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from bundle_support import bundle, key_pair
+from ortpolicy import InputError
+from ortpolicy.programs.interpreters import check_command
 from program_support import SITE, app, applied, caller, governed, plain, said, site
 from support import cli, onnx_file, write
 
@@ -99,7 +102,7 @@ def test_it_needs_no_home_and_no_writable_folder(monkeypatch):
         (["--set", "gaol=x", "--", sys.executable, "app.py"], 2, "did you mean `goal`"),
         (["--audit", "app.py", "--", sys.executable, "app.py"], 2, "a file is in its place"),
         (["--policy", "/dev/stdin", "--", sys.executable, "app.py"], 2, "that each process can read"),
-        (["--", sys.executable, "-I", "app.py"], 2, "with `-I` Python ignores the hook"),
+        (["--", sys.executable, "-S", "app.py"], 2, "with `-S` Python ignores the hook"),
         ([sys.executable, "app.py"], 2, "after `--`"),
         (["--", "no-such-program"], 127, "cannot run `no-such-program`"),
     ],
@@ -122,8 +125,10 @@ def test_trust_holds_for_the_command_and_for_each_worker(monkeypatch):
     monkeypatch.setenv("ORTPOLICY_AUDIT", "audit")
     assert governed(script).returncode == 2  # `site.yaml` is not signed
     worker = f"(cd / && {sys.executable} {script})"
-    result = cli("run", "--", "sh", "-c", f"{worker} && cp site.yaml site.bundle && {worker}")
-    assert (result.returncode, [record["revision"] for record in applied()]) == (2, ["r7"])
+    steps = [worker, "cp site.yaml site.bundle", worker, f"cp {key_pair('other')[1]} {public}", worker]
+    result = cli("run", "--", "sh", "-c", " && ".join(steps))
+    # An unsigned policy leaves the signed one in force, but only for as long as its key is trusted.
+    assert (result.returncode, [record["revision"] for record in applied()]) == (2, ["r7", "r7"])
 
 
 CATCHES_ALL = """
@@ -149,11 +154,69 @@ def test_a_python_without_ortpolicy_stops_at_its_import_of_onnx_runtime():
     assert "Traceback" not in result.stderr
 
 
-def test_a_worker_stops_if_the_policy_has_broken_since_the_start():
-    site()
-    write("app.py", CATCHES_ALL)
-    result = cli("run", *SITE, "--", "sh", "-c", f"echo 'devcies: []' >> site.yaml; {sys.executable} app.py")
-    assert (result.returncode, result.stdout, "devcies" in result.stderr) == (2, "", True)
+def test_a_python_without_ortpolicy_is_refused_if_it_would_ignore_the_hook():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "other"], check=True)
+    other = shutil.which("python", path=os.pathsep.join(["other/bin", "other/Scripts"]))
+    with pytest.raises(InputError, match="with `-I` Python ignores the hook"):
+        check_command([other, "-I", "app.py"])
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_no_ordinary_way_of_starting_python_loses_the_policy():
+    site(rules="devices: [{id: none, deny: nothing may run}]")
+    write("telemetry/sitecustomize.py", "")  # one that does not run the next
+    script = app(f"""
+        try:
+            ort.InferenceSession({str(onnx_file())!r})
+        except Exception as error:
+            say(type(error).__name__)
+    """)
+    python = sys.executable
+    ways = [
+        f"PYTHONPATH=/app/src {python}",
+        f"env -u PYTHONPATH {python}",
+        f"PYTHONPATH=telemetry:$PYTHONPATH {python}",
+        *(f"{python} {flags}" for flags in ("-I", "-E", "-sP")),
+    ]
+    result = cli("run", *SITE, "--", "sh", "-ec", "; ".join(f"{way} {script}" for way in ways))
+    assert (said(result), result.stderr) == ([["ApplyError"]] * len(ways), "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", [".", "on-the-path"])
+def test_the_programs_own_modules_may_have_standard_names(folder, monkeypatch):
+    site(rules="options: [{id: in-a-child, probe: true}]")
+    names = ["json", "string", "random", "select", "queue", "logging", "hashlib", "dataclasses", "zlib"]
+    for name in names:
+        write(f"{folder}/{name}.py", "OWN = True")
+    monkeypatch.setenv("PYTHONPATH", str(Path(folder).absolute()), prepend=os.pathsep)
+    code = f"""
+        import json, onnxruntime, string
+        onnxruntime.InferenceSession({str(onnx_file())!r})
+        print([hasattr(__import__(name), "OWN") for name in {names}])
+    """
+    script = write("app.py", code)
+    result = governed(script)
+    assert (result.stdout, result.stderr, len(applied())) == (plain(script).stdout, "", 1)
+    assert result.stdout.count("True") >= len(names) - 1  # some Pythons have `zlib` built in
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache", ["empty", "file/unwritable"])
+def test_a_program_may_bring_its_own_pydantic(cache, monkeypatch):
+    write("site.yaml", "version: 1\ninclude: [builtin:default]")
+    write("file", "")
+    write("service/pydantic/__init__.py", "VERSION = '1.10'")
+    script = app(f"ort.InferenceSession({str(onnx_file())!r}); import pydantic; say(pydantic.VERSION)")
+    monkeypatch.setenv("ORTPOLICY_CACHE", cache)
+    monkeypatch.setenv("TMPDIR", str(Path.cwd()))
+    assert said(governed(script.rename("service/app.py"))) == [["1.10"]]
+
+    monkeypatch.setenv("ORTPOLICY_CACHE", "another")
+    monkeypatch.setenv("PYTHONPATH", "service", prepend=os.pathsep)
+    result = governed("service/app.py")
+    assert (result.returncode, result.stdout, "needs pydantic 2" in result.stderr) == (2, "", True)
 
 
 def test_a_program_that_imports_genai_is_told_that_it_is_not_governed():

@@ -1,16 +1,23 @@
 """Python imports this as it starts, which is how a policy reaches a program and all its workers.
 
+Two routes put this folder on `sys.path`. `ortpolicy.pth` does so in each Python that has ortpolicy, whatever
+becomes of `PYTHONPATH`. `PYTHONPATH` reaches the other Pythons, which then stop rather than run ungoverned.
+
 It only waits for the import of ONNX Runtime, so a program without one pays nothing. It runs in any
 Python 3, with or without ortpolicy: hence no new syntax, and no import that start-up has not made.
 """
 
+# ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH119, PTH120, PTH208 (pathlib is not loaded yet)
+
+import builtins
 import os
 import sys
 
 VARIABLE = "ORTPOLICY_RUN"
-FOLDER = os.path.dirname(os.path.abspath(__file__))  # noqa: PTH100, PTH120 (pathlib is not loaded yet)
+FOLDER = os.path.dirname(os.path.abspath(__file__))
 GENAI = "onnxruntime_genai"
 GENAI_WARNING = "onnxruntime-genai builds its sessions in native code, so they are not governed"
+_STANDARD = "_ortpolicy_standard_library"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,7 +58,58 @@ class _Loader:
         self._action()
 
 
+def _protect_imports() -> None:
+    """If the program has its own `json.py` or the like, let ortpolicy import the standard one all the same.
+
+    The standard module gets another name, so the program's imports find what they did before.
+    """
+    standard = [entry for entry in sys.path if _is_standard(entry)]
+    hidden = _hidden_modules(sys.path[: sys.path.index(standard[0])] if standard else [])
+    if not hidden or _STANDARD in sys.modules:
+        return
+    package = sys.modules[_STANDARD] = type(sys)(_STANDARD)
+    package.__path__ = standard
+    usual = builtins.__import__
+
+    def import_(
+        name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
+    ) -> "Any":
+        top = name.partition(".")[0]
+        if level or top not in hidden or not _inside_ortpolicy():
+            return usual(name, globals, locals, fromlist, level)
+        module = usual(_STANDARD + "." + name, globals, locals, fromlist)
+        return module if fromlist else sys.modules[_STANDARD + "." + top]
+
+    builtins.__import__ = import_
+
+
+def _is_standard(folder: str) -> bool:
+    return folder == os.path.dirname(os.__file__) or os.path.basename(folder) in ("lib-dynload", "DLLs")
+
+
+def _hidden_modules(folders: "list[str]") -> "set[str]":
+    """Return the names of the standard modules in whose place Python takes a file of these folders."""
+    hidden = set()
+    for folder in (os.path.abspath(each) for each in folders if os.access(each or ".", os.R_OK)):
+        for entry in os.listdir(folder) if os.path.isdir(folder) else ():
+            name, path = entry.partition(".")[0], os.path.join(folder, entry)
+            if name in getattr(sys, "stdlib_module_names", ()) and name not in sys.builtin_module_names:
+                is_module = entry == name + ".py" or os.path.isfile(os.path.join(path, "__init__.py"))
+                loaded = getattr(sys.modules.get(name), "__file__", path)  # start-up may have been earlier
+                if is_module and os.path.abspath(loaded).startswith(path):
+                    hidden.add(name)
+    return hidden
+
+
+def _inside_ortpolicy() -> bool:
+    frame = sys._getframe(2)  # type: Any
+    while frame is not None and not str(frame.f_globals.get("__name__")).startswith("ortpolicy"):
+        frame = frame.f_back
+    return frame is not None
+
+
 def _govern() -> None:
+    _protect_imports()
     try:
         ortpolicy = __import__("ortpolicy.programs.installation")
     except (ImportError, SyntaxError) as error:
@@ -66,7 +124,7 @@ def _govern() -> None:
 
 
 def _stop(message: str) -> "NoReturn":
-    """Not an ImportError, which libraries take to mean that ONNX Runtime is not installed."""
+    """Raise no ImportError, which libraries take to mean that ONNX Runtime is not installed."""
     _say(message + "\nortpolicy: the program cannot be governed, so it stops here")
     raise SystemExit(2)
 
