@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import textwrap
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -16,9 +18,14 @@ from ortpolicy import ApplyError, Attempt
 from ortpolicy.audit import writer
 from ortpolicy.audit.disk import make_folder
 from ortpolicy.audit.journal import Journal
+from ortpolicy.audit.live import LIVE, LiveModel, Process, live_file, write_process
+from ortpolicy.audit.reader import read_log
+from ortpolicy.audit.records import Event, timestamp
 from ortpolicy.audit.signing import KeyFile, Keyring
 from ortpolicy.cli import main
 from ortpolicy.sessions.outcomes import RunFailure
+from ortpolicy.sessions.usage import Usage
+from ortpolicy.storage.locks import FileLock
 
 LOG = Path("audit")
 FIXTURE = support.ROOT / "tests" / "fixtures" / "audit-v1"
@@ -82,6 +89,35 @@ def record_run(policy, inventory, model, folder=LOG, *, failures=0, crash=False,
     return decision
 
 
+def calls(count=1, seconds="0.001", *, errors=0, like=None):
+    """A `usage` event of the last session in the log, or one `like` another. `seconds` names a bucket."""
+    like = like or next(each.record for each in reversed(list(read_log(LOG))) if each.record.plan_id)
+    now = timestamp(datetime.now(UTC))
+    usage = Usage(now, None, count, errors, count * float(seconds), {seconds: count})
+    names = {field.name: getattr(like, field.name) for field in fields(Event)}
+    named = {key: value for key, value in names.items() if key not in ("setbacks", "degraded", "warnings")}
+    return Event(**named | {"event": "usage", "time": now, "run": os.urandom(8).hex(), "usage": usage})
+
+
+def live(*events, policy_error=None, revision=None, **state):
+    """Make this process seem to serve those calls, until the lock that is returned is released."""
+    last = records()[-1]
+    process = Process(
+        **{key: last[key] for key in ("host", "service", "pid", "policy_digest")},
+        id=os.urandom(8).hex(),
+        started="2000-01-01T00:00:00.000Z",
+        time=timestamp(datetime.now(UTC) - timedelta(minutes=1)),  # so only the lock shows it alive
+        revision=revision,
+        policy_error=policy_error,
+        models=tuple(LiveModel(event, sessions=1, **state) for event in events),
+    )
+    (LOG / LIVE).mkdir(exist_ok=True)
+    write_process(LOG, process)
+    lock = FileLock(live_file(LOG, process.id).with_suffix(".lock"))
+    lock.acquire()
+    return lock
+
+
 def keyring(*texts):
     return Keyring(KeyFile(Path("key"), text) for text in texts)
 
@@ -127,8 +163,9 @@ def audit(*arguments):
 
 
 def outcomes(*arguments):
-    rows = [line.split() for line in audit("show", *arguments).stdout.splitlines()[1:] if line[0] != " "]
-    return [f"{row[3]} {row[5]}" for row in rows]
+    """The model and outcome of each start and move that `audit show` lists."""
+    rows = re.findall(r"(?m)^\d.* (\S+) +[0-9a-f]{16}  (?!usage)(\w+)", audit("show", *arguments).stdout)
+    return [" ".join(row) for row in rows]
 
 
 def timeless(text):

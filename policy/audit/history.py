@@ -1,63 +1,42 @@
-"""An audit log as text for people: a row for each `apply`, and the whole story of one decision."""
+"""An audit log as text for people: a row for each start, and the whole story of one decision."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from ..engine.candidates import FIT, PIN, TIE
-from ..engine.errors import bad_input
+from ..engine.catalog import CPU_EP
+from ..engine.errors import InputError, bad_input
 from ..engine.kinds import short_ep
 from ..engine.plain import to_plain
-from ..engine.plan import candidate_id
 from ..engine.request import AskedProvider, Caller
 from ..engine.text import columns, printable
+from .changes import RESTLESS, Change, changes, former_policy, short
 from .inputs import Archive, distrusting
-from .records import Mismatch, PassedOver, Record, Setback
-from .search import ApplyRecords, FoundRecord, Query, find
+from .live import read_live
+from .records import InputHashes, PassedOver, Record
+from .search import FoundRecord, OnDamage, Query, find
+from .starts import HEALTHY, Start, in_order, where
+from .stays import Stay, Use
+from .tally import Tally
 
-_HEADER = ("TIME (UTC)", "HOST", "MODEL", "DECISION", "OUTCOME", "PLAN")
+_HEADER = ("TIME (UTC)", "HOST", "SERVICE", "MODEL", "DECISION", "OUTCOME", "PLAN")
+_NOTICES = {"run": "began", "policy_failed": "outdated", "policy_reloaded": "reloaded"}
 _PAGE = 500  # rows that are lined up together
 _BUILT_IN = {PIN: "not what the caller pinned", FIT: "no fit for the model", TIE: "lost a tie"}
 
 
-@dataclass(frozen=True)
-class PlanSummary:
-    """A plan in brief. With no `plan_id`, nothing is eligible."""
-
-    plan_id: str | None
-    ep: str | None
-    device: str | None
-    variant: str | None
-    backend: str | None
-    text: str
-
-    @property
-    def target(self) -> tuple[str | None, str | None]:
-        return self.ep, self.device
-
-    @property
-    def identity(self) -> tuple[str | None, ...]:
-        """Which candidate it is, whatever its options."""
-        return self.ep, self.device, self.variant, self.backend
-
-
-def summary(plan: Record | Setback) -> PlanSummary:
-    return _summary(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend, where(plan))
-
-
-_summary = lru_cache(maxsize=4096)(PlanSummary)  # hosts of a kind share their plans
-
-
-def pages(applies: Iterable[ApplyRecords]) -> Iterator[str]:
-    return pages_of(_HEADER, ((_row(each), list(_details(each))) for each in applies))
+def pages(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator[str]:
+    """Yield the table of the starts, moves, notices and periods of usage that have a matching record."""
+    return pages_of(_HEADER, _Rows(query).of(folders, on_damage))
 
 
 def pages_of(header: Sequence[str], entries: Iterator[tuple[Sequence[str], list[str]]]) -> Iterator[str]:
-    """A table with lines of detail under its rows, in parts, so that any length takes little memory."""
+    """Yield a table with lines of detail under its rows, in parts, so that any length takes little memory."""
     first = True
     while page := list(islice(entries, _PAGE)):
         heading, *rows = columns([header, *(row for row, _ in page)], indent="")
@@ -69,7 +48,7 @@ def pages_of(header: Sequence[str], entries: Iterator[tuple[Sequence[str], list[
 
 
 def story(folders: Sequence[Path], query: Query) -> str:
-    """The full explanation of the one decision that the query names, made again from its stored inputs."""
+    """Explain in full the one decision that the query names, by making it again from its stored inputs."""
     folder, record, _ = _only_decision(folders, query)
     with distrusting(record.decision_id, record.ortpolicy_version):
         decision = Archive().decision(folder, record.inputs, record.request)
@@ -79,22 +58,6 @@ def story(folders: Sequence[Path], query: Query) -> str:
                 1, printable(f"warning: this release decides otherwise; the record has {where(record)}")
             )
     return "\n\n".join(blocks)
-
-
-def where(plan: Record | Setback) -> str:
-    return str(candidate_id(plan)) if plan.ep else "nothing is eligible"
-
-
-def setbacks(record: Record) -> Iterator[str]:
-    """The plans that gave no session or that a guard left, and what the guard saw."""
-    yield from (f"{each.outcome} {where(each)}: {each.error}" for each in record.setbacks)
-    if record.evidence and (seen := ", ".join(_evidence(record.evidence))):
-        yield f"the guard saw: {seen}"
-
-
-def unfinished(last: Record) -> str:
-    stage = "began to build this plan" if last.event == "attempt" else "decided"
-    return f"process {last.pid} {stage} and wrote no more: it died, could not write, or is still at work"
 
 
 def when(timestamp: str) -> str:
@@ -156,51 +119,78 @@ def _asked(provider: AskedProvider) -> str:
     return short_ep(provider.name) + devices + (f" ({_pairs(provider.options)})" if provider.options else "")
 
 
-def _evidence(seen: Mismatch) -> Iterator[str]:
-    if seen.call is not None:
-        yield f"call {seen.call}"
-    if seen.output is not None:
-        yield f"output `{seen.output}`"
-    if seen.error is not None:
-        yield f"error {seen.error:.3g}"
-    if seen.tolerance is not None:
-        yield f"tolerance {seen.tolerance:g}"
-    for name, shape in seen.shapes.items():
-        yield f"input `{name}` of shape {'x'.join(map(str, shape)) or '()'}"
+class _Rows:
+    """Makes the table's rows. It remembers each use's last start, shown or not, to say what has changed."""
+
+    def __init__(self, query: Query) -> None:
+        self._query, self._archive = query, Archive()
+        self._processes = lru_cache(maxsize=64)(read_live)
+        self._latest: dict[Use, tuple[Start, InputHashes | None]] = {}
+
+    def of(self, folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[list[str], list[str]]]:
+        every = find(folders, Query(hosts=self._query.hosts, services=self._query.services), on_damage)
+        for start in in_order((found.folder, found.record) for found in every):
+            first, last = start.records[0], start.records[-1]
+            if not last.decision_id or last.usage:
+                if self._query.matches(last) and not (last.usage and not last.usage.calls):
+                    yield _row_of_other(last)
+                continue
+            outcome = start.outcome(() if start.finished else self._processes(start.folder))
+            use = Use.of(first)
+            earlier = self._latest.get(use)
+            same = earlier and earlier[0].records[0].decision_id == first.decision_id
+            self._latest[use] = latest = start, first.inputs or (earlier[1] if earlier and same else None)
+            # What went wrong is known only at the end, but belongs to the plans before it too.
+            if any(self._query.matches(each, troubled=outcome not in HEALTHY) for each in start.records):
+                details = [*start.reasons(outcome), *self._details(start)]
+                if earlier and not same:
+                    details += (f"changed {each}" for each in self._changes(earlier, latest))
+                plan = (
+                    last.error if last.event == "failed" and last.error and not last.evidence else where(last)
+                )
+                yield _cells(first, outcome, plan), [each for each in details if each != plan]
+
+    def _details(self, start: Start) -> Iterator[str]:
+        """Say who asked, and then why the others were not chosen."""
+        first, last = start.records[0], start.records[-1]
+        if first.request.caller:
+            file = self._archive.file(start.folder, first.inputs, last.variant)
+            yield _caller(first.request.caller) + (f", for {file}" if file else "")
+        tried = {(each.ep, each.device) for each in last.setbacks} | {(last.ep, last.device)}
+        by_cause: dict[str, list[str]] = {}
+        for rival in first.passed_over:
+            if (rival.ep, rival.device) not in tried:
+                device = "" if rival.ep == CPU_EP else f" on {rival.device}"
+                by_cause.setdefault(_cause(rival), []).append(short_ep(rival.ep) + device)
+        yield from (f"{cause}: {', '.join(rivals)}" for cause, rivals in by_cause.items())
+        yield from (f"problem: {problem}" for problem in first.problems if problem not in last.warnings)
+
+    def _changes(self, *starts: tuple[Start, InputHashes | None]) -> Iterator[Change]:
+        then, now = (Stay.of(start, start.outcome(), inputs) for start, inputs in starts)
+        if plan := now.wanted or now.plan:
+            with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that
+                yield from (
+                    each for each in changes(self._archive, then, now, plan) if each.fact not in RESTLESS
+                )
+        if policy := former_policy(then, now):
+            yield Change("policy", policy, now.revision or now.policy_digest)
 
 
-def _row(group: ApplyRecords) -> tuple[str, ...]:
-    first, last = group.records[0], group.records[-1]
-    outcome = {"applied": "degraded" if last.degraded else "applied", "decision": "decided"}.get(last.event)
-    plan = last.error if last.event == "failed" and last.error and not last.evidence else where(last)
-    return (
-        when(first.time),
-        first.host,
-        first.model,
-        first.decision_id,
-        (outcome or last.event) if group.finished else "unfinished",
-        plan,
-    )
+def _row_of_other(record: Record) -> tuple[list[str], list[str]]:
+    """Make the row of a notice, or of a period of usage."""
+    if usage := record.usage:
+        return _cells(record, "usage", where(record)), [
+            f"{Tally.of(usage).summary()}, since {when(usage.since)}"
+        ]
+    policy = f"policy {short(record.revision or record.policy_digest)}"
+    return _cells(record, _NOTICES.get(record.event, record.event), policy), [
+        record.error
+    ] if record.error else []
 
 
-def _details(group: ApplyRecords) -> Iterator[str]:
-    """What went wrong, who asked, then why the others were not chosen."""
-    first, last = group.records[0], group.records[-1]
-    yield from setbacks(last)
-    if not group.finished:
-        yield unfinished(last)
-    # A start's warnings begin with its setbacks.
-    errors = tuple(each.error for each in last.setbacks if each.error)
-    yield from (f"warning: {each}" for each in last.warnings if not each.endswith(errors))
-    if first.request.caller:
-        yield _caller(first.request.caller)
-    tried = {(each.ep, each.device) for each in last.setbacks} | {(last.ep, last.device)}
-    by_cause: dict[str, list[str]] = {}
-    for rival in first.passed_over:
-        if (rival.ep, rival.device) not in tried:
-            by_cause.setdefault(_cause(rival), []).append(f"{short_ep(rival.ep)} on {rival.device}")
-    yield from (f"{cause}: {', '.join(rivals)}" for cause, rivals in by_cause.items())
-    yield from (f"problem: {problem}" for problem in first.problems if problem not in last.warnings)
+def _cells(record: Record, outcome: str, plan: str) -> list[str]:
+    names = record.host, record.service or "", record.model or "-", record.decision_id or "-"
+    return [when(record.time), *names, outcome, plan]
 
 
 def _cause(rival: PassedOver) -> str:

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 import weakref
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
@@ -103,6 +104,14 @@ class Archive:
 
     def model(self, folder: Path, inputs: InputHashes) -> Model:
         return cast(Model, self._load(folder, "model", inputs.model))
+
+    def file(self, folder: Path, inputs: InputHashes | None, variant: str | None) -> str | None:
+        """Return the path of a variant's first file, or of the model's, unless that cannot be read."""
+        with suppress(InputError), distrusting("", ""):
+            if inputs:
+                variants = self.model(folder, inputs).variants
+                return sys.intern(max(variants, key=lambda each: each.name == variant).files[0].path)
+        return None
 
     def decision(self, folder: Path, inputs: InputHashes | None, request: Request) -> Decision:
         if inputs is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +36,22 @@ class LogLine(NamedTuple):
         return f"{self.path}:{self.number}"
 
 
+@dataclass(slots=True)
+class Bookmark:
+    """How far one file has been read."""
+
+    start: bytes = b""  # its first bytes, which change when it is pruned
+    offset: int = 0
+    lines: int = 0
+    seq: int = 0
+    again: bool = False  # what follows the offset may have been read before
+
+
+Bookmarks = dict[str, Bookmark]  # by the file's name
+
+
 def log_files(folder: Path) -> list[Path]:
-    """In order. Any `*.jsonl` counts, hidden or in capitals, since a query over the folder would read it."""
+    """List every `*.jsonl` in order, even if hidden or in capitals, since a query would read it too."""
     with reading(folder):
         if not folder.is_dir():
             help = f"give the folder that holds it, `{folder.parent}`" if folder.is_file() else None
@@ -44,19 +59,21 @@ def log_files(folder: Path) -> list[Path]:
         return sorted(path for path in folder.iterdir() if path.name.lower().endswith(".jsonl"))
 
 
-def read_log(folder: Path, batch: int = BATCH) -> Iterator[LogLine]:
-    """Every line that is not blank. What is pruned meanwhile may be left out."""
-    paths = log_files(folder)
+def read_log(folder: Path, batch: int = BATCH, bookmarks: Bookmarks | None = None) -> Iterator[LogLine]:
+    """Yield every line that is not blank, behind the bookmarks. What is pruned meanwhile may be left out."""
+    paths, bookmarks = log_files(folder), {} if bookmarks is None else bookmarks
     for path in paths:
-        hidden, seq = path.name.startswith("."), 0
-        for number, raw, again in _raw_lines(path, batch):
+        hidden, mark = path.name.startswith("."), bookmarks.setdefault(path.name, Bookmark())
+        for number, raw in _raw_lines(path, batch, mark):
             text = bare(raw)
             if not text or (hidden and not text.startswith(b"{")):  # macOS keeps attributes in `._NAME`
                 continue
             if seal := seal_of(text):
-                if again and seal.seq <= seq:
+                # A file that was pruned never begins with the first record, so that is a new log's.
+                is_new_log = number == seal.seq == 1 and not _at_the_end(raw)
+                if mark.again and seal.seq <= mark.seq and not is_new_log:
                     continue
-                seq = seal.seq
+                mark.seq = seal.seq
             unfinished = path is paths[-1] and _at_the_end(raw) and is_torn(raw)
             yield LogLine(
                 path, number, text, seal, _record(text) if seal and seal.intact else None, unfinished
@@ -71,20 +88,16 @@ def _record(text: bytes) -> Record | None:
     return record
 
 
-def _raw_lines(path: Path, batch: int) -> Iterator[tuple[int, bytes, bool]]:
-    """Each line's number, its bytes, and whether the file lost its start and is being read again.
-
-    A line that is over the limit comes in pieces, none of which is a record.
-    """
-    number, offset, start, again = 0, 0, b"", False
+def _raw_lines(path: Path, batch: int, mark: Bookmark) -> Iterator[tuple[int, bytes]]:
+    """Yield each line's number and bytes. One over the limit comes in pieces, which are no records."""
     while True:
         lines, size = [], 0
         try:
             with open_regular(path) as file:
-                known, start = start, file.read(256)
-                if not start.startswith(known):
-                    number, offset, again = 0, 0, True
-                file.seek(offset)
+                known, mark.start = mark.start, file.read(256)
+                if not mark.start.startswith(known):
+                    mark.lines, mark.offset, mark.again = 0, 0, True
+                file.seek(mark.offset)
                 while size < batch and (raw := file.readline(AUDIT_RECORD_BYTES + 8)):
                     lines.append(raw)
                     size += len(raw)
@@ -95,10 +108,13 @@ def _raw_lines(path: Path, batch: int) -> Iterator[tuple[int, bytes, bool]]:
                 return
             raise
         for raw in lines:
-            yield (number := number + 1), raw, again
-        if size < batch or _at_the_end(lines[-1]):
+            yield mark.lines + 1, raw
+            if _at_the_end(raw):
+                mark.again = True
+                return
+            mark.lines, mark.offset = mark.lines + 1, mark.offset + len(raw)
+        if size < batch:
             return
-        offset += size
 
 
 def _is_gone(path: Path) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,10 +11,11 @@ from ..engine.explain import cause
 from ..engine.plain import to_plain
 from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
-from .history import PlanSummary, summary
+from .changes import setting_changes
 from .inputs import Archive, distrusting
 from .records import Record
 from .search import FoundRecord
+from .starts import PlanSummary, summary
 
 
 @dataclass(kw_only=True)
@@ -35,7 +35,7 @@ class Difference:
 
 @dataclass(kw_only=True)
 class Replay:
-    """What `ortpolicy audit replay --json` prints. `decisions` counts the different ones among `records`."""
+    """`ortpolicy audit replay --json` prints this. `decisions` counts the different ones among `records`."""
 
     version: Literal[1]
     kind: Literal["audit-replay"]
@@ -95,7 +95,7 @@ def _summary(plan: Plan | None) -> PlanSummary:
 
 
 def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
-    """What now keeps the old winner from winning or, if it still wins, which settings differ."""
+    """Say what now keeps the old winner from winning or, if it still wins, which settings differ."""
     if old is new:
         now = new.plan.id if new.plan else "none"
         yield f"ortpolicy {record.ortpolicy_version} recorded plan {record.plan_id}; its inputs give {now}"
@@ -103,20 +103,4 @@ def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:
         lost = (each for each in new.candidates if candidate_id(each) == candidate_id(record))
         yield from (f"{each}: {cause(each)}" for each in lost)
     elif old.plan is not None:
-        before, after = dict(_settings(old.plan)), dict(_settings(new.plan))
-        for name in before | after:
-            if before.get(name) != after.get(name):
-                yield f"{name}: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
-
-
-def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
-    plain = to_plain(plan, without={"path", "hardware"})
-    return _flattened("", plain | {"providers": {each.pop("name"): each for each in plain["providers"]}})
-
-
-def _flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(f"{prefix}{key}.", value)
-        elif value is not None:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+        yield from map(str, setting_changes(old.plan, new.plan))

@@ -1,11 +1,10 @@
-"""Finding records in several folders, and putting those of one `apply` together."""
+"""Finding records in several folders."""
 
 from __future__ import annotations
 
 import heapq
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -18,12 +17,9 @@ from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import ep_key, fold
 from ..storage.files import reading
 from .inputs import Archive, distrusting
-from .reader import BATCH, log_files, read_log
-from .records import InputHashes, Record, timestamp
+from .reader import BATCH, Bookmarks, log_files, read_log
+from .records import Event, InputHashes, Record, timestamp
 from .writer import LOG_FILE
-
-CLOSING = ("applied", "failed", "moved")  # the events that end an attempt
-WINDOW = 1000  # an `apply` counts as unfinished once so many others have begun behind it
 
 _AGO = re.compile(r"(\d{1,6})\s*([mhdw])", re.ASCII)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -44,6 +40,7 @@ class Query:
     """A record matches if it has one of each field's values. Text is folded, and EPs are keys."""
 
     hosts: tuple[str, ...] = ()
+    services: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
     eps: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()
@@ -52,54 +49,40 @@ class Query:
     degraded: bool = False
     decision_id: str = ""  # its start
 
-    def concerns(self, record: Record) -> bool:
-        """The tests that come out the same for all records of one `apply`."""
-        return (
-            record.decision_id.startswith(self.decision_id)
-            and (not self.hosts or _named(record.host, self.hosts))
-            and (not self.rules or any(_named(rule, self.rules) for rule in record.rules))
+    def has_service(self, host: str, service: str | None) -> bool:
+        return (not self.hosts or _named(host, self.hosts)) and (
+            not self.services or _named(service or "", self.services)
         )
+
+    def has_model_name(self, name: str) -> bool:
+        return not self.models or _named(name, self.models) or _named(f"{name}.onnx", self.models)
+
+    def has_subject(self, record: Event) -> bool:
+        """Test the host, service and model. A notice that names no model concerns them all."""
+        return self.has_service(record.host, record.service) and (not record.model or self._has_model(record))
 
     def matches(self, record: Record, *, troubled: bool = False) -> bool:
         return (
-            self.concerns(record)
-            and (not self.models or self._has_model(record))
+            self.has_service(record.host, record.service)
+            and self._has_model(record)
+            and record.decision_id.startswith(self.decision_id)
+            and (not self.rules or any(_named(rule, self.rules) for rule in record.rules))
             and (not self.eps or ep_key(record.ep or "") in self.eps)
             and (self.since is None or record.time >= self.since)
             and (self.until is None or record.time <= self.until)
             and (not self.degraded or troubled or _is_degraded(record))
         )
 
-    def _has_model(self, record: Record) -> bool:
+    def _has_model(self, record: Event) -> bool:
+        if self.has_model_name(record.model):
+            return True
         starts = tuple(model for model in self.models if len(model) >= _SHORTEST_HASH)
-        hashed = any(each and each.startswith(starts) for each in (record.model_sha256, record.model_digest))
-        return hashed or _named(record.model, self.models) or _named(f"{record.model}.onnx", self.models)
-
-
-class ApplyRecords(NamedTuple):
-    """The records of one `apply` in order, or those of a later move of its guard."""
-
-    records: list[Record]
-
-    @property
-    def finished(self) -> bool:
-        return self.records[-1].event in CLOSING or self.records[-1].decided_only
-
-    def matches(self, query: Query) -> bool:
-        # What went wrong is known only at the end, but belongs to the plans before it too.
-        troubled = not self.finished or _is_degraded(self.records[-1])
-        return any(query.matches(record, troubled=troubled) for record in self.records)
+        return any(each and each.startswith(starts) for each in (record.model_sha256, record.model_digest))
 
 
 def find(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator[FoundRecord]:
-    """The matching records, by time. `on_damage` hears the place of each line that is left out."""
+    """Yield the matching records, by time. `on_damage` hears the place of each line that is left out."""
     return (found for found in _merged(folders, on_damage) if query.matches(found.record))
-
-
-def find_applies(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator[ApplyRecords]:
-    """Each `apply` that has a matching record, in the order in which they began."""
-    records = (found.record for found in _merged(folders, on_damage) if query.concerns(found.record))
-    return (run for run in _grouped(records) if run.matches(query))
 
 
 def is_audit_folder(path: Path) -> bool:
@@ -108,7 +91,7 @@ def is_audit_folder(path: Path) -> bool:
 
 
 def latest_inventories(folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[str, Inventory]]:
-    """Each host by name, with the inventory of its latest decision in any of the folders."""
+    """Yield each host by name, with the inventory of its latest decision in any of the folders."""
     latest: dict[str, tuple[str, Path, InputHashes, str, str]] = {}
     require_log(folders)
     for folder in distinct(folders):
@@ -129,15 +112,17 @@ def distinct(folders: Sequence[Path]) -> list[Path]:
 
 
 def require_log(folders: Sequence[Path]) -> None:
-    """Raises InputError unless all are folders, and one holds a log. A new host's may still be empty."""
+    """Raise InputError unless all are folders, and one holds a log. A new host's may still be empty."""
     if not sum(len(log_files(folder)) for folder in folders):
         first = folders[0]
         help = f"for the folders in it, give `{first / '*'}`" if any(first.glob("*/*.jsonl")) else None
         raise bad_input(f"there is no audit log in `{first}`", help)
 
 
-def readable(folder: Path, on_damage: OnDamage, batch: int = BATCH) -> Iterator[FoundRecord]:
-    for line in read_log(folder, batch):
+def readable(
+    folder: Path, on_damage: OnDamage, batch: int = BATCH, bookmarks: Bookmarks | None = None
+) -> Iterator[FoundRecord]:
+    for line in read_log(folder, batch, bookmarks):
         if line.record is not None:
             yield FoundRecord(folder, line.record, line.text)
         elif not line.unfinished:
@@ -145,7 +130,7 @@ def readable(folder: Path, on_damage: OnDamage, batch: int = BATCH) -> Iterator[
 
 
 def moment(text: str, *, end: bool = False) -> str:
-    """A timestamp from an ISO date or time, UTC unless it says otherwise, or from an age such as `7d`.
+    """Read an ISO date or time, which is UTC unless it says otherwise, or an age such as `7d`.
 
     With `end`, a date stands for the end of that day.
     """
@@ -171,24 +156,9 @@ def _merged(folders: Sequence[Path], on_damage: OnDamage) -> Iterator[FoundRecor
     )
 
 
-def _grouped(records: Iterable[Record]) -> Iterator[ApplyRecords]:
-    waiting: deque[ApplyRecords] = deque()
-    unfinished: dict[str, ApplyRecords] = {}
-    for record in (each for each in records if each.event in ("decision", "attempt", *CLOSING)):
-        if (group := unfinished.pop(record.run, None)) is None:
-            waiting.append(group := ApplyRecords([]))
-        group.records.append(record)
-        if not group.finished:
-            unfinished[record.run] = group
-        while waiting and (len(waiting) > WINDOW or waiting[0].finished):
-            if not (first := waiting.popleft()).finished:
-                del unfinished[first.records[0].run]
-            yield first
-    yield from waiting
-
-
 def _is_degraded(record: Record) -> bool:
-    return bool(record.degraded or record.warnings)
+    is_complaint = record.event in ("policy_failed", "ungoverned")
+    return bool(record.degraded or record.warnings or record.unchecked or is_complaint)
 
 
 def _named(name: str, patterns: Iterable[str]) -> bool:

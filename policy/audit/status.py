@@ -1,66 +1,89 @@
-"""Who is not where they should be, since when, and why: a row for each host and model."""
+"""Who is not where they should be, since when and why, and what each model costs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
-from ..engine.candidates import FIT, PIN
-from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
-from ..engine.explain import cause
-from ..engine.facts import Facts, find_fact, normalise
-from ..engine.inventory import Inventory
-from ..engine.kinds import short_ep
-from ..engine.model import Model, variant_facts_of
-from ..engine.standings import Standing
-from .history import PlanSummary
-from .inputs import Archive, distrusting
-from .search import OnDamage, Query, distinct, readable, require_log
-from .stays import Stay, Trouble, Usage, condensed, read_stays
+from ..engine.text import counted
+from .accounts import Account, Loss
+from .changes import Change
+from .inputs import Archive
+from .search import OnDamage, Query, distinct, require_log
+from .starts import HEALTHY, Outcome, PlanSummary
+from .stays import History, Use
+from .tally import NOTHING, Tally, UsageSummary
+from .tracking import Findings, Notice, Service, Tracker
 
-State = Literal["ok", "decided", "warned", "lost", "denied", Trouble]
+State = Literal[Outcome, Loss, "idle", "stale", "outdated", "ungoverned", "unrecorded"]
 
-# These only repeat the change of another fact.
-_DERIVED = {"host.cpus_per_worker", "host.bucket", "model.signature", "model.amd_route_key"}
-
-
-@dataclass(frozen=True, slots=True)
-class FactChange:
-    """Values as a rule would write them. None: the fact is missing."""
-
-    fact: str
-    before: str | None
-    now: str | None
+_NOTICES: dict[str, tuple[State, str]] = {
+    "policy_failed": ("outdated", "its policy does not load, so it runs on the last one that did: {}"),
+    "ungoverned": ("ungoverned", "{}"),
+    "unrecorded": ("unrecorded", "a record could not be written; the program's own log says why"),
+    "run": ("idle", "it began under `ortpolicy run`, and has built no session"),
+}
 
 
 @dataclass(kw_only=True, slots=True)
 class ModelStatus:
-    """One model on one host. With no `now`, it has no session."""
+    """One model of one service on one host. A row about the service itself has an empty `model`.
+
+    Attributes:
+        service: It is null for the records of release 0.1.0.
+        package: The package that built the session, in a governed program.
+        file: The model's file.
+        now: Where it runs. With none, it has no session.
+        wanted: The plan that failed, or that was lost or denied.
+        changed: What differs from the last start that worked there or, on a healthy row, what changed last.
+        changed_at: When it first started with those changes.
+        policy_before: The policy's revision or digest until then, if that was another one.
+        usage: The calls of the period, in all its processes.
+        usage_before: The part of those that the sessions from before the change served.
+        usage_after: The part that sessions have served since.
+        processes: How many are alive.
+        revisions: The revisions that those run, with a digest for a policy that has none.
+    """
 
     host: str
+    service: str | None
     model: str
+    package: str | None = None
+    file: str | None = None
     state: State
     degraded: bool = False
-    now: PlanSummary | None
+    now: PlanSummary | None = None
     since: str
     before: PlanSummary | None = None
-    wanted: PlanSummary | None = None  # the plan that failed, or that was lost or denied
+    wanted: PlanSummary | None = None
     why: tuple[str, ...] = ()
-    changed: tuple[FactChange, ...] = ()  # of that plan's host, device, EP and model, since it last worked
+    changed: tuple[Change, ...] = ()
+    changed_at: str | None = None
     revision: str | None
     policy_digest: str
-    policy_before: str | None = None  # its revision or digest then, if that was another policy
-    decision_id: str
+    policy_before: str | None = None
+    decision_id: str = ""
     last_time: str
+    usage: UsageSummary | None = None
+    usage_before: UsageSummary | None = None
+    usage_after: UsageSummary | None = None
+    processes: int = 0
+    revisions: tuple[str, ...] = ()
+
+    def add_trouble(self, state: State, why: str) -> None:
+        """An earlier trouble keeps its name, unless the session no longer answers."""
+        if not self.degraded or state == "hung":
+            self.state, self.degraded = state, True
+        self.why += (why,)
 
 
 @dataclass(kw_only=True)
 class FleetStatus:
-    """What `ortpolicy audit status --json` prints. `unread` counts damaged lines and unreadable folders."""
+    """`ortpolicy audit status --json` prints this. `unread` counts damaged lines and unreadable folders."""
 
     version: Literal[1]
     kind: Literal["audit-status"]
@@ -69,217 +92,175 @@ class FleetStatus:
     rows: list[ModelStatus] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class Entry:
+    """A row, with all its calls and the time of its first record, which metrics need."""
+
+    row: ModelStatus
+    tally: Tally
+    began: str
+
+
 def fleet_status(
     folders: Sequence[Path], query: Query, on_damage: OnDamage, on_error: Callable[[InputError], None]
 ) -> FleetStatus:
-    """The rows as they stood at the query's `until`, of what has started since its `since`.
+    """Return the rows as they stood at the query's `until`, of what has started or served since its `since`.
 
     A folder that cannot be read goes to `on_error`, and does not hide the others.
     """
-    status = FleetStatus(version=1, kind="audit-status", at=query.until)
+    status, found = FleetStatus(version=1, kind="audit-status", at=query.until), Findings()
 
     def damaged(place: str) -> None:
         status.unread += 1
         on_damage(place)
 
-    stays: dict[Usage, list[Stay]] = {}
-    subject = Query(hosts=query.hosts, models=query.models)
     for folder in distinct(folders):
-        records = (found.record for found in readable(folder, damaged))
         try:
-            found = read_stays(folder, filter(subject.matches, records), query.until)
+            found.join(Tracker(folder, query).look(damaged))
         except InputError as error:
             status.unread += 1
             on_error(error)
-            continue
-        for usage, new in found.items():
-            stays[usage] = condensed([*stays.get(usage, ()), *new])
-    if not stays and not status.unread:
+    if not found.services and not found.histories and not status.unread:
         require_log(folders)
-
-    archive = Archive()
-    recent = sorted((usage for usage in stays if stays[usage][-1].last >= (query.since or "")), key=_subject)
-    for _, usages in groupby(recent, _subject):
-        row = _worst({usage: _Account(archive, usage, stays.pop(usage)).row() for usage in usages})
-        if row.degraded or not query.degraded:
-            status.rows.append(row)
+    status.rows = [each.row for each in entries(found, query) if each.row.degraded or not query.degraded]
     return status
 
 
-def _subject(usage: Usage) -> tuple[str, str]:
-    return usage.host, usage.model
+def entries(found: Findings, query: Query) -> Iterator[Entry]:
+    """Yield the rows by host, service and model. This empties the findings, to keep memory low."""
+    archive = Archive()
+    _adopt_unnamed(found.histories)
+    uses: dict[tuple[str, str], list[Use]] = {name: [] for name in found.services}
+    for use in found.histories:
+        uses.setdefault((use.host, use.service), []).append(use)
+    for name in sorted(uses):
+        own = []
+        for _, alike in groupby(sorted(uses.pop(name), key=lambda use: use.model), lambda use: use.model):
+            histories = {use: found.histories.pop(use) for use in alike}
+            if recent := {use: each for use, each in histories.items() if each.seen >= (query.since or "")}:
+                own.append(_entry(archive, recent))
+        _add_notices(own, *name, found.services.pop(name, Service()), query)
+        yield from sorted(own, key=lambda entry: entry.row.model)
 
 
-def _worst(rows: dict[Usage, ModelStatus]) -> ModelStatus:
-    """The latest in trouble, else the latest. Trouble is over once its worker has had a good start there."""
-
-    def is_over(usage: Usage, row: ModelStatus) -> bool:
-        return any(
-            (other.worker, later.state) == (usage.worker, "ok")
-            and later.last_time > row.last_time
-            and (row.wanted is None or (later.now and later.now.target) == row.wanted.target)
-            for other, later in rows.items()
-        )
-
-    latest_first = sorted(rows.items(), key=lambda each: each[1].last_time, reverse=True)
-    troubled = (row for usage, row in latest_first if row.degraded and not is_over(usage, row))
-    return next(troubled, latest_first[0][1])
-
-
-class _Account:
-    """The row that one usage's stays give."""
-
-    def __init__(self, archive: Archive, usage: Usage, stays: list[Stay]) -> None:
-        self._archive, self._now = archive, stays[-1]
-        now = self._now
-        here = list(takewhile(lambda stay: stay.identity == now.identity, reversed(stays)))
-        # What changed is read from the first start that went as the latest did.
-        *_, self._arrival = takewhile(lambda stay: stay.trouble == now.trouble, here)
-        self._worked = [stay for stay in reversed(stays) if stay.plan and not stay.trouble]
-        self._before = next(
-            (stay for stay in reversed(stays) if stay.identity not in (None, now.identity)), None
-        )
-        self._row = ModelStatus(
-            host=usage.host,
-            model=usage.model,
-            state=now.trouble or ("warned" if now.reasons else "ok" if now.built else "decided"),
-            now=now.plan,
-            since=here[-1].first,
-            before=self._before.plan if self._before else None,
-            wanted=now.wanted,
-            why=now.reasons,
-            revision=now.revision,
-            policy_digest=now.policy_digest,
-            decision_id=now.decision_id,
-            last_time=now.last,
-        )
-
-    def row(self) -> ModelStatus:
-        row, now = self._row, self._now
-        try:
-            with distrusting(now.decision_id, now.release):
-                if now.trouble:
-                    self._explain_trouble()
-                else:
-                    self._explain_move()
-        except InputError as error:
-            row.why += (f"the log cannot say more: {error.diagnostics[0].message}",)
-            if not now.trouble and row.now and row.now.ep == CPU_EP and self._former():
-                row.state = "lost"
-        row.degraded = row.state not in ("ok", "decided")
-        return row
-
-    def _explain_trouble(self) -> None:
-        row = self._row
-        if row.state == "moved":
-            row.before = row.wanted
-        wanted = row.wanted and row.wanted.target
-        same = (stay for stay in self._worked if stay.plan and stay.plan.target == wanted)
-        if (baseline := next(same, self._worked[0] if self._worked else None)) and baseline.plan:
-            if row.wanted is None:
-                row.wanted = baseline.plan
-                row.why += self._fate(baseline, baseline.plan)[1]
-            self._compare(baseline, row.wanted)
-
-    def _explain_move(self) -> None:
-        row, before = self._row, self._before
-        if (former := self._former()) and former.plan:
-            state, why = self._fate(former, former.plan)
-            if state and self._is_loss(former):
-                row.state, row.before, row.wanted = state, former.plan, former.plan
-                row.why = tuple(dict.fromkeys(why + row.why))
-                self._compare(former, former.plan)
-                return
-        if before is None or before.plan is None or row.now is None:
-            return
-        if before.wanted and before.wanted.target == row.now.target:
-            row.why = (f"{row.now.text} works again", *row.why)
-            self._compare(before, row.now)
-        else:
-            row.why = self._fate(before, before.plan)[1] + row.why
-            self._compare(before, before.plan)
-
-    def _former(self) -> Stay | None:
-        """Its last good stay on another EP or device, unless that was the CPU EP."""
-        target = self._now.plan and self._now.plan.target
-        former = next((stay for stay in self._worked if stay.plan and stay.plan.target != target), None)
-        return former if former and former.plan and former.plan.ep != CPU_EP else None
-
-    def _is_loss(self, former: Stay) -> bool:
-        """Not so a move from the CPU to an accelerator, or to another card of the same EP."""
-        was, now = self._hardware(former), self._hardware(self._now)
-        return was != now and not (was[1] == "cpu" and now[1] != "cpu")
-
-    def _hardware(self, stay: Stay) -> tuple[str | None, str | None]:
-        """The EP, and the type of its device."""
-        assert stay.plan is not None
-        types = {device.id: device.type for device in self._inventory(stay).devices}
-        return stay.plan.ep, types.get(stay.plan.device or "")
-
-    def _fate(
-        self, then: Stay, plan: PlanSummary
-    ) -> tuple[Literal["lost", "denied"] | None, tuple[str, ...]]:
-        """What the latest decision makes of a plan that was used before."""
-        now = self._now
-        decision = self._archive.decision(now.folder, now.inputs, now.request)
-        rivals = [each for each in decision.candidates if (each.ep, each.device) == plan.target]
-        if not rivals:
-            causes = _causes_of_absence(plan, self._inventory(then), decision.inventory)
-            return "lost", (f"{short_ep(str(plan.ep))} on {plan.device} is gone", *causes)
-        standing = next((each for each in rivals if _identity(each) == plan.identity), None)
-        if standing is None and (now.plan and now.plan.target) == plan.target:
-            return None, (f"{plan.text} is no longer a candidate",)
-        standing = standing or rivals[0]
-        why = (f"{standing}: {cause(standing)}",) if standing.rule else ()
-        if standing.rank is not None or standing.rule == PIN:
-            return None, why
-        return "lost" if standing.rule == FIT else "denied", why
-
-    def _compare(self, then: Stay, plan: PlanSummary) -> None:
-        row, arrival = self._row, self._arrival
-        if (then.policy_digest, then.revision) != (arrival.policy_digest, arrival.revision):
-            row.policy_before = then.revision or then.policy_digest
-        if then.inputs and arrival.inputs:
-            old, new = (
-                _facts(self._inventory(stay), self._archive.model(stay.folder, inputs), plan)
-                for stay, inputs in ((then, then.inputs), (arrival, arrival.inputs))
-            )
-            row.changed = tuple(_changes(old, new))
-
-    def _inventory(self, stay: Stay) -> Inventory:
-        return self._archive.inventory(stay.folder, stay.inputs) if stay.inputs else Inventory()
-
-
-def _identity(standing: Standing) -> tuple[str | None, ...]:
-    return standing.ep, standing.device, standing.variant, standing.backend
-
-
-def _causes_of_absence(plan: PlanSummary, then: Inventory, now: Inventory) -> list[str]:
-    causes = [
-        *(str(each) for each in now.obstacles if each.ep in (None, plan.ep)),
-        *(each.reason for each in now.unclaimed if each.device == plan.device),
-        *(problem for problem in now.problems if problem not in then.problems),
-    ]
-    if any((plugin.ep, plugin.stage) == (plan.ep, "not_found") for plugin in now.plugins):
-        return ["its plugin is not found", *causes]
-    # A device that only its EP knows of goes when the EP does, so this comes last.
-    return causes or ["the device is not found"] * all(device.id != plan.device for device in now.devices)
-
-
-def _facts(inventory: Inventory, model: Model, plan: PlanSummary) -> dict[str, Facts]:
-    """By what they are about. A device, EP or variant that is not there has no entry."""
-    found: dict[str, list[Facts]] = {
-        "device": [each.stated for each in inventory.devices if each.id == plan.device],
-        "ep": [each.stated for each in inventory.ep_devices if (each.ep, each.device) == plan.target],
-        "host": [{**inventory.host.stated, "host.eps": [entry.ep for entry in inventory.ep_devices]}],
-        "model": [each.stated for each in variant_facts_of(model) if each.variant.name == plan.variant],
+def _adopt_unnamed(histories: dict[Use, History]) -> None:
+    """Make the records of release 0.1.0, which name no service, the past of each that now uses the model."""
+    heirs: dict[tuple[str, str], set[str]] = {
+        (use.host, use.model): set() for use in histories if not use.service
     }
-    return {subject: normalise(stated[0]) for subject, stated in found.items() if stated}
+    for use in histories:
+        if use.service and (use.host, use.model) in heirs:
+            heirs[use.host, use.model].add(use.service)
+    for use in [use for use in histories if not use.service and heirs[use.host, use.model]]:
+        past = histories.pop(use)
+        for service in heirs[use.host, use.model]:
+            histories.setdefault(use._replace(service=service), History(past.began)).join(past.copy())
 
 
-def _changes(old: dict[str, Facts], new: dict[str, Facts]) -> Iterator[FactChange]:
-    for subject in filter(new.__contains__, old):
-        for name in sorted({*old[subject], *new[subject]} - _DERIVED):
-            values = [facts[subject].get(name) for facts in (old, new)]
-            if values[0] != values[1] and (fact := find_fact(name, {})):
-                yield FactChange(name, *(None if value is None else fact.show(value) for value in values))
+def _entry(archive: Archive, histories: dict[Use, History]) -> Entry:
+    """Make one row of the ways in which a service uses a model."""
+    accounts = {use: Account(archive, history.stays) for use, history in histories.items()}
+    use = _worst(accounts)
+    account, stays = accounts[use], histories[use].stays
+    if account.state in HEALTHY and (held := next(filter(None, (h.held for h in histories.values())), None)):
+        stays = [*(stay for stay in stays if stay.last < held.first), held]
+        account = Account(archive, stays)
+    now, tally = account.now, sum((history.tally for history in histories.values()), NOTHING)
+    running = [each for history in histories.values() for each in history.running]
+    row = ModelStatus(
+        host=use.host,
+        service=use.service or None,
+        model=use.model,
+        package=now.request.caller.package if now.request.caller else None,
+        file=archive.file(now.folder, now.inputs, now.plan.variant if now.plan else None),
+        state=account.state,
+        degraded=account.state not in HEALTHY,
+        now=now.plan,
+        since=account.since,
+        before=account.before,
+        wanted=account.wanted,
+        why=account.why,
+        changed=account.changed,
+        revision=now.revision,
+        policy_digest=now.policy_digest,
+        policy_before=account.policy_before,
+        decision_id=now.decision_id,
+        last_time=now.last,
+        usage=tally.summary(),
+        processes=len({each.process for each in running}),
+        revisions=tuple(sorted({each.policy for each in running})),
+    )
+    if account.turn:
+        earlier, later = account.turn
+        after = sum((stay.tally for stay in stays if stay.last >= later.last), NOTHING)
+        row.changed_at = later.first
+        if earlier.tally.calls and after.calls:
+            row.usage_before, row.usage_after = earlier.tally.summary(), after.summary()
+    for live in filter(None, (each.live for each in running)):
+        process = f"process {live.record.pid}"
+        if live.hung:
+            seconds = counted(round(live.running_seconds or 0), "second")
+            row.add_trouble("hung", f"a call in {process} has run for {seconds}, far longer than any before")
+        if live.stale and live.sessions:
+            row.add_trouble("stale", f"{process} could not move its session to the new plan: {live.stale}")
+    return Entry(row, tally, min(history.began for history in histories.values()))
+
+
+def _worst(accounts: dict[Use, Account]) -> Use:
+    """Choose the latest use in trouble, or else the latest.
+
+    A trouble is cleared when the same worker later starts well on the same device.
+    """
+
+    def is_cleared(use: Use, account: Account) -> bool:
+        return any(
+            (other.worker, later.state) == (use.worker, "ok")
+            and later.now.last > account.now.last
+            and (
+                account.wanted is None or (later.now.plan and later.now.plan.target) == account.wanted.target
+            )
+            for other, later in accounts.items()
+        )
+
+    latest_first = sorted(accounts.items(), key=lambda each: each[1].now.last, reverse=True)
+    troubled = (use for use, each in latest_first if each.state not in HEALTHY and not is_cleared(use, each))
+    return next(troubled, latest_first[0][0])
+
+
+def _add_notices(own: list[Entry], host: str, name: str, service: Service, query: Query) -> None:
+    """Put each notice that still holds on the rows that it concerns, or else on a row of its own."""
+    for event, model, notice in _in_force(service):
+        state, why = _NOTICES[event]
+        rows = [each.row for each in own if each.row.model == model or event == "policy_failed"]
+        is_recent = notice.alive or notice.time >= (query.since or "")
+        if not rows and is_recent and query.has_model_name(model):
+            row = ModelStatus(
+                host=host,
+                service=name or None,
+                model=model,
+                state=state,
+                degraded=state not in HEALTHY,
+                since=notice.time,
+                why=(why.format(notice.message),),
+                revision=notice.revision,
+                policy_digest=notice.policy_digest,
+                last_time=notice.time,
+            )
+            own.append(Entry(row, NOTHING, notice.time))
+        for row in rows if state not in HEALTHY else ():
+            row.add_trouble(state, why.format(notice.message))
+
+
+def _in_force(service: Service) -> Iterable[tuple[str, str, Notice]]:
+    """Yield the notices that nothing has overtaken, the gravest first."""
+    run, reload = (service.notices.get((event, ""), Notice("")).time for event in ("run", "policy_reloaded"))
+    ends = {
+        "ungoverned": run or service.sound,  # another process of the same run says nothing of this one
+        "policy_failed": max(run, reload, service.sound),
+        "unrecorded": "",  # the next good start removes its file
+        "run": service.started,
+    }
+    for wanted, end in ends.items():
+        for (event, model), notice in service.notices.items():
+            if event == wanted and (notice.alive or notice.time > end):
+                yield event, model, notice

@@ -1,94 +1,133 @@
-"""A fleet's status as a table for people, and as metrics for Prometheus."""
+"""A fleet's status as a table for people, and as gauges for Prometheus."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from ..engine.kinds import short_ep
 from ..engine.text import counted
+from .changes import Change, short
 from .history import pages_of, when
 from .status import FleetStatus, ModelStatus
 
-_HEADER = ("HOST", "MODEL", "STATE", "SINCE (UTC)", "REVISION", "RUNS ON")
-_DIGEST = 12  # digits that stand for a policy with no revision
+_HEADER = ("HOST", "SERVICE", "MODEL", "STATE", "SINCE (UTC)", "REVISION", "RUNS ON")
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+Labels = dict[str, str]
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    samples: Iterable[tuple[Labels, float]]
 
 
 def table(status: FleetStatus) -> Iterator[str]:
-    """A part at a time."""
-    yield from pages_of(_HEADER, ((_cells(row), list(_details(row))) for row in status.rows))
-    hosts, degraded = {row.host for row in status.rows}, {row.host for row in status.rows if row.degraded}
-    yield f"\n{counted(len(hosts), 'host')}, {len(degraded):,} degraded"
+    """Yield the table a part at a time."""
+    rows = status.rows
+    yield from pages_of(_HEADER, ((_cells(row), list(_details(row))) for row in rows))
+    hosts, degraded = len({row.host for row in rows}), sum(row.degraded for row in rows)
+    yield f"\n{degraded:,} of {counted(len(rows), 'row')} degraded, on {counted(hosts, 'host')}"
+
+
+def gauges(rows: Sequence[ModelStatus], unread: int) -> Iterator[Gauge]:
+    def of_rows(
+        name: str,
+        meaning: str,
+        value: Callable[[ModelStatus], float],
+        labels: Callable[[ModelStatus], Labels] = lambda _: {},
+    ) -> Gauge:
+        return Gauge(f"ortpolicy_model_{name}", meaning, ((subject(r) | labels(r), value(r)) for r in rows))
+
+    meaning = "1 if the model is not where it should be or once was."
+    yield of_rows("degraded", meaning, lambda row: int(row.degraded), lambda row: {"state": row.state})
+    yield of_rows("info", "Where the model runs, and under which policy.", lambda _: 1, _place)
+    yield of_rows("processes", "The live processes that use it.", lambda row: row.processes)
+    yield of_rows("since_timestamp_seconds", "Since when it runs there.", lambda row: _seconds(row.since))
+    meaning = "When it last started or moved."
+    yield of_rows("last_record_timestamp_seconds", meaning, lambda row: _seconds(row.last_time))
+    yield Gauge("ortpolicy_audit_unread", "Damaged lines and unreadable folders.", [({}, unread)])
+    yield Gauge("ortpolicy_audit_read_timestamp_seconds", "When the folders were read.", [({}, time.time())])
 
 
 def metrics(status: FleetStatus) -> Iterator[str]:
-    """The lines of Prometheus' text format."""
-    gauges: dict[str, tuple[str, Callable[[ModelStatus], tuple[Mapping[str, str | None], object]]]] = {
-        "model_degraded": (
-            "1 if the model is not where it should be or once was.",
-            lambda row: ({"state": row.state}, int(row.degraded)),
-        ),
-        "model_info": ("Where the model runs, and under which policy.", lambda row: (_labels(row), 1)),
-        "model_since_timestamp_seconds": ("Since when it runs there.", lambda row: ({}, _seconds(row.since))),
-        "model_last_record_timestamp_seconds": (
-            "When it last started or moved.",
-            lambda row: ({}, _seconds(row.last_time)),
-        ),
-    }
-    for name, (meaning, sample) in gauges.items():
-        yield from _introduction(name, meaning)
-        for row in status.rows:
-            own, value = sample(row)
-            labels = {"host": row.host, "model": row.model, **own}
+    """Yield the gauges in Prometheus' text format, line by line, since a fleet has very many."""
+    for name, meaning, samples in gauges(status.rows, status.unread):
+        yield f"# HELP {name} {meaning}\n# TYPE {name} gauge"
+        for labels, value in samples:
             pairs = ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items() if text)
-            yield f"ortpolicy_{name}{{{pairs}}} {value}"
-    yield from _introduction("audit_unread", "Damaged lines and unreadable folders that were left out.")
-    yield f"ortpolicy_audit_unread {status.unread}"
+            yield f"{name}{{{pairs}}} {value}" if pairs else f"{name} {value}"
+
+
+def subject(row: ModelStatus) -> Labels:
+    return {"host": row.host, "service": row.service or "", "model": row.model}
 
 
 def _cells(row: ModelStatus) -> tuple[str, ...]:
-    plan = row.now.text if row.now else "nothing"
-    return row.host, row.model, row.state, when(row.since), _policy(row), plan
+    plan = row.now.text if row.now else "nothing" if row.decision_id else "-"
+    return (
+        row.host,
+        row.service or "",
+        row.model or "-",
+        row.state,
+        when(row.since),
+        short(_policy(row)),
+        plan,
+    )
 
 
 def _details(row: ModelStatus) -> Iterator[str]:
-    if row.before:
-        yield f"before   {row.before.text}"
-    elif row.state == "crashed" and row.wanted:
-        yield f"plan     {row.wanted.text}"
-    for index, reason in enumerate(row.why):
-        yield f"{'' if index else 'why':9}{reason}"
-    changes = [f"{each.fact}: {each.before or 'none'} -> {each.now or 'none'}" for each in row.changed]
-    if row.policy_before:
-        changes.append(f"policy: {_short(row.policy_before)} -> {_policy(row)}")
-    for index, change in enumerate(changes):
-        yield f"{'' if index else 'changed':9}{change}"
+    changes = [
+        *row.changed,
+        *([Change("policy", row.policy_before, _policy(row))] if row.policy_before else []),
+    ]
+    sections = {
+        "from": [", ".join(filter(None, [row.package, row.file]))] if row.package else [],
+        "usage": _usage(row),
+        "before": [row.before.text] if row.before else [],
+        "plan": [row.wanted.text] if row.wanted and row.state == "crashed" and not row.before else [],
+        "why": row.why,
+        "changed": [*map(str, changes), *_effect(row)] if changes else [],
+    }
+    for title, lines in sections.items():
+        yield from (f"{'' if index else title:9}{line}" for index, line in enumerate(lines))
+
+
+def _usage(row: ModelStatus) -> list[str]:
+    parts = [str(row.usage)] if row.usage and row.usage.calls else []
+    if row.processes:
+        alive = f"{row.processes:,} {'process' if row.processes == 1 else 'processes'}"
+        parts.append(f"{alive} on {' and '.join(map(short, row.revisions))}")
+    return ["; ".join(parts)] if parts else []
+
+
+def _effect(row: ModelStatus) -> Iterator[str]:
+    """Say when the change came, unless the row does, and what it did to the latency."""
+    parts = [f"at {when(row.changed_at)}"] if row.changed_at and row.changed_at != row.since else []
+    if (old := row.usage_before) and (new := row.usage_after) and old.p50_ms and new.p50_ms:
+        parts.append(f"p50 {old.p50_ms:g} -> {new.p50_ms:g} ms, p95 {old.p95_ms:g} -> {new.p95_ms:g} ms")
+    if parts:
+        yield f"({'; '.join(parts)})"
 
 
 def _policy(row: ModelStatus) -> str:
-    return _short(row.revision or row.policy_digest)
+    return row.revision or row.policy_digest
 
 
-def _short(name: str) -> str:
-    """A digest or a commit's hash, as git would shorten it. Any other revision stays whole."""
-    return name[:_DIGEST] if len(name) >= 40 and not name.strip("0123456789abcdef") else name
+def _place(row: ModelStatus) -> Labels:
+    labels = {"package": row.package, "revision": row.revision}
+    if plan := row.now:
+        where = {"ep": short_ep(plan.ep or ""), "device": plan.device, "variant": plan.variant}
+        labels = {**where, "backend": plan.backend, **labels}
+    return {name: text for name, text in labels.items() if text}
 
 
-def _labels(row: ModelStatus) -> dict[str, str | None]:
-    if (plan := row.now) is None:
-        return {"revision": row.revision}
-    where = {"ep": short_ep(plan.ep or ""), "device": plan.device, "variant": plan.variant}
-    return {**where, "backend": plan.backend, "revision": row.revision}
-
-
-def _introduction(name: str, meaning: str) -> Iterator[str]:
-    yield f"# HELP ortpolicy_{name} {meaning}"
-    yield f"# TYPE ortpolicy_{name} gauge"
-
-
-def _seconds(timestamp: str) -> str:
+def _seconds(timestamp: str) -> float:
     try:
-        return f"{datetime.fromisoformat(timestamp).timestamp():.3f}"
+        return datetime.fromisoformat(timestamp).timestamp()
     except ValueError:  # no writer of ours made the record
-        return "NaN"
+        return math.nan

@@ -1,173 +1,206 @@
-"""Audit logs boiled down to where each host has run each model, and for how long."""
+"""Starts boiled down to where each service has run each model, for how long, and at what cost."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 from weakref import WeakValueDictionary
 
 from ..engine.request import Request
-from .history import PlanSummary, setbacks, summary, unfinished
-from .records import InputHashes, Record
-from .search import CLOSING, WINDOW
+from .live import LiveModel
+from .records import Event, InputHashes
+from .starts import Outcome, PlanSummary, Start, Trouble, summary
+from .tally import NOTHING, Tally
 
-Trouble = Literal["fallback", "moved", "failed", "crashed"]
+_TROUBLES = get_args(Trouble)
+_RECENT = 3  # stays that are kept at the end of a row of alike ones, to find what changed last
 
 # A fleet repeats its texts and its requests, so each is kept once.
 _shared = sys.intern
 _requests: WeakValueDictionary[str, Request] = WeakValueDictionary()
 
 
-class Usage(NamedTuple):
-    """One way in which a host uses a model. Another context or worker may rightly run it elsewhere."""
+class Use(NamedTuple):
+    """One way in which a service uses a model. Another context or worker may rightly run it elsewhere."""
 
     host: str
+    service: str  # empty in the records of release 0.1.0
     model: str
     worker: int | None
     asked: str  # the context, the pins and the calling package
+
+    @staticmethod
+    def of(record: Event) -> Use:
+        request = record.request
+        asked = [
+            sorted(request.context.items()),
+            request.ep,
+            request.device,
+            request.variant,
+            request.backend,
+        ]
+        # The providers are left out: a program often asks for whichever are there, and a loss must show.
+        package = request.caller and request.caller.package
+        host, service, model = map(_shared, (record.host, record.service or "", record.model))
+        return Use(host, service, model, request.worker, _shared(repr([asked, package])))
 
 
 @dataclass(slots=True)
 class Stay:
     """Starts of one decision, one after another, that came to the same end."""
 
-    plan: PlanSummary | None  # None: there is no session
-    trouble: Trouble | None
-    wanted: PlanSummary | None  # the plan that gave the trouble
-    reasons: tuple[str, ...]  # of the trouble, or else the start's warnings
-    built: bool  # False: it was only decided
+    outcome: Outcome
+    plan: PlanSummary | None  # None if there is no session
+    wanted: PlanSummary | None  # the plan that gave trouble
+    reasons: tuple[str, ...]
     first: str
     last: str
-    starts: int
     decision_id: str
     policy_digest: str
     revision: str | None
     release: str
-    # To make the decision again. There are no inputs if its record was pruned.
+    # These make the decision again. There are no inputs if its record was pruned.
     folder: Path
     inputs: InputHashes | None
     request: Request
+    starts: int = 1
+    tally: Tally = NOTHING
+
+    @staticmethod
+    def of(start: Start, outcome: Outcome, inputs: InputHashes | None) -> Stay:
+        record, wanted = start.records[-1], None
+        if outcome in ("fallback", "moved") and record.setbacks:
+            wanted = summary(record.setbacks[0 if outcome == "fallback" else -1])
+        elif outcome in ("failed", "crashed", "hung") and record.ep:
+            wanted = summary(record)
+        return Stay(
+            outcome="ok" if outcome == "reloaded" else outcome,
+            plan=None if outcome in ("failed", "crashed", "hung", "starting") else summary(record),
+            wanted=wanted,
+            reasons=tuple(map(_shared, start.reasons(outcome))),
+            first=record.time,
+            last=record.time,
+            decision_id=record.decision_id,
+            policy_digest=_shared(record.policy_digest),
+            revision=record.revision and _shared(record.revision),
+            release=_shared(record.ortpolicy_version),
+            folder=start.folder,
+            inputs=inputs and _inputs(*map(_shared, vars(inputs).values())),
+            request=_requests.setdefault(repr(record.request), record.request),
+        )
+
+    @property
+    def trouble(self) -> Outcome | None:
+        """This is the outcome if the winning plan is not in use."""
+        return self.outcome if self.outcome in _TROUBLES else None
 
     @property
     def identity(self) -> tuple[str | None, ...] | None:
         return self.plan.identity if self.plan else None
 
-
-def read_stays(folder: Path, records: Iterable[Record], at: str | None) -> dict[Usage, list[Stay]]:
-    """What one folder knew at a time."""
-    stays: dict[Usage, list[Stay]] = {}
-    inputs: dict[str, InputHashes] = {}
-    for record in _outcomes(records, at, inputs):
-        own = stays.setdefault(_usage(record), [])
-        stay = _stay(folder, record, inputs.get(record.decision_id))
-        if record.evidence:
-            _retract(own, stay)
-        _add(own, stay)
-    return stays
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """A `usage` record names its stay by these."""
+        return self.decision_id, self.plan.plan_id if self.plan else None
 
 
-def condensed(stays: Iterable[Stay]) -> list[Stay]:
-    """In order, less those that say nothing of where the model runs now, since when, and where before."""
-    kept: list[Stay] = []
-    for _, alike in groupby(_credible(stays), lambda stay: (stay.identity, stay.trouble)):
-        first, *later = alike
-        kept += [first, *later[-1:]]
-    sound = [(index, stay.plan.target) for index, stay in enumerate(kept) if stay.plan and not stay.trouble]
-    start = max((index for index, target in sound if target != sound[-1][1]), default=0)
-    return kept[start:]
+_inputs = lru_cache(maxsize=64)(InputHashes)
+
+
+class Running(NamedTuple):
+    """A process that uses a model. `live` is None for one of the past."""
+
+    process: str
+    policy: str  # its revision, or else its digest
+    live: LiveModel | None
+
+
+@dataclass(slots=True)
+class History:
+    """All that is known of one use.
+
+    Attributes:
+        began: The time of its first record.
+        seen: When it last started or served.
+        other_calls: The calls that belong to no stay that is kept.
+        held: A stay in trouble whose session still runs, whatever has started since.
+    """
+
+    began: str
+    seen: str = ""
+    stays: list[Stay] = field(default_factory=list)
+    other_calls: Tally = NOTHING
+    running: tuple[Running, ...] = ()
+    held: Stay | None = None
+
+    @property
+    def tally(self) -> Tally:
+        return sum((stay.tally for stay in self.stays), self.other_calls)
+
+    def add(self, new: Stay) -> None:
+        last = self.stays[-1] if self.stays else None
+        # A crash shows only later, so two that are added in a row may have had good starts between them.
+        if last and new.outcome != "crashed" and (last.key, last.outcome) == (new.key, new.outcome):
+            new.first, new.starts, new.tally = self.stays.pop().first, last.starts + 1, last.tally
+        self.stays.append(new)
+        self.seen = max(self.seen, new.last)
+
+    def find(self, decision_id: str, plan_id: str | None) -> Stay | None:
+        return next((stay for stay in reversed(self.stays) if stay.key == (decision_id, plan_id)), None)
+
+    def count(self, record: Event, calls: Tally) -> None:
+        if stay := self.find(record.decision_id, record.plan_id):
+            stay.tally += calls
+        else:
+            self.other_calls += calls
+        self.seen = max(self.seen, record.time)
+
+    def retract(self, verdict: Stay) -> None:
+        """A start that its guard later found at fault is no sign that the plan worked with those facts."""
+        stay = self.find(verdict.decision_id, verdict.wanted.plan_id) if verdict.wanted else None
+        if stay and not stay.trouble:
+            stay.starts -= 1
+            self._keep([each for each in self.stays if each.starts])
+
+    def condense(self) -> None:
+        """Drop the stays that say nothing of where the model runs now, since when, and where before."""
+        kept: list[Stay] = []
+        for _, alike in groupby(_credible(self.stays), lambda stay: (stay.identity, stay.trouble)):
+            first, *later = alike
+            kept += [first, *later[-_RECENT:]]
+        sound = [
+            (index, each.plan.target) for index, each in enumerate(kept) if each.plan and not each.trouble
+        ]
+        self._keep(kept[max((index for index, target in sound if target != sound[-1][1]), default=0) :])
+
+    def copy(self) -> History:
+        return replace(self, stays=list(map(replace, self.stays)))
+
+    def join(self, other: History) -> None:
+        """Take in what another folder knows of the same use."""
+        self.began, self.seen = min(self.began, other.began), max(self.seen, other.seen)
+        self.stays += other.stays
+        self.other_calls += other.other_calls
+        self.running += other.running
+        self.held = self.held or other.held
+        self.condense()
+
+    def _keep(self, kept: list[Stay]) -> None:
+        ids = set(map(id, kept))
+        self.other_calls = sum((each.tally for each in self.stays if id(each) not in ids), self.other_calls)
+        self.stays = kept
 
 
 def _credible(stays: Iterable[Stay]) -> Iterator[Stay]:
-    """Deciding on a plan again does not show that it works again."""
-    failing = None
+    """Deciding on a plan again does not show that it works again, and nor does beginning to build it."""
+    failing, any_yet = None, False
     for stay in sorted(stays, key=lambda stay: stay.last):
-        if stay.built or not (failing and stay.plan and stay.plan.target == failing.target):
-            failing = stay.wanted
+        repeats = stay.outcome == "decided" and failing and stay.plan and stay.plan.target == failing.target
+        if not repeats and not (stay.outcome == "starting" and any_yet):
+            failing, any_yet = stay.wanted, True
             yield stay
-
-
-def _outcomes(records: Iterable[Record], at: str | None, inputs: dict[str, InputHashes]) -> Iterator[Record]:
-    """The last record of each start and of each move. It fills `inputs`, by decision."""
-    waiting: dict[str, Record] = {}
-    for record in (each for each in records if each.event in ("decision", "attempt", *CLOSING)):
-        waiting.pop(record.run, None)  # what goes on after `at` had not crashed by then
-        if at is not None and record.time > at:
-            continue
-        if record.inputs:
-            inputs[record.decision_id] = record.inputs
-        if record.event in CLOSING or record.decided_only:
-            yield record
-        else:
-            waiting[record.run] = record
-            if len(waiting) > WINDOW:
-                yield waiting.pop(next(iter(waiting)))
-    yield from waiting.values()
-
-
-def _add(stays: list[Stay], new: Stay) -> None:
-    last = stays[-1] if stays else None
-    # A crash shows only later, so two that are added in a row may have had good starts between them.
-    if last and new.trouble != "crashed" and _outcome(last) == _outcome(new):
-        new.first, new.starts = stays.pop().first, last.starts + 1
-    stays.append(new)
-
-
-def _outcome(stay: Stay) -> tuple[object, ...]:
-    return stay.decision_id, stay.plan, stay.trouble, stay.built
-
-
-def _retract(stays: list[Stay], verdict: Stay) -> None:
-    """A start that its guard later found at fault is no sign that the plan worked with those facts."""
-    for index in reversed(range(len(stays))):
-        if _outcome(stay := stays[index]) == (verdict.decision_id, verdict.wanted, None, True):
-            stay.starts -= 1
-            if not stay.starts:
-                del stays[index]
-            return
-
-
-def _usage(record: Record) -> Usage:
-    request = record.request
-    asked = [sorted(request.context.items()), request.ep, request.device, request.variant, request.backend]
-    # Not the program's providers: it often asks for whichever are there, and one that goes must show.
-    package = request.caller and request.caller.package
-    return Usage(_shared(record.host), _shared(record.model), request.worker, _shared(repr([asked, package])))
-
-
-def _stay(folder: Path, record: Record, inputs: InputHashes | None) -> Stay:
-    trouble, wanted, reasons = _trouble(record)
-    return Stay(
-        plan=None if trouble in ("failed", "crashed") else summary(record),
-        trouble=trouble,
-        wanted=wanted,
-        reasons=tuple(map(_shared, reasons)),
-        built=not record.decided_only,
-        first=record.time,
-        last=record.time,
-        starts=1,
-        decision_id=record.decision_id,
-        policy_digest=_shared(record.policy_digest),
-        revision=record.revision and _shared(record.revision),
-        release=_shared(record.ortpolicy_version),
-        folder=folder,
-        inputs=inputs,
-        request=_requests.setdefault(repr(record.request), record.request),
-    )
-
-
-def _trouble(record: Record) -> tuple[Trouble | None, PlanSummary | None, Iterable[str]]:
-    if record.event == "moved":
-        return "moved", summary(record.setbacks[-1]) if record.setbacks else None, setbacks(record)
-    if record.ep is None:
-        return "failed", None, ["nothing is eligible"]
-    if record.event == "failed":
-        return "failed", summary(record), list(setbacks(record)) or filter(None, [record.error])
-    if record.event != "applied" and not record.decided_only:
-        return "crashed", summary(record), [*setbacks(record), unfinished(record)]
-    if record.degraded:
-        return "fallback", summary(record.setbacks[0]) if record.setbacks else None, setbacks(record)
-    return None, None, record.warnings

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -40,12 +41,29 @@ LOG_FILE = re.compile(r"audit-(\d{8})\.jsonl", re.ASCII)
 _BLOCK = 2**13
 _PLAINLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 
+_this_thread = threading.local()
+
 
 def record(folder: Path, event: Event, decision: Decision | None = None) -> Event:
     """Add an event to the log. A `decision` comes back with the names of its stored inputs.
 
     Raises AuditError, and then leaves no part of the record behind.
     """
+    if (waiting := getattr(_this_thread, "waiting", None)) is not None:
+        # A signal handler has interrupted a write, whose lock it would wait for in vain.
+        waiting.append((folder, event, decision))
+        return event
+    try:
+        _this_thread.waiting = waiting = []
+        return _record(folder, event, decision)
+    finally:
+        _this_thread.waiting = None
+        for each in waiting or ():
+            with suppress(AuditError):  # its caller has gone on; the gap is marked
+                record(*each)
+
+
+def _record(folder: Path, event: Event, decision: Decision | None) -> Event:
     # Nothing is built before the record that follows these, whose sync takes them along.
     sync = event.event not in ("run", "decision") or event.decided_only
     try:

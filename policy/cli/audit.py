@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import signal
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -17,7 +20,7 @@ from ..audit.history import pages, story, when
 from ..audit.pruning import prune as prune_log
 from ..audit.replay import Difference
 from ..audit.replay import replay as replay_log
-from ..audit.search import Query, distinct, find, find_applies, moment
+from ..audit.search import Query, distinct, find, moment
 from ..audit.signing import KEY_VARIABLE, Keyring, configured_key_path, read_key_file
 from ..audit.status import fleet_status
 from ..audit.status_formats import metrics, table
@@ -45,6 +48,7 @@ _key_files = partial(click.option, "--key-file", "key_files", multiple=True, typ
 _json_lines = click.option("--json", "as_json", is_flag=True, help="Print JSON, a line for each folder.")
 _SUBJECTS = (
     click.option("--host", multiple=True, metavar="NAME", help="Only this host; `*` matches anything."),
+    click.option("--service", multiple=True, metavar="NAME", help="Only this program or $ORTPOLICY_SERVICE."),
     click.option("--model", multiple=True, metavar="NAME|HASH", help="Only this model."),
 )
 _FILTERS = (
@@ -59,7 +63,7 @@ _FILTERS = (
 
 
 class _Damage:
-    """Counts the lines that had to be left out, and names the first few."""
+    """This counts the lines that had to be left out, and names the first few."""
 
     count = 0
 
@@ -76,7 +80,7 @@ class _Damage:
 
 
 class _Refusals:
-    """Reports the folders that a command could not do its work on, so that it goes on with the others."""
+    """This reports each folder that a command fails on, so that it can go on with the others."""
 
     count = 0
 
@@ -104,7 +108,7 @@ def command() -> None:
 @command.command("show")
 @_folders_and_decision
 @together(*_FILTERS)
-@click.option("--degraded", is_flag=True, help="Only fallbacks, moves, crashes and starts with a warning.")
+@click.option("--degraded", is_flag=True, help="Only what went wrong.")
 @click.option("--json", "as_json", is_flag=True, help="Print the matching records, one a line.")
 def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
     """List what ran where, or explain one DECISION in full.
@@ -122,7 +126,7 @@ def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
         if query.decision_id:
             show(story(folders, query) + "\n")
         page = None
-        for page in pages(find_applies(folders, query, damage)):
+        for page in pages(folders, query, damage):
             click.echo(page)
         if page is None:
             note("no record matches")
@@ -134,22 +138,23 @@ def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
 @together(*_SUBJECTS)
 @click.option("--degraded", is_flag=True, help="Only what is not where it should be or once was.")
 @click.option("--at", metavar="TIME", help="As it stood at this date or time, or that long ago: 7d.")
-@click.option("--since", metavar="TIME", help="Leave out what has not started or moved since then.")
+@click.option("--since", metavar="TIME", help="Count calls from then, and leave out what was silent.")
+@click.option("--fail-on-degraded", is_flag=True, help="Exit 1 if a row is degraded, or a line is damaged.")
+@click.option("--listen", metavar="HOST:PORT", help="Serve /metrics for Prometheus, until stopped.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "prometheus"]), help="[default: text]")
 @json_flag
 def status(
     folders: tuple[Path, ...],
-    host: tuple[str, ...],
-    model: tuple[str, ...],
-    degraded: bool,
     at: str | None,
-    since: str | None,
+    fail_on_degraded: bool,
+    listen: str | None,
     form: str | None,
     as_json: bool,
+    **filters: Any,
 ) -> None:
-    """Say where each host runs each model, since when, and why it moved.
+    """Say where each model runs, what it costs, and what changed.
 
-    Exits 0 if it could read the logs, whatever they say.
+    Exits 0 if it could read the logs, whatever they say, unless told to fail.
 
     \b
     Example:
@@ -157,9 +162,11 @@ def status(
     """
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"give either --json or --format {form}")
-    _, query = _search(folders, host, model, (), (), since, at, degraded)
+    logs, (_, query) = folders or [_default_folder()], _search(folders, until=at, **filters)
+    if listen is not None:
+        _serve(logs, query, listen, others=[at, query.since, query.degraded, fail_on_degraded, form, as_json])
     damage, refusals = _Damage(), _Refusals()
-    result = fleet_status(folders or [_default_folder()], query, damage, refusals)
+    result = fleet_status(logs, query, damage, refusals)
     if as_json or form == "json":
         # Row by row, since a large fleet's would not fit twice in the memory that this command allows itself.
         sys.stdout.writelines(json.JSONEncoder(indent=2, default=to_plain).iterencode(vars(result)))
@@ -170,10 +177,33 @@ def status(
         for page in table(result):
             click.echo(page)
     elif not refusals.count:
-        note("nothing is degraded" if degraded and not result.unread else "no record matches")
+        note("nothing is degraded" if query.degraded and not result.unread else "no record matches")
     if damage.count > _WARNINGS:
         warn([f"left out {damage.count:,} damaged lines in all"])
     refusals.conclude()
+    if fail_on_degraded and (result.unread or any(row.degraded for row in result.rows)):
+        raise SystemExit(NO)
+
+
+def _serve(folders: Sequence[Path], query: Query, address: str, others: Sequence[object]) -> NoReturn:
+    if any(others):
+        raise click.UsageError("--listen goes only with --host, --service and --model")
+    host, _, port = address.rpartition(":")
+    if not host.strip("[] ") or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise bad_input(
+            f"`--listen` takes HOST:PORT, not `{address}`", "for this host alone, write `127.0.0.1:9464`"
+        )
+    if find_spec("prometheus_client") is None:
+        raise bad_input(
+            "`--listen` needs prometheus_client", 'install it with `pip install "ortpolicy[metrics]"`'
+        )
+    from ..audit.metrics import StatusCollector, serving
+
+    with serving(StatusCollector(folders, query, _Damage(), complain), host.strip("[]"), int(port)) as bound:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # a container's first process would ignore it
+        note(f"serving http://{host}:{bound}/metrics")
+        while True:
+            time.sleep(3600)
 
 
 @command.command()
@@ -285,11 +315,12 @@ def replay(arguments: tuple[Path, ...], policies: tuple[str, ...], as_json: bool
 def _search(
     arguments: tuple[Path, ...],
     host: tuple[str, ...],
+    service: tuple[str, ...],
     model: tuple[str, ...],
-    ep: tuple[str, ...],
-    rule: tuple[str, ...],
     since: str | None,
     until: str | None,
+    ep: tuple[str, ...] = (),
+    rule: tuple[str, ...] = (),
     degraded: bool = False,
 ) -> tuple[list[Path], Query]:
     folders, decision_id = list(arguments), ""
@@ -297,6 +328,7 @@ def _search(
         decision_id = fold(str(folders.pop()))
     query = Query(
         hosts=tuple(map(fold, host)),
+        services=tuple(map(fold, service)),
         models=tuple(map(fold, model)),
         eps=tuple(map(builtin_catalog().key, ep)) if ep else (),
         rules=tuple(map(fold, rule)),

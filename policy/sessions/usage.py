@@ -19,6 +19,7 @@ from ..engine.immutable import immutable
 # R20 series: each is about 12% above the last, and 1, 2.5 and 5, which Prometheus favours, are among them.
 _STEPS = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
 _BOUNDS = [step * 10**power for power in range(1, 11) for step in _STEPS]
+BUCKETS = [f"{bound / 1e9:g}" for bound in _BOUNDS]  # as `Usage.latency` names them
 _HALF_STEP = 10 ** (1 / 40)
 
 # A meter's counters are one for each bucket, and then these.
@@ -113,7 +114,7 @@ class Usage:
 def counted_between(before: Sequence[int], after: Sequence[int]) -> Usage:
     """Return what a meter counted between two readings. An empty `before` stands for its start."""
     counts = [new - old for old, new in zip(before or [0] * _COUNTERS, after, strict=True)]
-    latency = {f"{bound / 1e9:g}": count for bound, count in zip(_BOUNDS, counts, strict=False) if count}
+    latency = {bound: count for bound, count in zip(BUCKETS, counts, strict=False) if count}
     return Usage(
         calls=sum(latency.values()),
         errors=counts[_ERRORS],

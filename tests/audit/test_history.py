@@ -9,6 +9,11 @@ import support
 from audit_support import LOG, append_many, audit, lines, outcomes, record_run, records, timeless, two_hosts
 
 
+@pytest.fixture(autouse=True)
+def service(monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_SERVICE", "api")
+
+
 @pytest.fixture
 def fleet():
     return two_hosts()
@@ -17,17 +22,17 @@ def fleet():
 def test_show_has_a_row_for_each_apply_and_says_why(fleet):
     denied, fell, avoided, _ = (decision.id for decision in fleet)
     assert timeless(audit("show", "b", "a", "./a").stdout).splitlines() == [
-        "TIME (UTC)           HOST    MODEL    DECISION          OUTCOME     PLAN",
-        f"YYYY-MM-DD hh:mm:ss  edge-7  whisper  {denied}  applied     CPU",
+        "TIME (UTC)           HOST    SERVICE  MODEL    DECISION          OUTCOME   PLAN",
+        f"YYYY-MM-DD hh:mm:ss  edge-7  api      whisper  {denied}  ok        CPU",
         "    denied by `old-driver`: CUDA on gpu:0",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  degraded    CPU",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  api      whisper  {fell}  fallback  CPU",
         "    failed Dml on gpu:0: out of memory",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  bert     {avoided}  applied     CPU",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  api      bert     {avoided}  ok        CPU",
         "    behind on `slow-models`: Dml on gpu:0",
-        f"YYYY-MM-DD hh:mm:ss  edge-8  whisper  {fell}  unfinished  Dml on gpu:0",
-        f"    process {records(Path('b'))[0]['pid']} began to build this plan and wrote no more: "
-        "it died, could not write, or is still at work",
-        "    lost a tie: CPU on cpu",
+        f"YYYY-MM-DD hh:mm:ss  edge-8  api      whisper  {fell}  crashed   Dml on gpu:0",
+        f"    process {records(Path('b'))[0]['pid']} began to build this plan, wrote no more, "
+        "and is not seen running",
+        "    lost a tie: CPU",
     ]
 
 
@@ -62,9 +67,9 @@ def test_a_guard_s_move_is_a_degraded_row_of_its_own_with_its_evidence():
     made = record_run(
         support.policy(), support.machine(support.CPU, support.gpu()), support.model(), wrong=True
     )
-    assert outcomes(LOG) == ["m applied", "m moved"]
+    assert outcomes(LOG) == ["m ok", "m moved"]
     assert timeless(audit("show", LOG, "--degraded").stdout).splitlines()[1:] == [
-        f"YYYY-MM-DD hh:mm:ss  edge-7  m      {made.id}  moved    CPU",
+        f"YYYY-MM-DD hh:mm:ss  edge-7  api      m      {made.id}  moved    CPU",
         "    failed CUDA on gpu:0: a wrong answer",
         "    the guard saw: call 2, output `y`, error 0.5, tolerance 0.03, input `x` of shape 1x4",
     ]
@@ -77,7 +82,7 @@ def test_a_guard_with_nowhere_to_go_names_its_plan():
 
 def test_a_start_with_a_warning_counts_as_degraded():
     append_many(1, event="applied", degraded=False, warnings=["the plugin does not load"])
-    assert "    warning: the plugin does not load" in audit("show", LOG, "--degraded").stdout
+    assert "    the plugin does not load" in audit("show", LOG, "--degraded").stdout
 
 
 def test_a_governed_program_s_wishes_are_shown():
@@ -85,7 +90,8 @@ def test_a_governed_program_s_wishes_are_shown():
     caller = {"package": "rapidocr", "providers": providers, "session": {"intra_op_num_threads": 2}}
     machine = support.machine(support.CPU, support.gpu())
     made = record_run(support.policy(default=True), machine, support.model(), caller=caller)
-    assert "    rapidocr asked for CUDA (use_tf32=0), CPU\n" in audit("show", LOG).stdout
+    file = Path("default.onnx").absolute()
+    assert f"    rapidocr asked for CUDA (use_tf32=0), CPU, for {file}\n" in audit("show", LOG).stdout
     story = audit("show", LOG, made.id).stdout
     assert re.search(r"\ncaller +rapidocr asked for CUDA.*\nits options +intra_op_num_threads=2\n", story)
     assert made.explain(full=True) in story

@@ -45,7 +45,7 @@ def test_the_format_1_log_verifies_shows_and_replays():
     verified = audit("verify", FIXTURE, "--key-file", "key")
     assert "14 records, intact and signed" in verified.stdout
     assert [support.schema_errors("audit", each) for each in records(FIXTURE)] == [[]] * 14
-    assert outcomes(FIXTURE) == ["phi applied", "phi degraded", "phi applied", "phi failed", "phi unfinished"]
+    assert outcomes(FIXTURE) == ["phi ok", "phi fallback", "phi ok", "phi failed", "phi crashed"]
     assert audit("replay", FIXTURE).stdout == "replayed 4 decisions from 5 records: 0 differences\n"
     story = audit("show", FIXTURE, records(FIXTURE)[0]["decision_id"]).stdout
     assert "denied by `old-npu-driver` (site.yaml:14): wrong results before this driver" in story

@@ -56,7 +56,7 @@ def test_replay_shows_what_a_new_policy_would_change(fleet, monkeypatch):
         f"{fleet[2].id}  bert on edge-8, 1 time, last YYYY-MM-DD hh:mm:ss",
         "  was  CPU",
         "  now  CPU",
-        "       session.intra_op_num_threads: unset -> 2",
+        "       intra_op_num_threads: unset -> 2",
         "",
         "replayed 3 decisions from 4 records: 3 differences",
     ]

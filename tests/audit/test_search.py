@@ -12,7 +12,7 @@ from audit_support import (
     outcomes,
     two_hosts,
 )
-from ortpolicy.audit import search
+from ortpolicy.audit import starts
 
 
 @pytest.fixture
@@ -23,14 +23,14 @@ def fleet():
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--host EDGE-7", ["whisper applied"]),
-        ("--host edge-* --model bert.onnx", ["bert applied"]),
-        (f"--host edge-7 --model {hashlib.sha256(b'default').hexdigest()[:16]}", ["whisper applied"]),
-        ("--ep directml", ["whisper degraded", "whisper unfinished"]),
-        ("--ep CPUExecutionProvider --model whisper", ["whisper applied", "whisper degraded"]),
-        ("--rule old-driver --rule slow-models", ["whisper applied", "bert applied"]),
-        ("--degraded", ["whisper degraded", "whisper unfinished"]),
-        ("--since 1h --model bert", ["bert applied"]),
+        ("--host EDGE-7", ["whisper ok"]),
+        ("--host edge-* --model bert.onnx", ["bert ok"]),
+        (f"--host edge-7 --model {hashlib.sha256(b'default').hexdigest()[:16]}", ["whisper ok"]),
+        ("--ep directml", ["whisper fallback", "whisper crashed"]),
+        ("--ep CPUExecutionProvider --model whisper", ["whisper ok", "whisper fallback"]),
+        ("--rule old-driver --rule slow-models", ["whisper ok", "bert ok"]),
+        ("--degraded", ["whisper fallback", "whisper crashed"]),
+        ("--since 1h --model bert", ["bert ok"]),
         ("--until 1h", []),
     ],
 )
@@ -54,8 +54,8 @@ def test_times_are_utc_and_a_date_is_a_whole_day(flags, days):
 
 
 def test_an_old_crash_does_not_hold_back_the_table(monkeypatch):
-    monkeypatch.setattr(search, "WINDOW", 2)
+    monkeypatch.setattr(starts, "WINDOW", 2)
     append_many(1, run="crashed")
     for run in "abcd":
         append_many(1, run=run, event="applied")
-    assert outcomes(LOG) == ["m unfinished"] + ["m applied"] * 4
+    assert outcomes(LOG) == ["m crashed"] + ["m ok"] * 4

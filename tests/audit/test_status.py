@@ -48,7 +48,7 @@ def test_a_host_that_stays_where_it_is_has_been_there_since_its_first_start():
     start(gpu(driver="560"))
     last = start(gpu(driver="570"), revision="r2")
     (row,) = rows()
-    assert brief() == ("ok", ON_GPU, None, {})
+    assert brief() == ("ok", ON_GPU, None, {"device.driver": ("560", "570")})
     assert (row["since"], row["last_time"], row["revision"], row["why"]) == (first, last, "r2", [])
     assert (rows(LOG, "--degraded"), audit("status", LOG, "--degraded").stderr) == (
         [],
@@ -56,19 +56,20 @@ def test_a_host_that_stays_where_it_is_has_been_there_since_its_first_start():
     )
 
 
-def test_a_failed_ep_shows_the_driver_that_changed():
+def test_a_failed_ep_shows_the_driver_that_changed(monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_SERVICE", "api")
     start(gpu(driver="540"))
     start(gpu(driver="550.54"))
     fell = start(gpu(driver="560.28"), failures=1)
     start(gpu(driver="560.28"), failures=1, host={"ort_version": "1.28.0"})
     assert timeless(audit("status", LOG, "--degraded").stdout).splitlines() == [
-        "HOST    MODEL  STATE     SINCE (UTC)          REVISION  RUNS ON",
-        f"edge-7  m      fallback  YYYY-MM-DD hh:mm:ss  r1        {ON_CPU}",
+        "HOST    SERVICE  MODEL  STATE     SINCE (UTC)          REVISION  RUNS ON",
+        f"edge-7  api      m      fallback  YYYY-MM-DD hh:mm:ss  r1        {ON_CPU}",
         f"    before   {ON_GPU}",
         f"    why      failed {ON_GPU}: out of memory",
         "    changed  device.driver: 550.54 -> 560.28",
         "",
-        "1 host, 1 degraded",
+        "1 of 1 row degraded, on 1 host",
     ]
     printed = json.loads(audit("status", LOG, "--format", "json").stdout)
     assert (printed["rows"][0]["since"], support.schema_errors("audit-status", printed)) == (fell, [])

@@ -348,3 +348,22 @@ def test_a_new_folder_is_closed_to_other_users_and_an_old_one_keeps_its_mode():
     for folder in ("old", "logs/new"):
         record_run(support.policy(), support.machine(support.CPU), support.model(), folder)
     assert [Path(name).stat().st_mode & 0o007 for name in ("old", "logs/new")] == [0o005, 0]
+
+
+@pytest.mark.unix
+def test_a_signal_handler_may_start_a_session_in_the_middle_of_a_write():
+    def start(name):
+        record_run(support.policy(), support.machine(support.CPU), support.model(name=name))
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGUSR1)
+        return inputs.store(*arguments)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: start("inner"))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(writer, "store", interrupted)
+        start("outer")
+    signal.signal(signal.SIGUSR1, before)
+    assert [each["model"] for each in records()] == ["outer", *["inner"] * 3, "outer", "outer"]
+    assert verify(LOG).intact

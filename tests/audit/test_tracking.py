@@ -1,0 +1,237 @@
+"""What `audit status` knows beyond starts: usage, live processes, notices and lost records."""
+
+import json
+import os
+import shutil
+import time
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import support
+from audit_support import FIXTURE, LOG, append_many, audit, calls, live, record_run, records, timeless
+from ortpolicy import AuditError
+from ortpolicy.audit import writer
+from ortpolicy.audit.notices import record_notice
+from ortpolicy.audit.search import moment
+
+ONE_THREAD = "options: [{id: one, session: {intra_op_num_threads: 1}}]"
+
+
+@pytest.fixture(autouse=True)
+def names(monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_HOST_NAME", "edge-7")
+    monkeypatch.setenv("ORTPOLICY_SERVICE", "api")
+
+
+def start(rules="", host=(), gpu=(), **details):
+    time.sleep(0.002)  # records tell time to the millisecond
+    machine = support.machine(support.CPU, support.gpu(**dict(gpu)), **dict(host))
+    record_run(support.policy(rules), machine, support.model(), **details)
+
+
+def notice(event, message=None, model=""):
+    time.sleep(0.002)
+    record_notice(LOG, event, support.policy(), message, model)
+
+
+def rows(*flags):
+    printed = json.loads(audit("status", LOG, "--json", *flags).stdout)
+    assert support.schema_errors("audit-status", printed) == []
+    return printed["rows"]
+
+
+def states(*flags):
+    return [row["state"] for row in rows(*flags)]
+
+
+def step(event, **fields):
+    """Add a later record about the last session."""
+    time.sleep(0.002)
+    last = {key: value for key, value in records()[-1].items() if key not in ("seq", "prev", "hash")}
+    append_many(1, **last | {"event": event, "time": moment("0m"), **fields})
+
+
+def as_another_process(function, *arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: 1)
+        function(*arguments)
+
+
+def lose_a_start():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORTPOLICY_AUDIT_KEY_FILE", "gone.pem")
+        with pytest.raises(AuditError):
+            start()
+
+
+@pytest.mark.parametrize(
+    ("state", "trouble", "words"),
+    [
+        ("fallback", lambda: start(failures=1), "out of memory"),
+        ("failed", lambda: start(failures=2), "out of memory"),
+        ("moved", lambda: start(wrong=True), "a wrong answer"),
+        ("crashed", lambda: start(crash=True), "is not seen running"),
+        ("warned", lambda: step("applied", warnings=["a plugin is broken"]), "a plugin is broken"),
+        ("unchecked", lambda: step("applied", unchecked="no memory"), "not checked: no memory"),
+        ("unchecked", lambda: step("unchecked", unchecked="IO binding"), "not checked: IO binding"),
+        ("hung", lambda: live(calls(), hung=True, running_seconds=95.2), "has run for 95 seconds"),
+        ("hung", lambda: (live(), step("attempt", run="slow")), None),
+        ("stale", lambda: live(calls(), stale="it uses IO binding"), "the new plan: it uses IO binding"),
+        ("outdated", lambda: live(calls(), policy_error="a typo"), "the last one that did: a typo"),
+        ("outdated", lambda: (notice("policy_failed", "a typo"), start()), "the last one that did: a typo"),
+        ("ungoverned", lambda: notice("ungoverned", "it has its own class", "m"), "it has its own class"),
+        ("unrecorded", lose_a_start, "could not be written"),
+    ],
+)
+def test_no_trouble_leaves_the_status_green(monkeypatch, state, trouble, words):
+    start()
+    assert audit("status", LOG, "--fail-on-degraded").exit_code == 0
+    trouble()
+    if words is None:
+        assert states() == ["ok"]  # a build that is going on changes nothing, until it takes too long
+        monkeypatch.setattr("ortpolicy.audit.starts._LONGEST_BUILD", timedelta(-1))
+    (row,) = rows("--degraded")
+    assert (row["state"], (words or "still building") in " ".join(row["why"])) == (state, True)
+    assert audit("status", LOG, "--fail-on-degraded").exit_code == 1
+
+
+def test_a_first_build_is_starting_while_its_process_lives():
+    start(crash=True)
+    lock = live()
+    assert (states(), " starting " in audit("show", LOG).stdout) == (["starting"], True)
+    lock.release()
+    assert (states(), " crashed " in audit("show", LOG).stdout) == (["crashed"], True)
+
+
+def test_a_move_by_a_reloaded_policy_is_no_trouble():
+    start()
+    step("moved", degraded=False)
+    assert (states(), " reloaded " in audit("show", LOG).stdout) == (["ok"], True)
+
+
+def test_one_process_s_good_start_does_not_hide_another_s_live_fallback():
+    start(failures=1)
+    lock = live(calls())
+    start()
+    assert states() == ["fallback"]
+    lock.release()
+    assert states() == ["ok"]
+
+
+@pytest.mark.parametrize(
+    "mend",
+    [lambda: notice("policy_reloaded"), lambda: as_another_process(start), lambda: (notice("run"), start())],
+)
+def test_a_broken_policy_is_over_once_it_loads_again(mend):
+    notice("policy_failed", "a typo")
+    start()
+    broken = records()[-1]["time"]
+    mend()
+    assert (states(), states("--at", broken)) == (["ok"], ["outdated"])
+
+
+def test_a_worker_on_the_last_good_policy_shows_for_as_long_as_it_lives():
+    notice("policy_failed", "a typo")
+    start()
+    live(calls())
+    as_another_process(start)
+    assert states() == ["outdated"]
+
+
+def test_a_program_with_no_session_differs_from_one_that_is_out_of_reach():
+    notice("run")
+    assert [(row["model"], row["state"], row["degraded"]) for row in rows()] == [("", "idle", False)]
+    notice("ungoverned", "its Python has no ortpolicy")
+    as_another_process(start)
+    assert states() == ["ungoverned", "ok"]
+    assert "its Python has no ortpolicy" in audit("show", LOG, "--degraded").stdout
+    notice("run")
+    start()
+    assert states() == ["ok"]
+
+
+def test_a_lost_record_shows_until_the_model_next_starts():
+    lose_a_start()
+    assert states() == ["unrecorded"]
+    start()
+    assert states() == ["ok"]
+
+
+def test_services_are_told_apart(monkeypatch):
+    start(failures=1)
+    monkeypatch.setenv("ORTPOLICY_SERVICE", "batch")
+    start()
+    assert [(row["service"], row["state"]) for row in rows()] == [("api", "fallback"), ("batch", "ok")]
+    assert states("--service", "BATCH") == ["ok"]
+
+
+def test_a_service_inherits_the_records_from_before_it_had_a_name():
+    shutil.copytree(FIXTURE, "old")
+    record_run(support.policy(), support.machine(support.CPU), support.model(name="phi"))
+    assert [(row["service"], row["state"]) for row in rows("old")] == [("api", "lost")]
+
+
+def test_usage_adds_up_the_log_and_live_processes_and_counts_no_call_twice():
+    start(caller={"package": "rembg"})
+    closed = calls(90, "0.002", errors=3)
+    writer.record(LOG, closed)
+    live(closed, calls(5, "0.002"))
+    live(calls(10, "0.5"), revision="r2")
+    live(calls(7, "0.002")).release()  # it was killed
+    (row,) = rows()
+    assert row["usage"] == {"calls": 112, "errors": 3, "p50_ms": 1.89, "p95_ms": 472}
+    assert (row["package"], row["processes"], "r2" in row["revisions"]) == ("rembg", 2, True)
+    assert audit("status", LOG).stdout.splitlines()[2:4] == [
+        f"    from     rembg, {Path('default.onnx').absolute()}",
+        "    usage    112 calls, 3 errors, p50 1.89 ms, p95 472 ms; "
+        f"2 processes on {row['policy_digest'][:12]} and r2",
+    ]
+
+
+def test_since_and_at_choose_the_period():
+    start()
+    for day, count in (1, 1), (2, 10), (3, 100):
+        event = calls(count)
+        usage = replace(event.usage, since=f"2999-01-0{day}T10:00:00.000Z")
+        writer.record(LOG, replace(event, usage=usage, time=f"2999-01-0{day}T11:00:00.000Z"))
+    periods = {
+        "--at 2999-01-02": (11, 0),
+        "--at 2999-01-02T10:30": (11, 1),
+        "--since 2999-01-02": (110, 0),
+        "--since 2999-01-02 --at 2999-01-02": (10, 0),
+    }
+    found = {flags: rows(*flags.split())[0] for flags in periods}
+    assert {flags: (row["usage"]["calls"], row["processes"]) for flags, row in found.items()} == periods
+    assert rows("--since", "2999-01-04") == []
+
+
+def test_a_model_that_serves_on_keeps_its_row_when_its_start_is_pruned():
+    start()
+    time.sleep(0.002)
+    before, event = moment("0m"), calls(5)
+    writer.record(LOG, event)
+    assert "removed 3 records" in audit("prune", LOG, "--before", before).stdout
+    assert [(row["state"], row["usage"]["calls"]) for row in rows()] == [("ok", 5)]
+
+
+def test_a_healthy_row_names_its_last_change_and_what_that_cost():
+    start(host={"cpus": 2})
+    writer.record(LOG, calls(10, "0.002"))
+    for free in ("4GiB", "6GiB"):  # the second start changes nothing that matters
+        start(ONE_THREAD, host={"cpus": 1}, gpu={"free_memory": free})
+        writer.record(LOG, calls(10, "0.004"))
+    old, new = (each["policy_digest"][:12] for each in (records()[0], records()[-1]))
+    changes = ["host.cpus: 2 -> 1", "intra_op_num_threads: unset -> 1", f"policy: {old} -> {new}"]
+    assert timeless(audit("status", LOG).stdout).splitlines()[3:] == [
+        f"    changed  {changes[0]}",
+        *(f"             {each}" for each in changes[1:]),
+        "             (at YYYY-MM-DD hh:mm:ss; p50 1.89 -> 3.78 ms, p95 1.89 -> 3.78 ms)",
+        "",
+        "0 of 1 row degraded, on 1 host",
+    ]
+    shown = audit("show", LOG, "--rule", "one").stdout.splitlines()
+    assert [line.removeprefix("    changed ") for line in shown if "changed" in line] == changes
+    assert "    10 calls, 0 errors, p50 3.78 ms" in "\n".join(shown)
