@@ -6,6 +6,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
 from audit_support import records
 from support import cli, policy, with_plugins, write
 
@@ -21,6 +25,21 @@ def say(*values): print(json.dumps(values), flush=True)
 def site(*stand_ins, rules=""):
     """`site.yaml`: these stand-ins and no other plugin, these rules, then the default ones."""
     return policy(with_plugins(*stand_ins) + textwrap.dedent(rules), default=True)
+
+
+def adder(name="adder.onnx", **saving):
+    """y = x + w, where w is all ones."""
+    x, y = (helper.make_tensor_value_info(wire, TensorProto.FLOAT, ["n"]) for wire in "xy")
+    weights = numpy_helper.from_array(np.ones(4, np.float32), "w")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "w"], ["y"])], "adder", [x], [y], [weights])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    Path(name).parent.mkdir(exist_ok=True)
+    onnx.save(model, name, **saving)
+    return Path(name)
+
+
+def external(name):
+    return adder(name, save_as_external_data=True, location="weights.bin", size_threshold=0)
 
 
 def app(code):

@@ -52,13 +52,14 @@ class SessionRequest:
 
     def __init__(self, call: BuildCall, plugins: HiddenPlugins) -> None:
         self._plugins, self._model, self._is_path = plugins, call.model, call.is_path
+        self._reads_config = call.reads_config
         with plugins.showing(_names(call.providers)):  # A program that names a plugin gets it.
             self._named = call.checked_providers()
         if call.model is None or not isinstance(call.options, native().SessionOptions | None):
             self._load(call.options or Recording().options())  # This raises ONNX Runtime's TypeError.
         self.options = Recording.of(call.options) if call.options else Recording()
         self.is_whole = call.options is None or is_recorded(call.options)
-        self._disabled_optimizers = set(call.disabled_optimizers or ())
+        self._disabled_optimizers = call.disabled_optimizers or ()
         self.source: str | bytes = os.fsdecode(call.model) if call.is_path else call.model
         beside = None
         if isinstance(self.source, str) and _is_pipe(self.source):  # It can be read only once.
@@ -66,7 +67,7 @@ class SessionRequest:
             self.source = self._model = pipe.read_bytes()
             self._is_path, beside = False, str(pipe.parent)
         if os.environ.get(CONFIG_VARIABLE, "") not in ("", "0"):
-            self.options = self._options_in_the_model(call.reads_config)
+            self.options = self._options_in_the_model()
         self.weights_folder = self._config().get(WEIGHTS_FOLDER, beside)
 
     def providers(self, inventory: Inventory) -> list[AskedProvider]:
@@ -99,7 +100,7 @@ class SessionRequest:
         fields = {name: value for name, value in options.fields.items() if name in SESSION_FIELDS}
         collections = {
             FREE_DIMENSIONS: {os.fsdecode(name): int(size) for name, size in options.arguments(_DIMENSION)},
-            DISABLED_OPTIMIZERS: sorted(map(os.fsdecode, self._disabled_optimizers)),
+            DISABLED_OPTIMIZERS: sorted(set(map(os.fsdecode, self._disabled_optimizers))),
             CUSTOM_OPS_LIBRARIES: [_located(os.fsdecode(path)) for (path,) in options.arguments(_OPERATORS)],
         }
         session = {name: getattr(value, "name", value) for name, value in fields.items()}
@@ -111,9 +112,18 @@ class SessionRequest:
         rest = self.options.without(*_IN_PLANS)
         return rest.replay if rest.fields or rest.calls else None
 
-    def raise_load_error(self) -> None:
-        """Raise what ONNX Runtime does for a model that it cannot load."""
-        self._load(self._quiet_options())
+    def fail_as_alone(self, asked: Sequence[str] = ()) -> None:
+        """Build the session on the CPU EP without ortpolicy, only for the error that this raises."""
+        options = self.options.without(*ADDS_PROVIDER, *_SELECTS, "enable_profiling").options()
+        options.log_severity_level = 4
+        loaded, named = self._load(options), [CPU_EP] if CPU_EP in asked else []
+        loaded.initialize_session(named, [{} for _ in named], set(self._disabled_optimizers))
+
+    def as_alone(self, error: BaseException) -> BaseException:
+        """A plugin that does not start raises another type when named than when added by its device."""
+        if self._named and isinstance(error, native().Fail) and "::CreateProvider(" in str(error):
+            return RuntimeError(str(error).partition(" : FAIL : ")[2])
+        return error
 
     def _config(self) -> dict[str, str]:
         return _texts(dict(self.options.arguments(_CONFIG)))
@@ -121,17 +131,17 @@ class SessionRequest:
     def _calls(self, methods: Sequence[str]) -> list[Any]:
         return [call for call in self.options.calls if call.method in methods]
 
-    def _load(self, options: Any, *, reads_config: bool = False) -> Any:
+    def _load(self, options: Any) -> Any:
         """Parse the model into a native session that is never run."""
-        return native().InferenceSession(options, self._model, self._is_path, reads_config)
+        return native().InferenceSession(options, self._model, self._is_path, self._reads_config)
 
     def _quiet_options(self) -> Any:
         silence(options := self.options.without(*ADDS_PROVIDER, *_SELECTS).options())
         return options
 
-    def _options_in_the_model(self, reads_config: bool) -> Recording:
+    def _options_in_the_model(self) -> Recording:
         """Under `CONFIG_VARIABLE`, the model's settings replace all but providers and operators."""
-        loaded = self._load(self._quiet_options(), reads_config=reads_config)
+        loaded = self._load(self._quiet_options())
         fields = Recording.of(loaded.session_options).fields
         if fields.get("enable_profiling"):
             Path(loaded.end_profiling()).unlink(missing_ok=True)
@@ -156,7 +166,7 @@ class SessionRequest:
         options = self._quiet_options()
         options.set_provider_selection_policy_delegate(ask)
         try:
-            self._load(options, reads_config=CONFIG_VARIABLE in os.environ).initialize_session([], [], set())
+            self._load(options).initialize_session([], [], set())
         except native().Fail:
             if selected:
                 return selected

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ class SessionView:
     """
 
     def __init__(
-        self, asked: Sequence[str], options: Recording, ruled: Iterable[Key], plugins: HiddenPlugins
+        self, asked: Sequence[str], options: Recording, ruled: Sequence[Key], plugins: HiddenPlugins
     ) -> None:
         self._asked, self._options, self._ruled, self._plugins = asked, options, ruled, plugins
         self._shown_options: Any = None
@@ -48,7 +48,11 @@ class SessionView:
     def get_session_options(self, in_force: Any) -> Any:
         """Return the program's own, which it may use again, with what the user's rules changed."""
         if self._shown_options is None:
-            options = self._options.without(*ADDS_PROVIDER).options()
+            fields, calls = self._options.without(*ADDS_PROVIDER)
+            # ONNX Runtime warns of a config entry that is made twice.
+            kept = (call for call in calls if ("config", *call.arguments[:1]) not in self._ruled)
+            options = Recording(fields, tuple(kept)).options()
+            options.execution_mode = in_force.execution_mode  # ONNX Runtime may have overruled the program.
             for section, name in self._ruled:
                 if section == "session" and name in SESSION_FIELDS:
                     setattr(options, name, getattr(in_force, name))

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from ..api.models import load_model
 from ..api.sessions import apply_into
 from ..audit.events import WARNING, report
+from ..engine.caller import CALLER
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
 from ..engine.inventory import Inventory
@@ -60,20 +61,21 @@ class Governor:
         request = SessionRequest(call, self._plugins)
         try:
             opened = self.decisions.open(request.source, request.weights_folder)
-        except InputError:
-            request.raise_load_error()  # The program expects ONNX Runtime's error for a missing file.
+            settings = request.settings()
+        except (InputError, TypeError):
+            _fail_as_alone(request)
             raise
         asked = request.providers(opened.inventory)
         self._warn_of_what_is_lost(request, asked, opened.inventory)
         # A session stays its builder's, whoever gives it other providers later.
         earlier = Governed.of(call.session)
         package = earlier.caller["package"] if earlier else calling_package()
-        caller = {"package": package, "providers": list(map(vars, asked)), **request.settings()}
+        caller = {"package": package, "providers": list(map(vars, asked)), **settings}
         decision = self.decisions.decide(opened, caller)
         if self.settings.explain:
             print(decision.explain(), end="\n\n", file=sys.stderr, flush=True)
         names = [provider.name for provider in asked]
-        self._apply(call, request, decision, names or [CPU_EP])
+        self._apply(call, request, decision, names)
         SessionView(names, request.options, list(_ruled(decision)), self._plugins).attach(call.session)
         vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision)
         self.sessions[id(call.session)] = call.session
@@ -110,7 +112,9 @@ class Governor:
 
     def _apply(self, call: BuildCall, request: SessionRequest, decision: Decision, asked: list[str]) -> None:
         # A program that turned ONNX Runtime's fallback off wants its first provider, or an error.
-        insists = not call.falls_back and decision.plan is not None and decision.plan.ep == asked[0]
+        insists = (
+            not call.falls_back and decision.plan is not None and decision.plan.ep == [*asked, CPU_EP][0]
+        )
         try:
             apply_into(
                 call.session,
@@ -120,13 +124,14 @@ class Governor:
                 audit_best_effort=self.settings.audit_best_effort,
                 configure=request.configure(),
             )
-            return
         except ApplyError as error:
-            as_asked = any(attempt.plan.ep in (*asked, CPU_EP) for attempt in error.attempts)
-            if not as_asked or (cause := error.__cause__) is None:
-                raise
-        # It fails without ortpolicy too, and the program may expect this very error.
-        raise _as_the_program_knows_it(cause, request.source, decision)
+            # The program may expect the very error that it would get alone.
+            failed = {attempt.plan.ep for attempt in error.attempts if attempt.outcome == "failed"}
+            if CPU_EP in failed:
+                _fail_as_alone(request, asked)
+            elif error.__cause__ is not None and not failed.isdisjoint(asked):
+                raise request.as_alone(error.__cause__) from None
+            raise
 
     def _warn_of_what_is_lost(
         self, request: SessionRequest, asked: Sequence[AskedProvider], inventory: Inventory
@@ -146,16 +151,16 @@ def retry_as_a_move(session: Any, error: Exception) -> bool:
     return mover is not None
 
 
-def _as_the_program_knows_it(error: BaseException, source: str | bytes, decision: Decision) -> BaseException:
-    """Put the program's own path into ONNX Runtime's error, and add a note if the file is damaged."""
-    if isinstance(source, str) and len(error.args) == 1:
-        absolute = decision.model.variants[0].files[0].path
-        error.args = (str(error).replace(f"Load model from {absolute} ", f"Load model from {source} "),)
+def _fail_as_alone(request: SessionRequest, asked: Sequence[str] = ()) -> None:
+    """If the session fails without ortpolicy too, raise that error, with a note if the file is damaged."""
     try:
-        load_model(source)
-    except InputError as diagnosis:
-        error.add_note(f"ortpolicy: {diagnosis}")
-    return error
+        request.fail_as_alone(asked)
+    except Exception as error:
+        try:
+            load_model(request.source)
+        except InputError as diagnosis:
+            error.add_note(f"ortpolicy: {diagnosis}")
+        raise error from None
 
 
 def _survives_fork(decision: Decision) -> bool:
@@ -171,5 +176,5 @@ def _ruled(decision: Decision) -> Iterator[Key]:
     winner = evaluation_of(decision).winner
     assert winner is not None
     for key, offer in winner.stack[0].chosen.items():
-        if len(key) == 2 and not offer.rule.builtin:
+        if len(key) == 2 and not offer.rule.builtin and offer.rule.id != CALLER:
             yield key

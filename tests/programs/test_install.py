@@ -14,14 +14,13 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import InferenceSession
 
 import ortpolicy
 from audit_support import audit, records
 from ortpolicy.programs import decisions
 from ortpolicy.storage import changes
-from program_support import CPU_EP, app, applied, caller, site
+from program_support import CPU_EP, adder, app, applied, caller, external, site
 from support import ROOT, onnx_file, write
 
 X = {"x": np.float32([-1, 2, -3, 4])}
@@ -36,21 +35,6 @@ def installed():
 
 def answer(session):
     return session.run(None, X)[0].tolist()
-
-
-def adder(name="adder.onnx", **saving):
-    """y = x + w, where w is all ones."""
-    x, y = (helper.make_tensor_value_info(wire, TensorProto.FLOAT, ["n"]) for wire in "xy")
-    weights = numpy_helper.from_array(np.ones(4, np.float32), "w")
-    graph = helper.make_graph([helper.make_node("Add", ["x", "w"], ["y"])], "adder", [x], [y], [weights])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-    Path(name).parent.mkdir(exist_ok=True)
-    onnx.save(model, name, **saving)
-    return Path(name)
-
-
-def external(name):
-    return adder(name, save_as_external_data=True, location="weights.bin", size_threshold=0)
 
 
 def vendors_session(path):
