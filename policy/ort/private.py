@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 LENT = "_ortpolicy_options"
 """This attribute keeps a session's options alive, and with them the tensors that it only points to."""
 
+_FELL_BACK = "_ortpolicy_fell_back"
 _ASKED = (
     *("_model_path", "_model_bytes", "_sess_options_initial", "_read_config_from_model"),
     *("_enable_fallback", "_fallback_providers"),
@@ -36,7 +37,7 @@ _COPIED = (
     *("inputs_meta", "outputs_meta", "overridable_initializers", "model_meta"),
     *("input_meminfos", "output_meminfos", "input_epdevices"),
 )
-_NEEDED = (*_ASKED, "_sess", "_sess_options", "_create_inference_session", "_reset_session")
+_NEEDED = (*_ASKED, "_sess", "_sess_options", "_inputs_meta", "_create_inference_session", "_reset_session")
 _AFTER_CHECKS = (
     "_register_ep_custom_ops"  # It is called between checking the providers and loading the model.
 )
@@ -168,24 +169,34 @@ class _Checked(BaseException):
 
 def intercept(
     patches: Patches,
-    build: Callable[[BuildCall], None],
-    retry: Callable[[InferenceSession, Exception], bool],
+    build: Callable[[BuildCall], BaseException | None],
+    retry: Callable[[InferenceSession, Exception, list[str]], bool],
     escape: Callable[[str], None],
 ) -> None:
     """Have `build` make the native part of each session that the program asks for.
 
-    When a run fails, ONNX Runtime builds the session again on other providers. That is no request of the
-    program's, so `retry` is offered it first, with the run's error, and says whether it took it. `escape`
-    is told of sessions that cannot be intercepted.
+    Args:
+        patches: Takes the patches.
+        build: If it had to fall back from the program's first choice, it returns that one's error. The
+            constructor is then led through its own fallback, so that it prints what it would alone.
+        retry: When a run fails, ONNX Runtime builds the session again on other providers. That is no
+            request of the program's, so this is offered it first, and says whether it took it.
+        escape: Is told of sessions that cannot be intercepted.
     """
 
     def create(original: Callable[..., None], session: Any, *arguments: Any, **keywords: Any) -> None:
-        build(BuildCall(session, original, *arguments, **keywords))
+        if vars(session).pop(_FELL_BACK, False):
+            return
+        constructing = "_inputs_meta" not in vars(session)
+        error = build(BuildCall(session, original, *arguments, **keywords))
+        if isinstance(error, ValueError | RuntimeError) and constructing and will_retry(session):
+            vars(session)[_FELL_BACK] = True
+            raise error
 
     def reset(original: Callable[..., None], session: Any, providers: Any, provider_options: Any) -> None:
         error: Any = sys.exception()
         failed = is_ep_failure(error) and will_retry(session)
-        if not (failed and providers == session._fallback_providers and retry(session, error)):
+        if not (failed and providers == session._fallback_providers and retry(session, error, providers)):
             original(session, providers, provider_options)
 
     def from_package(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -115,7 +115,7 @@ class SessionRequest:
     def fail_as_alone(self, asked: Sequence[str] = ()) -> None:
         """Build the session on the CPU EP without ortpolicy, only for the error that this raises."""
         options = self.options.without(*ADDS_PROVIDER, *_SELECTS, "enable_profiling").options()
-        options.log_severity_level = 4
+        options.log_severity_level = max(options.log_severity_level, 4)  # It has logged the error once.
         loaded, named = self._load(options), [CPU_EP] if CPU_EP in asked else []
         loaded.initialize_session(named, [{} for _ in named], set(self._disabled_optimizers))
 

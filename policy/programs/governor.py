@@ -55,8 +55,8 @@ class Governor:
         self._said: set[str] = set()
         self._warned_of_fork = False
 
-    def build(self, call: BuildCall) -> None:
-        """Make the native part of a program's session, at first and in `set_providers`."""
+    def build(self, call: BuildCall) -> BaseException | None:
+        """Make the native part of a program's session. Return its first choice's error, if that failed."""
         self.decisions.machine()  # This loads the plugins, which the program may name.
         request = SessionRequest(call, self._plugins)
         try:
@@ -72,8 +72,7 @@ class Governor:
         package = earlier.caller["package"] if earlier else calling_package()
         caller = {"package": package, "providers": list(map(vars, asked)), **settings}
         decision = self.decisions.decide(opened, caller)
-        if self.settings.explain:
-            print(decision.explain(), end="\n\n", file=sys.stderr, flush=True)
+        self.explain(decision)
         names = [provider.name for provider in asked]
         self._apply(call, request, decision, names)
         SessionView(names, request.options, list(_ruled(decision)), self._plugins).attach(call.session)
@@ -83,6 +82,14 @@ class Governor:
             from .capture import record
 
             record(call.session, decision, folder)
+        mover = Mover.of(call.session)
+        if mover and mover.attempts.first_error and _is_first_choice(decision):
+            return request.as_alone(mover.attempts.first_error)
+        return None
+
+    def explain(self, decision: Decision) -> None:
+        if self.settings.explain:
+            print(decision.explain(), end="\n\n", file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         """Say once that something escapes the policy."""
@@ -112,9 +119,7 @@ class Governor:
 
     def _apply(self, call: BuildCall, request: SessionRequest, decision: Decision, asked: list[str]) -> None:
         # A program that turned ONNX Runtime's fallback off wants its first provider, or an error.
-        insists = (
-            not call.falls_back and decision.plan is not None and decision.plan.ep == [*asked, CPU_EP][0]
-        )
+        insists = not call.falls_back and _is_first_choice(decision)
         try:
             apply_into(
                 call.session,
@@ -144,10 +149,10 @@ class Governor:
                 self.warn(f"the program asks for {name}, which has no device here; see `ortpolicy devices`")
 
 
-def retry_as_a_move(session: Any, error: Exception) -> bool:
+def retry_as_a_move(session: Any, error: Exception, eps: list[str]) -> bool:
     """Take over ONNX Runtime's own retry after a failed run, if the session is one that we built."""
     if (mover := Mover.of(session)) is not None:
-        mover.retry_after(error)
+        mover.retry_after(error, eps)
     return mover is not None
 
 
@@ -161,6 +166,10 @@ def _fail_as_alone(request: SessionRequest, asked: Sequence[str] = ()) -> None:
         except InputError as diagnosis:
             error.add_note(f"ortpolicy: {diagnosis}")
         raise error from None
+
+
+def _is_first_choice(decision: Decision) -> bool:
+    return any(winner.facts.get("caller.first_choice") for winner in evaluation_of(decision).ranked[:1])
 
 
 def _survives_fork(decision: Decision) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..engine.kinds import fold
 from ..engine.model import InMemory, ModelFile, Variant
 from ..engine.plan import GuardSettings, Plan, PlanFile, default_tolerance
 from ..engine.policy import Decision, evaluation_of
+from ..ort.private import native_of
 from ..ort.recorder import PLAIN, Setup
 from ..ort.session import PlanError
 from .content import Content, why_gone
@@ -28,6 +30,7 @@ class Attempts:
 
     Attributes:
         log: Every outcome so far, in order. It only grows: news of a plan is a further entry.
+        first_error: What ONNX Runtime raised for the winner, if it did.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class Attempts:
     ) -> None:
         self.decision = decision
         self.log: list[Attempt] = []
+        self.first_error: BaseException | None = None
         self._setup, self._fallback, self._check_hashes = setup, fallback, check_hashes
         self._waiting = evaluation_of(decision).ranked[: None if fallback else 1]
         self._plans = {self._waiting[0]: decision.plan} if decision.plan else {}
@@ -84,6 +88,8 @@ class Attempts:
                     built = self._build(placement, before)
                 except PlanError as error:
                     causes[plan.ep == CPU_EP] = error.__cause__
+                    if not self.log:
+                        self.first_error = copy(error.__cause__)  # The copy holds no frames.
                     self.log.append(placement.attempt)
                 else:
                     if not isinstance(built, str):
@@ -188,8 +194,8 @@ def _signatures(sessions: Sessions) -> dict[str, Any]:
 
     return {
         fold(role): (
-            {wire.name: (wire.type, fixed(wire.shape)) for wire in session.get_inputs()},
-            [(wire.name, wire.type) for wire in session.get_outputs()],
+            {wire.name: (wire.type, fixed(wire.shape)) for wire in native_of(session).inputs_meta},
+            [(wire.name, wire.type) for wire in native_of(session).outputs_meta],
         )
         for role, session in sessions.items()
     }

@@ -209,7 +209,7 @@ class Runner(Wrapper):
         if placement.guard is not None:
             from .guard import Guard
 
-            inner = Guard(inner, built.get_inputs(), role, placement, mover)
+            inner = Guard(inner, native_of(built).inputs_meta, role, placement, mover)
         super().__init__(inner)
         self.mover, self._placement, self._role = mover, placement, role
 

@@ -207,6 +207,19 @@ def loses_its_gpu_with_no_fallback():
         attempt(lambda: session)
 
 
+@program()
+def falls_back_from_a_gpu_that_does_not_load():
+    options, (name, _) = on_plugin("fail_create"), json.loads(sys.argv[1])["fail_create"]
+    with warnings.catch_warnings(action="ignore"):
+        # Each release falls back for only one of the two ways of asking.
+        by_name = not ort.__version__.startswith("1.24")
+        show(
+            ort.InferenceSession(
+                "model.onnx", **{"providers": [name]} if by_name else {"sess_options": options}
+            )
+        )
+
+
 @program(0)
 def insists_on_a_gpu_that_does_not_load():
     attempt(lambda: ort.InferenceSession("model.onnx", on_plugin("fail_create"), enable_fallback=0))
