@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from ..engine.errors import bad_input, wrong_type
+from ..engine.errors import InputError, bad_input, wrong_type
 from ..engine.model import Model, variant_facts_of
 from ..engine.plain import frozen
 from ..models.reader import read_model, read_opened
+from ..storage.changes import FileState, file_state
 from ..storage.files import StrPath, as_path
 
 ModelSource = StrPath | bytes | bytearray | memoryview
+T = TypeVar("T")
+
+_MOST_REPLACEMENTS = 20
 
 
 def load_model(
@@ -46,6 +54,24 @@ def load_model(
 def load_opened_model(path: ModelSource, *, weights_folder: str | None = None) -> Model:
     """The model that a governed program gave to `InferenceSession`; see `read_opened`."""
     return _ready(read_opened(_source(path), weights_folder))
+
+
+def again_if_replaced(source: object, start: Callable[[], T]) -> T:
+    """Call `start`, and again if it fails because a deployment replaced the model's file under it."""
+
+    def state() -> FileState | None:
+        with suppress(OSError, ValueError):
+            return file_state(source) if isinstance(source, str | os.PathLike) else None
+        return None
+
+    for _ in range(_MOST_REPLACEMENTS):
+        before = state()
+        try:
+            return start()
+        except InputError:
+            if state() == before:
+                raise
+    return start()
 
 
 def _source(path: ModelSource) -> Path | bytes:

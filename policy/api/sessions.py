@@ -19,7 +19,7 @@ from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
 from ..storage.files import StrPath, as_path
 from .inventories import discover
-from .models import ModelSource, load_model
+from .models import ModelSource, again_if_replaced, load_model
 from .policies import PolicySource, as_policy
 
 if TYPE_CHECKING:
@@ -128,29 +128,29 @@ def create_session(
         AuditError: A record could not be written.
         InputError: A file or an argument is wrong, or the model has several sub-models.
     """
-    policy = as_policy(policy)
-    if not isinstance(model, Model):
-        model = load_model(model, name=name, component=component)
-    elif name is not None or component is not None:
+    rules = as_policy(policy)
+    if isinstance(model, Model) and (name is not None or component is not None):
         raise bad_input("the model is already loaded", "give `name` and `component` to `load_model`")
-    decision = policy.decide(
-        discover(policy, [model], context=context),
-        model,
-        context=context,
-        ep=ep,
-        device=device,
-        variant=variant,
-        backend=backend,
-        worker=worker,
-        workers=workers,
-    )
-    if decision.plan is not None and (count := len(decision.plan.files)) > 1:
-        message = f"variant `{decision.plan.variant}` has {count} sub-models, a session each"
-        roles = ", ".join(f"`{file.role}`" for file in decision.plan.files)
-        raise bad_input(message, f"pick one of {roles} with `component=`, or use `apply(decision).sessions`")
-    return apply(
-        decision, fallback=fallback, audit=audit, audit_best_effort=audit_best_effort, configure=configure
-    ).session
+
+    def start() -> InferenceSession:
+        loaded = model if isinstance(model, Model) else load_model(model, name=name, component=component)
+        decision = rules.decide(
+            discover(rules, [loaded], context=context),
+            loaded,
+            context=context,
+            ep=ep,
+            device=device,
+            variant=variant,
+            backend=backend,
+            worker=worker,
+            workers=workers,
+        )
+        _require_one_file(decision)
+        return apply(
+            decision, fallback=fallback, audit=audit, audit_best_effort=audit_best_effort, configure=configure
+        ).session
+
+    return again_if_replaced(model, start)
 
 
 def session_args(decision: Decision, role: str | None = None) -> dict[str, Any]:
@@ -183,6 +183,13 @@ def open_journal(decision: Decision, folder: StrPath | None, *, best_effort: boo
     if folder and _has_files(decision):
         verify(evaluation_of(decision).ranked[0].variant)
     return Journal(decision, as_path("audit", folder) if folder else None, best_effort=best_effort)
+
+
+def _require_one_file(decision: Decision) -> None:
+    if decision.plan is not None and (count := len(decision.plan.files)) > 1:
+        message = f"variant `{decision.plan.variant}` has {count} sub-models, a session each"
+        roles = ", ".join(f"`{file.role}`" for file in decision.plan.files)
+        raise bad_input(message, f"pick one of {roles} with `component=`, or use `apply(decision).sessions`")
 
 
 def _has_files(decision: Decision) -> bool:

@@ -6,7 +6,9 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 
+from ..api.models import again_if_replaced
 from ..audit.events import only_warnings
 from ..ort.hidden_plugins import HiddenPlugins
 from ..ort.patches import Patches
@@ -55,7 +57,7 @@ class _Installation:
         answer_from_views(self._patches)
         intercept(
             self._patches,
-            build=lambda call: in_force().build(call),
+            build=lambda call: again_if_replaced(call.model, partial(in_force().build, call)),
             retry=retry_as_a_move,
             escape=lambda message: in_force().warn(message),
         )

@@ -103,6 +103,9 @@ class Attempts:
         self.log.append(placement.attempt)
         self._signatures = self._signatures or _signatures(sessions)
         del self._waiting[0]
+        if placement.guard is None:  # Only a guard is likely to need the files again.
+            for content in self._contents.values():
+                content.close()
 
     def give_up(self, placement: Placement, failure: RunFailure) -> Attempt:
         """Note that the plan in use has failed, and return its attempt as it now stands."""

@@ -29,6 +29,7 @@ class Content:
         self._variant = variant
         self._verified: list[FileState | None] | None = None
         self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, _close, self._descriptors).atexit = False
 
     def verify(self) -> list[FileState | None]:
         """Hold the files to their checksums, and return the states that they had. Raises InputError."""
@@ -37,19 +38,16 @@ class Content:
             self._verified = states
         return states
 
-    def keep(self) -> None:
-        """Keep the files open, so that their content outlives a deployment that replaces or deletes them.
-
-        On Windows that would stop the deployment, and ONNX Runtime finds external weights only by their path.
-        """
-        if sys.platform != "win32" and {file.path for file in self._variant.files} >= self._paths:
-            for path in self._paths - self._descriptors.keys():
-                with suppress(OSError):
-                    self._descriptors[path] = descriptor = os.open(path, os.O_RDONLY)
-                    weakref.finalize(self, os.close, descriptor).atexit = False
+    def close(self) -> None:
+        """Let go of the files that `load` keeps open."""
+        _close(self._descriptors)
 
     def load(self, plan: Plan, build: Callable[[Plan], T]) -> T:
-        """Call `build` with a plan whose files hold this content throughout, or raise InputError."""
+        """Call `build` with a plan whose files hold this content throughout, or raise InputError.
+
+        The files stay open until `close`, so their content outlives a deployment that replaces them.
+        """
+        self._open()
         try:
             states = self.verify()
         except InputError as error:
@@ -71,6 +69,13 @@ class Content:
         with suppress(InputError):  # `verify` says what is wrong
             paths += [path for file in open_files(self._variant) for path in file.states]
         return {path for path in paths if not isinstance(path, InMemory)}
+
+    def _open(self) -> None:
+        """On Windows this would stop a deployment, and ONNX Runtime finds external weights only by path."""
+        if sys.platform != "win32" and {file.path for file in self._variant.files} >= self._paths:
+            for path in self._paths - self._descriptors.keys():
+                with suppress(OSError):
+                    self._descriptors[path] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     def _states(self) -> list[FileState | None]:
         return list(map(_state, self._paths))
@@ -94,6 +99,11 @@ def _state(path: str) -> FileState | None:
     with suppress(OSError):
         return file_state(path)
     return None
+
+
+def _close(descriptors: dict[str, int]) -> None:
+    while descriptors:
+        os.close(descriptors.popitem()[1])
 
 
 def _read(descriptor: int) -> bytes:

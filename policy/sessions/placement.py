@@ -111,8 +111,6 @@ class Placement:
             outcome |= {"providers": seen.providers, "nodes": seen.nodes}
             self.attempt = replace(self.attempt, seconds=round(time.perf_counter() - started, 3), **outcome)
 
-        if self.guard is not None:
-            self.content.keep()
         checked = check_hashes or plan.cache_dir or plan.probe or self.guard
         try:
             sessions, seen, notes = (

@@ -3,6 +3,8 @@
 import gc
 import os
 import queue
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,15 +16,19 @@ import pytest
 import ortpolicy
 from audit_support import LOG, audit, records
 from ortpolicy.api.sessions import apply_into
+from ortpolicy.sessions import guard
+from ortpolicy.sessions.calls import Call
 from session_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu
 from standin import Fault
-from support import decide_here, onnx_file, schema_errors
+from support import decide_here, onnx_file, policy, schema_errors, with_plugins, write
 
 pytestmark = pytest.mark.isolated
 
+ONE_CALL = "options: [{id: g, when: {device.type: gpu}, guard: {compare: 1}}]"
 
-def guarded(ep, path=None, guard="true", **options):
-    rules = f"options: [{{id: g, when: {{device.type: gpu}}, guard: {guard}}}]"
+
+def guarded(ep, path=None, settings="true", **options):
+    rules = f"options: [{{id: g, when: {{device.type: gpu}}, guard: {settings}}}]"
     return ortpolicy.apply(decide_here(ep, rules=rules, path=path), **options)
 
 
@@ -63,14 +69,15 @@ def test_a_wrong_answer_is_replaced_and_the_session_moves(stand_in):
     assert "wrong answer" in audit("show", LOG, "--degraded").output
 
 
-def test_only_telling_calls_count_and_then_the_reference_is_freed(stand_in):
-    applied = guarded(stand_in(fault=Fault("wrong", after=7)), guard="{compare: 2}")
+def test_only_telling_calls_count_and_then_the_reference_is_freed(stand_in, monkeypatch):
+    monkeypatch.setattr(guard.background, "submit", lambda check: None)
+    applied = guarded(stand_in(fault=Fault("wrong", after=7)), settings="{compare: 2}")
     for scale in (0, 0, 1, 1, 1, 0):
         assert answer(applied.session, scale) == relu(scale)
     assert live_sessions() == 2
     assert answer(applied.session, 2) == relu(2)
     assert live_sessions() == 1
-    assert answer(applied.session, 3) != relu(3)  # comparing is over
+    assert answer(applied.session, 3) != relu(3)  # Answers no longer wait.
     assert not applied.degraded
 
     gc.disable()
@@ -97,7 +104,7 @@ def test_the_next_plan_is_compared_in_its_turn_even_without_a_guard_of_its_own(s
 @pytest.mark.parametrize("fault", [Fault("wrong", after=2), Fault("fail_run", after=100), "lost"], ids=str)
 def test_many_threads_get_right_answers_through_one_move(stand_in, fault):
     ep = stand_in(fault=None if fault == "lost" else fault)
-    applied = guarded(ep, guard="{compare: 20}", audit=LOG)
+    applied = guarded(ep, settings="{compare: 20}", audit=LOG)
 
     def work(number):
         if fault == "lost" and number == 200:
@@ -106,7 +113,8 @@ def test_many_threads_get_right_answers_through_one_move(stand_in, fault):
 
     with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(work, range(1, 500)))
-    assert (applied.plan.ep, events().count("moved"), live_sessions()) == (CPU_EP, 1, 1)
+    assert (applied.plan.ep, events().count("moved")) == (CPU_EP, 1)
+    until(lambda: live_sessions() == 1)
 
 
 def test_bad_inputs_raise_the_first_error_and_move_nothing(stand_in):
@@ -252,3 +260,131 @@ def test_a_programs_own_subclass_is_guarded_in_place(stand_in):
         "as asked",
         [CPU_EP],
     )
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@pytest.fixture
+def references(monkeypatch):
+    """Lists the threads on which references are built."""
+    threads, build = [], guard.open_reference
+
+    def noted(*arguments, **keywords):
+        threads.append(threading.current_thread().name)
+        return build(*arguments, **keywords)
+
+    monkeypatch.setattr(guard, "open_reference", noted)
+    return threads
+
+
+def test_create_session_is_guarded_by_default(stand_in):
+    rules = policy(with_plugins(stand_in(fault="wrong")), default=True)
+    assert answer(ortpolicy.create_session(onnx_file(), policy=rules)) == relu()
+
+
+def test_an_output_that_is_first_fetched_late_is_compared(stand_in):
+    two = graph("g (float[4] x) => (float[4] y, float[4] s) {y = Relu(x) s = Sin(x)}")
+    session = guarded(stand_in(fault="wrong"), two).session
+    for scale in (1, 2, 3, 4):
+        session.run(["s"], feed(scale))
+    assert session.run(["y"], feed())[0].tolist() == relu()
+
+
+def test_an_ep_that_goes_wrong_after_a_thousand_calls_is_left_under_many_threads(stand_in):
+    applied = guarded(stand_in(fault=Fault("wrong", after=1000)), audit=LOG)
+    deadline = time.monotonic() + 120
+
+    def work(scale):
+        while not applied.degraded and time.monotonic() < deadline:
+            answer(applied.session, scale)
+            time.sleep(0.001)
+        return answer(applied.session, scale) == relu(scale)
+
+    with ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(work, range(1, 17)))
+    (moved,) = (record for record in records() if record["event"] == "moved")
+    assert moved["evidence"]["call"] > 1000 - 16
+    assert moved["evidence"]["served"] > 0
+    assert f"{moved['evidence']['served']:,} of its answers went out since the last check" in moved["error"]
+
+
+def test_a_new_shape_is_checked_in_the_background_on_a_copy(stand_in):
+    path = graph("g (float[n] x) => (float[n] y) {y = Relu(x)}")
+    for fault, moves in [(None, False), (Fault("wrong", after=1), True)]:
+        ep = stand_in(fault=fault, name=f"Moves{moves}ExecutionProvider")
+        applied = ortpolicy.apply(decide_here(ep, rules=ONE_CALL, path=path, ep=[ep.name, "cpu"]))
+        answer(applied.session)
+        longer = np.ones(9, "f")
+        (output,) = applied.session.run(None, {"x": longer})
+        longer[:], output[:] = 5, 7  # The program may do what it likes with both.
+        watching = applied.session._sess.inner
+        until(lambda watching=watching: not watching._pending[0])
+        assert applied.degraded is moves
+
+
+def test_a_remembered_pass_spares_the_next_start_the_wait_until_the_plan_fails(stand_in, references):
+    ep = stand_in()
+    decision = decide_here(ep, rules=ONE_CALL)
+
+    def start():
+        references.clear()
+        answer((applied := ortpolicy.apply(decision)).session)
+        until(lambda: references)
+        return applied, references[0]
+
+    assert start()[1] == "MainThread"
+    applied, thread = start()
+    assert thread == "ortpolicy-guard"
+    ep.lose()
+    assert answer(applied.session) == relu()
+    ep.recover()
+    assert start()[1] == "MainThread"
+
+
+def test_bad_requests_share_one_reference(stand_in, references):
+    path = graph("g (float[4] x, int64[1] at) => (float[1] y) {r = Relu(x) y = Gather(r, at)}")
+    session = guarded(stand_in(), path).session
+    for _ in range(20):
+        with pytest.raises(Exception, match="out of data bounds"):
+            session.run(None, {"x": X, "at": np.array([9])})
+    assert len(references) == 1
+
+
+def test_a_reference_that_nothing_waits_for_is_freed(stand_in, monkeypatch):
+    monkeypatch.setattr(guard, "_IDLE_SECONDS", 0.2)
+    session = guarded(stand_in()).session
+    answer(session)
+    until(lambda: live_sessions() == 1)
+
+
+def test_no_reference_takes_over_half_of_the_free_memory(stand_in, references):
+    variant = {"name": "huge", "memory": "900TiB", "files": [{"path": str(onnx_file())}]}
+    applied = guarded(
+        stand_in(), write("m.json", {"version": 1, "name": "m", "variants": [variant]}), audit=LOG
+    )
+    assert answer(applied.session) == relu()
+    assert (references, events()[-1]) == ([], "applied")
+    assert "of memory is free" in records()[-1]["unchecked"]
+
+
+def test_nested_lists_are_one_tensor_and_not_a_sequence_of_scalars(stand_in):
+    call = Call(["y"], {"x": [[1.0] * 1000] * 1000}, None).plain({"x": np.dtype("f")})
+    assert (call.feed["x"].shape, call.feed["x"].dtype) == ((1000, 1000), np.float32)
+    assert guarded(stand_in(fault="wrong")).session.run(None, {"x": X.tolist()})[0].tolist() == relu()
+
+
+def test_a_guard_on_the_cpu_ep_catches_an_optimiser_and_goes_on_without_it():
+    path = graph("""g (float[1] x) => (float[1] y) <float one = {1}, float fine = {0.01}, uint8 zero = {0}> {
+        a = QuantizeLinear(x, one, zero) b = DequantizeLinear(a, one, zero)
+        c = QuantizeLinear(b, fine, zero) y = DequantizeLinear(c, fine, zero)}""")
+    inputs = {"x": np.float32([0.3])}
+    if onnxruntime.InferenceSession(path).run(None, inputs)[0] == 0:
+        pytest.skip("this ONNX Runtime does not fold the two quantisations")
+    applied = ortpolicy.apply(decide_here(rules="options: [{id: g, guard: true}]", path=path))
+    assert [applied.session.run(None, inputs)[0].item() for _ in range(5)] == [0] * 5
+    assert applied.plan.session["graph_optimization_level"] == "ORT_DISABLE_ALL"

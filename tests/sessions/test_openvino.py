@@ -46,6 +46,16 @@ def test_whole_numbers_that_the_plugin_computes_in_32_bits_are_right_by_default_
     assert answer("disable: [builtin.cpu-ep, builtin.guard]\n") != 1700000000001
 
 
+@pytest.mark.parametrize("form", [np.array, list, onnxruntime.OrtValue.ortvalue_from_numpy], ids="alo")
+def test_a_wide_integer_is_right_on_any_call_whatever_has_passed(openvino, form):
+    path = graph("g (int64[1] user) => (int64[1] y) <int64[1] n = {1000}> {y = Mod(user, n)}")
+    for _ in ("a first start", "a start with a remembered pass"):
+        session = ortpolicy.create_session(path, policy=policy(PREFERRED, default=True))
+        assert [session.run(None, {"user": [user]})[0].item() for user in range(42, 52)] == [*range(42, 52)]
+        assert session.get_providers()[0] == OPENVINO
+    assert session.run(None, {"user": form(np.array([5000000123]))})[0].item() == 123
+
+
 @pytest.mark.slow
 def test_a_sample_of_onnxs_backend_tests_gives_no_wrong_answer(openvino):
     flags = ["--every", "40", "--also", "^test_(tile|bitshift_left_uint8|einsum_scalar)", "--no-real"]

@@ -75,14 +75,19 @@ def test_a_pass_is_forgotten_when_the_plan_fails_later(stand_in):
     assert ortpolicy.apply(decision).attempts[0].notes == ("passed its probe",)
 
 
-def test_a_crash_loop_ends_by_itself(stand_in):
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["crash_create", "crash_run"])
+def test_a_crash_loop_ends_by_itself(stand_in, fault):
     ep = stand_in()
     write("site.yaml", "version: 1\n" + with_plugins(ep) + PROBE % 120)
-    start = f"print(ortpolicy.create_session('{onnx_file()}', policy='site.yaml').get_providers()[0])"
+    start = f"""
+        session = ortpolicy.create_session('{onnx_file()}', policy='site.yaml')
+        session.run(None, {{"x": [1, 2, 3, 4]}})
+        print(session.get_providers()[0])"""
     assert program(start).stdout.strip() == ep.name
-    with open(f"{ep.path}.conf", "a") as faults:  # noqa: PTH123
-        faults.write("fault\tcrash_create\t0\t0\n")
-    assert program(start).returncode < 0
+    with open(f"{ep.path}.conf", "a", newline="") as faults:  # noqa: PTH123
+        faults.write(f"fault\t{fault}\t0\t0\n")
+    assert program(start).returncode != 0
     assert program(start).stdout.strip() == "CPUExecutionProvider"
 
 
@@ -127,3 +132,16 @@ def test_a_samples_outputs_check_even_the_cpu_ep():
         start(x=X, y=X)
     with pytest.raises(ortpolicy.InputError, match=r"(?s)no input or output `z`.*one\.npz"):
         start(x=X, z=X)
+
+
+@pytest.mark.isolated
+def test_without_a_guard_a_run_that_fails_has_the_next_start_probe_again(stand_in):
+    ep = stand_in()
+    decision = decide_here(ep, rules="disable: [builtin.guard]\n" + PROBE % 120)
+    session = ortpolicy.apply(decision).session
+    assert ortpolicy.apply(decision).attempts[0].notes == ("passed its probe, on an earlier start",)
+    ep.lose()
+    with pytest.raises(Exception, match="device is lost"):
+        session.run(None, {"x": X})
+    ep.recover()
+    assert ortpolicy.apply(decision).attempts[0].notes == ("passed its probe",)
