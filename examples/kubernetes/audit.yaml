@@ -6,6 +6,33 @@ spec:
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 5Gi}}
 ---
+# Kubernetes does not apply `fsGroup` to a ReadWriteMany volume, so this gives the pods' user a folder on it.
+apiVersion: batch/v1
+kind: Job
+metadata: {name: audit-setup}
+spec:
+  ttlSecondsAfterFinished: 60  # a Job cannot be changed, so the next `kubectl apply` makes it anew
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: setup
+          image: registry.example/encoder:1
+          command: [sh, -c, "mkdir -p -m 750 /audit/nodes && chown 65532:65532 /audit/nodes"]
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts:
+            - {name: audit, mountPath: /audit}
+      volumes:
+        - {name: audit, persistentVolumeClaim: {claimName: audit}}
+---
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: audit-prune}

@@ -1,4 +1,4 @@
-# Put site.bundle, release.pub and audit.pem beside this file, and run `kubectl apply -k .`
+# Put site.bundle, release.pub and audit.pem beside this file, and run `kubectl apply --server-side -k .`
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [service.yaml, audit.yaml]

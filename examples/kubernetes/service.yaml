@@ -6,7 +6,9 @@ spec:
   replicas: 2
   selector: {matchLabels: {app: encoder}}
   template:
-    metadata: {labels: {app: encoder}}
+    metadata:
+      labels: {app: encoder}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
       nodeSelector: {pool: general}
       automountServiceAccountToken: false
@@ -14,7 +16,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
-        fsGroup: 65532
+        fsGroup: 65532  # for the Secret; audit.yaml opens the shared volume
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: encoder
@@ -46,6 +48,23 @@ spec:
             - {name: audit-key, mountPath: /etc/ortpolicy/audit, readOnly: true}
             - {name: audit, mountPath: /audit}
             - {name: scratch, mountPath: /tmp}
+        # It serves the figures of all pods on this node, from their audit folder.
+        - name: metrics
+          image: registry.example/encoder:1
+          command: [ortpolicy, audit, status, /audit/nodes/$(NODE), --listen, "$(POD_IP):9464"]
+          env:
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports: [{name: metrics, containerPort: 9464}]
+          resources:
+            requests: {cpu: 10m}
+            limits: {memory: 128Mi}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: audit, mountPath: /audit, readOnly: true}
       volumes:
         - {name: policy, configMap: {name: policy}}
         - {name: trust, configMap: {name: policy-trust}}

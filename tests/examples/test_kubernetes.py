@@ -35,8 +35,15 @@ def documents(name):
 
 (KUSTOMIZATION,) = documents("kustomization.yaml")
 MANIFESTS = {
-    each["kind"]: each for name in (*KUSTOMIZATION["resources"], "survey.yaml") for each in documents(name)
+    (each["kind"], each["metadata"]["name"]): each
+    for name in (*KUSTOMIZATION["resources"], "survey.yaml")
+    for each in documents(name)
 }
+SERVICE, SETUP, SURVEY = (
+    MANIFESTS[name]["spec"]["template"]["spec"]
+    for name in [("Deployment", "encoder"), ("Job", "audit-setup"), ("Job", "survey-general")]
+)
+FIELDS = {"spec.nodeName": NODE, "status.podIP": "127.0.0.1"}
 
 
 @pytest.mark.parametrize("version", ["1.30", "1.34"])
@@ -45,7 +52,7 @@ def test_the_manifests_fit_the_schemas(version):
     for manifest in MANIFESTS.values():
         validator.validate(manifest, version, strict=True)
     with pytest.raises(validator.ValidationError):
-        validator.validate(MANIFESTS["Job"] | {"spec": {"tempalte": {}}}, version, strict=True)
+        validator.validate(MANIFESTS["Job", "audit-setup"] | {"spec": {"tempalte": {}}}, version, strict=True)
 
 
 def publish(name):
@@ -94,9 +101,9 @@ def volume_folder(volume):
     return folder
 
 
-def in_container(pod, **more):
-    """The command line that runs a pod's container."""
-    (container,) = pod["containers"]
+def in_container(pod, number=0, **more):
+    """The command line that runs one of a pod's containers."""
+    container = pod["containers"][number]
     assert container["securityContext"]["readOnlyRootFilesystem"]
     user = pod["securityContext"]
     line = ["bwrap", "--unshare-all", "--die-with-parent", "--hostname", f"pod-{os.urandom(3).hex()}"]
@@ -110,11 +117,11 @@ def in_container(pod, **more):
         "--proc",
         "/proc",
     ]
-    volumes = {each["name"]: volume_folder(each) for each in pod.get("volumes", ())}
+    volumes = {each["name"]: each for each in pod.get("volumes", ())}
     for mount in container.get("volumeMounts", ()):
         line += [
             "--ro-bind" if mount.get("readOnly") else "--bind",
-            volumes[mount["name"]],
+            volume_folder(volumes[mount["name"]]),
             mount["mountPath"],
         ]
     for path in ("/usr", "/bin", "/lib", "/lib64", "/sys", sys.base_prefix, sys.prefix, ROOT):
@@ -122,10 +129,15 @@ def in_container(pod, **more):
     line += ["--ro-bind", "app", "/app", "--remount-ro", "/dev", "--remount-ro", "/"]
     env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin", "ORT_DISABLE_TELEMETRY": "1", **more}
     for entry in container.get("env", ()):
-        value = entry.get("value") or {"spec.nodeName": NODE}[entry["valueFrom"]["fieldRef"]["fieldPath"]]
-        env[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], value)
+        value = entry.get("value") or FIELDS[entry["valueFrom"]["fieldRef"]["fieldPath"]]
+        env[entry["name"]] = expanded(value, env)
     line += [part for pair in env.items() for part in ("--setenv", *pair)]
-    return list(map(str, [*line, "--chdir", container.get("workingDir", "/app"), *container["command"]]))
+    command = [expanded(word, env) for word in container["command"]]
+    return list(map(str, [*line, "--chdir", container.get("workingDir", "/app"), *command]))
+
+
+def expanded(text, env):
+    return re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], text)
 
 
 def finished(pod):
@@ -150,7 +162,7 @@ def request(path, body=None):
 @contextmanager
 def service():
     """Gives a function that waits for the readiness probe to see something. The pod ends by being killed."""
-    pod = MANIFESTS["Deployment"]["spec"]["template"]["spec"]
+    pod = SERVICE
     probe = pod["containers"][0]["readinessProbe"]["httpGet"]["path"]
 
     def wait_for(status, **fields):
@@ -181,7 +193,7 @@ def test_pods_follow_signed_releases_and_leave_one_log_for_their_node(cluster):
     with service() as wait_for:
         wait_for(200)
 
-    finished(MANIFESTS["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"])
+    finished(MANIFESTS["CronJob", "audit-prune"]["spec"]["jobTemplate"]["spec"]["template"]["spec"])
     (folder,) = Path("volumes/audit/nodes").iterdir()
     records = [
         json.loads(line) for path in sorted(folder.glob("*.jsonl")) for line in path.read_text().splitlines()
@@ -191,8 +203,42 @@ def test_pods_follow_signed_releases_and_leave_one_log_for_their_node(cluster):
     assert cli("audit", "verify", folder, "--key-file", "audit.pub").returncode == 0
 
 
+def test_the_sidecar_serves_what_the_service_does(cluster):
+    # It listens on this machine's loopback address, and on any free port.
+    sidecar = [word.replace(":9464", ":0") for word in in_container(SERVICE, 1)]
+    sidecar.insert(sidecar.index("--unshare-all") + 1, "--share-net")
+    with service() as wait_for:
+        wait_for(200)
+        with subprocess.Popen(sidecar, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                connection = http.client.HTTPConnection(re.search(r"//(\S+)/", process.stderr.readline())[1])
+                connection.request("GET", "/metrics")
+                metrics = connection.getresponse().read().decode()
+            finally:
+                process.kill()
+    assert re.search(rf'(?m)^ortpolicy_model_processes{{host="{NODE}",.*}} 1.0$', metrics), metrics
+
+
+@pytest.mark.unix
+def test_the_setup_job_lets_the_pods_write_to_a_volume_that_root_owns():
+    if os.geteuid():
+        pytest.skip("needs root, as the Job has")
+    Path("volume").mkdir(0o755)
+    user = SERVICE["securityContext"]
+
+    def pod_can_write():
+        ids = {"user": user["runAsUser"], "group": user["runAsGroup"], "extra_groups": []}
+        return not subprocess.run(["mkdir", "-p", f"nodes/{NODE}"], cwd="volume", **ids).returncode
+
+    assert not pod_can_write()
+    subprocess.run(
+        [word.replace("/audit", "volume") for word in SETUP["containers"][0]["command"]], check=True
+    )
+    assert pod_can_write()
+
+
 def test_a_survey_of_a_pool_feeds_the_report(cluster):
-    write("pools/general.json", finished(MANIFESTS["Job"]["spec"]["template"]["spec"]))
+    write("pools/general.json", finished(SURVEY))
     flags = "--policy site.bundle --inventories pools --models app/model.onnx --by host.labels.pool"
     result = cli("report", *flags.split())
     assert (result.returncode, result.stderr) == (0, "")
@@ -204,7 +250,7 @@ def test_a_survey_of_a_pool_feeds_the_report(cluster):
 )
 def test_commands_need_no_home_and_nothing_writable(cluster, command):
     release("v1", "options: [{id: careful, probe: true}]")
-    pod = MANIFESTS["Job"]["spec"]["template"]["spec"]
+    pod = SURVEY
     (container,) = pod["containers"]
     program = (
         "import os, onnxruntime; onnxruntime.InferenceSession('model.onnx'); assert os.getuid() == 65532"

@@ -34,7 +34,7 @@ def test_the_alerts_fire_on_what_status_prints():
     samples = [line.rpartition(" ") for line in metrics.splitlines() if not line.startswith("#")]
     firing = [
         '{alertname="ModelIsDegraded",host="slow"}',
-        r'{alertname="ModelHasNoSession",host="dé\"ad\\"}',
+        r'{alertname="ModelDoesNotAnswer",host="dé\"ad\\"}',
     ]
     case = {
         "interval": "5m",
