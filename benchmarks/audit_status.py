@@ -1,31 +1,34 @@
 """How long does `audit status` take for a fleet, and in how much memory?
 
-    python benchmarks/audit_status.py [HOSTS]
+    python benchmarks/audit_status.py [HOSTS...]
 
 Each host has a folder and an inventory of its own, and has started each of the example fleet's three models
-ten times. On one host in ten, a new driver made the last starts fall back; on another, the GPUs' EPs
-vanished. The records are those that ortpolicy writes for these starts, with the host's name put in.
-10,000 hosts take about 2 GB of temporary space.
+ten times. It has then served with each for a day, which makes 24 `usage` records. On one host in ten, a new
+driver made the last starts fall back; on another, the GPUs' EPs vanished. The starts' records are those that
+ortpolicy writes, with the host's name put in. 10,000 hosts take about 3 GB of temporary space.
 """
 
 import hashlib
 import json
 import logging
 import os
+import random
 import sys
 import tempfile
-import time
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from audit_log import cost, unsealed
 
 import ortpolicy
 from ortpolicy.audit.chain import START, seal_of, sealed
+from ortpolicy.audit.records import timestamp
+from ortpolicy.sessions.usage import BUCKETS
 
 ROOT = Path(__file__).resolve().parent.parent
 FLEET, STARTS = ROOT / "examples" / "fleet", 10
-FORMS = (["--degraded"], ["--json"], ["--format", "prometheus"])
+FORMS = (["--json"], ["--degraded"], ["--format", "prometheus"])
 
 
 def write_patterns(scratch):
@@ -44,7 +47,23 @@ def write_patterns(scratch):
             for model in models:
                 record_run(policy, machine, model, scratch / name, failures=failed)
         inputs = {path.stem: path for path in scratch.glob(f"{name}/inputs/*")}
-        yield unsealed(scratch / name), inputs, well.host.name
+        starts = unsealed(scratch / name)
+        yield [*starts, *a_day_of_usage(starts)], inputs, well.host.name
+
+
+def a_day_of_usage(starts):
+    """Each hour's calls spread over 30 buckets, which is a factor of 30 in latency."""
+    latest = {each["model"]: each for each in starts if each["event"] == "applied"}
+    now, rng = datetime.now(UTC), random.Random(0)
+    for hour in range(24):
+        since, until = (timestamp(now + timedelta(hours=each)) for each in (hour, hour + 1))
+        for start in latest.values():
+            latency = {bound: rng.randrange(1, 2000) for bound in BUCKETS[70:100]}
+            shapes = [{"inputs": {"x": [1, length]}, "calls": 100} for length in range(5)]
+            figures = {"calls": sum(latency.values()), "seconds": 300.0, "latency": latency, "shapes": shapes}
+            named = {key: start[key] for key in start if key not in ("setbacks", "degraded", "warnings")}
+            own = {"event": "usage", "time": until, "run": f"{rng.getrandbits(64):016x}"}
+            yield named | own | {"usage": {"since": since, **figures}}
 
 
 def write_host(folder, events, inputs, pattern_host):
@@ -67,22 +86,23 @@ def write_host(folder, events, inputs, pattern_host):
             last = seal_of(line).link
 
 
-def main(hosts):
+def main(sizes):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["ORTPOLICY_CACHE"] = str(scratch / "cache")
         well, failed, vanished = write_patterns(scratch)
-        folders = [scratch / "fleet" / f"host-{number:05}" for number in range(hosts)]
+        folders = [scratch / "fleet" / f"host-{number:05}" for number in range(max(sizes))]
         for number, folder in enumerate(folders):
             write_host(folder, *{0: failed, 5: vanished}.get(number % 10, well))
-        print(f"| {hosts:,} hosts, {hosts * len(well[0]):,} records | Time | CPU time | Peak memory |")
-        print("|---|---|---|---|")
-        for form in FORMS:
-            started = time.perf_counter()
-            memory, cpu = cost(["status", *form], *folders)
-            cells = f"{time.perf_counter() - started:.0f} s | {cpu:.0f} s | {memory / 1e6:.0f} MB"
-            print(f"| `audit status {' '.join(form)}` | {cells} |", flush=True)
+        print("| Hosts | Records | Command | CPU time | For each record | Peak memory |")
+        print("|---|---|---|---|---|---|")
+        for hosts in sizes:
+            records = hosts * len(well[0])
+            for form in FORMS if hosts == min(sizes) else FORMS[:1]:
+                memory, cpu = cost(["status", *form], *folders[:hosts])
+                cells = f"{cpu:.0f} s | {cpu / records * 1e6:.0f} us | {memory / 1e6:.0f} MB"
+                print(f"| {hosts:,} | {records:,} | `{' '.join(form)}` | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)
+    main(list(map(int, sys.argv[1:])) or [1_000, 10_000])

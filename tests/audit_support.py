@@ -79,7 +79,7 @@ def record_run(policy, inventory, model, folder=LOG, *, failures=0, crash=False,
     elif not crash:
         journal.applied(attempts)
     if wrong:
-        failure = RunFailure("a wrong answer", True, 2, "y", 0.5, 0.03, {"x": (1, 4)})
+        failure = RunFailure("a wrong answer", True, 2, "y", 0.5, 0.03, {"x": (1, 4)}, 7)
         left = attempts[-1] = Attempt(plan, "failed", failure.message)
         if others := plans[failures + 1 :]:
             journal.attempting(others[0], attempts)

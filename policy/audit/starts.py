@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..engine.plan import candidate_id
+from ..engine.text import counted
 from .live import Process
 from .records import Mismatch, Record, Setback, timestamp
 
@@ -150,5 +151,7 @@ def _evidence(seen: Mismatch) -> Iterator[str]:
         yield f"error {seen.error:.3g}"
     if seen.tolerance is not None:
         yield f"tolerance {seen.tolerance:g}"
+    if seen.served:
+        yield f"{counted(seen.served, 'answer')} since the last check"
     for name, shape in seen.shapes.items():
         yield f"input `{name}` of shape {'x'.join(map(str, shape)) or '()'}"

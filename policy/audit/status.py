@@ -25,7 +25,7 @@ _NOTICES: dict[str, tuple[State, str]] = {
     "policy_failed": ("outdated", "its policy does not load, so it runs on the last one that did: {}"),
     "ungoverned": ("ungoverned", "{}"),
     "unrecorded": ("unrecorded", "a record could not be written; the program's own log says why"),
-    "run": ("idle", "it began under `ortpolicy run`, and has built no session"),
+    "run": ("idle", "it is governed, and has built no session since it began"),
 }
 
 

@@ -64,4 +64,6 @@ NOTHING = Tally()
 
 def _packed(counts: dict[int, float]) -> tuple[int, array[float]]:
     span = range(min(counts, default=0), max(counts, default=-1) + 1)
-    return span.start, array("d", [counts.get(position, 0) for position in span])
+    # Single precision takes half the room, and holds a count exactly up to 2**24.
+    kind = "f" if max(counts.values(), default=0) <= 2**24 else "d"
+    return span.start, array(kind, [counts.get(position, 0) for position in span])

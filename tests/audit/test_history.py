@@ -71,7 +71,8 @@ def test_a_guard_s_move_is_a_degraded_row_of_its_own_with_its_evidence():
     assert timeless(audit("show", LOG, "--degraded").stdout).splitlines()[1:] == [
         f"YYYY-MM-DD hh:mm:ss  edge-7  api      m      {made.id}  moved    CPU",
         "    failed CUDA on gpu:0: a wrong answer",
-        "    the guard saw: call 2, output `y`, error 0.5, tolerance 0.03, input `x` of shape 1x4",
+        "    the guard saw: call 2, output `y`, error 0.5, tolerance 0.03, 7 answers since the last check, "
+        "input `x` of shape 1x4",
     ]
 
 

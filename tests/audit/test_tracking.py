@@ -16,6 +16,8 @@ from ortpolicy import AuditError
 from ortpolicy.audit import writer
 from ortpolicy.audit.notices import record_notice
 from ortpolicy.audit.search import moment
+from ortpolicy.audit.tally import NOTHING, Tally
+from ortpolicy.sessions.usage import Usage
 
 ONE_THREAD = "options: [{id: one, session: {intra_op_num_threads: 1}}]"
 
@@ -189,6 +191,11 @@ def test_usage_adds_up_the_log_and_live_processes_and_counts_no_call_twice():
         "    usage    112 calls, 3 errors, p50 1.89 ms, p95 472 ms; "
         f"2 processes on {row['policy_digest'][:12]} and r2",
     ]
+
+
+def test_billions_of_calls_are_counted_exactly():
+    parts = [Tally.of(Usage(latency={"0.001": count})) for count in (2**24, 1, 10**12)]
+    assert list(sum(parts, NOTHING).buckets()) == [("0.001", 10**12 + 2**24 + 1)]
 
 
 def test_since_and_at_choose_the_period():
