@@ -7,6 +7,8 @@ import os
 import re
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,18 +17,20 @@ from typing import Any, TypeVar, get_args
 import click
 from click.core import ParameterSource
 
-from ..api.policies import policy_sources
+from ..api.policies import load_policy, policy_sources
+from ..engine.policy import Policy, ruleset_of
 from ..engine.text import printable
+from ..tuning.commands import GRACE
 from ..tuning.display import describe_program, describe_tables, describe_tuning
-from ..tuning.measuring import MadeUpInputs
+from ..tuning.folder import DEFAULT_RULES, TunedFolder
+from ..tuning.job import Job, Method, private_folder
 from ..tuning.merging import merge
-from ..tuning.program import UserProgram, tune_program
+from ..tuning.program import tune_program
 from ..tuning.report import Goal, Merged, ProgramTuning, Tuning
-from ..tuning.search import Method, Progress
-from ..tuning.tables import TunedFolder
-from ..tuning.tuner import Job, tune_model
+from ..tuning.tuner import tune_model
+from ..tuning.workload import MadeUpInputs
 from .flags import PATH, F, decided, decision_flags, json_flag
-from .output import NO, show, show_json, warn
+from .output import NO, note, show, show_json, warn
 from .program import TakesProgram
 
 T = TypeVar("T")
@@ -35,10 +39,12 @@ _DAY = 86_400
 _MADE_UP = ("dimensions", "shapes", "values")
 _FOR_A_MODEL = ("inputs", *_MADE_UP, "arch", "component", "variant")
 _FAILURES = ("overruled", "nothing_works", "program_failed")
+_ENDING = GRACE + 1  # seconds of the budget, to end the last child and to write the tables
+_REPORT_EVERY = 15  # seconds, with no terminal
 
 
 def _named(read: Callable[[str], T], noun: str, example: str) -> Callable[..., dict[str, T]]:
-    """For a flag that takes `NAME=TEXT`, and may be repeated."""
+    """Make the callback of a flag that takes `NAME=TEXT`, and may be repeated."""
 
     def callback(_context: click.Context, _flag: click.Parameter, items: Sequence[str]) -> dict[str, T]:
         given: dict[str, T] = {}
@@ -65,7 +71,7 @@ def _size(text: str) -> int:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    """Also as ONNX Runtime and NumPy print one: `[1, 3]` and `(4,)`."""
+    """Read a shape, also as ONNX Runtime and NumPy print one: `[1, 3]` and `(4,)`."""
     return tuple(map(_size, re.split("[xX,\N{MULTIPLICATION SIGN}]", text.strip("[]()").removesuffix(","))))
 
 
@@ -73,6 +79,12 @@ def _finite(_context: click.Context, _flag: click.Parameter, value: float | None
     if value is not None and not math.isfinite(value):
         raise click.BadParameter(f"`{value}` is not a finite number")
     return value
+
+
+def _filled(_context: click.Context, _flag: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not text.strip():  # the shell would exit 0
+        raise click.BadParameter("the command is empty; is a variable not set?")
+    return text
 
 
 def _seconds(name: str, default: float | None, help: str, *, positive: bool = False) -> Callable[[F], F]:
@@ -99,6 +111,13 @@ def _is_data(path: Path) -> bool:
 @click.argument("paths", metavar="MODEL |", type=PATH, nargs=-1)
 @click.option(
     "--goal", type=click.Choice(get_args(Goal)), default=Method.goal, help="What to make low, for each run."
+)
+@_seconds("--budget", 300, "End within this time, with the best that was found.", positive=True)
+@click.option(
+    "--check",
+    metavar="COMMAND",
+    callback=_filled,
+    help="Your own test of accuracy, for the shell. A lower precision may win if this exits 0 with it.",
 )
 @_seconds("--pause", None, "The idle time after each run.  [default: the program's own, else 0]")
 @click.option("--keep-samples", type=PATH, metavar="DIR", help="Keep the program's inputs, as .npz files.")
@@ -138,17 +157,17 @@ def _is_data(path: Path) -> bool:
     type=click.FloatRange(min=0),
     callback=_finite,
     metavar="ERROR",
-    help="The relative error that you accept. Without it, 0.01, and no lower precision wins.",
+    help="The relative error that you accept. Without it, a guard's; and a lower precision needs --check.",
 )
 @click.option(
     "--rounds",
     type=click.IntRange(3, 1000),
     default=Method.rounds,
     metavar="N",
-    help="Turns for each option that stays in the race. Its candidate, which starts earlier, gets more.",
+    help="How often to measure each configuration that stays in the race.",
 )
-@_seconds("--seconds", Method.seconds, "Timed runs in each turn.")
-@_seconds("--timeout", Method.timeout, "A turn that takes this much longer has hung.", positive=True)
+@_seconds("--seconds", Method.seconds, "Timed runs in each measurement.")
+@_seconds("--timeout", Method.timeout, "A measurement that takes this much longer has hung.", positive=True)
 @click.option("--out", type=PATH, default="tuned", metavar="DIR", help="The folder of the tables.")
 @click.option("--key", multiple=True, metavar="FACT", help="Key speeds on this host or context fact too.")
 @click.option("--dry-run", is_flag=True, help="Change no table.")
@@ -176,20 +195,26 @@ def command(
         raise click.UsageError(f"give {'the folders to merge' if merging else wanted}")
     if merging:
         _refuse(flags, "--merge measures nothing")
-        merged = merge(paths, TunedFolder(out), write=not dry_run)
-        _print(merged, describe_tables(merged, policies), merged.warnings, as_json)
+        merged = merge(paths, out, write=not dry_run)
+        _print(merged, describe_tables(merged, _behind(out, policies)), merged.warnings, as_json)
         return
 
+    ends = time.monotonic() + flags.pop("budget")
     method = Method(**{name: flags.pop(name) for name in Method.__dataclass_fields__})
-    with _progress() as progress:
-        job = Job(method, TunedFolder(out), flags.pop("key"), not dry_run, progress)
-        report = _for_program(program, job, **flags) if program else _for_model(paths[0], job, **flags)
+    policy, key = load_policy(*flags["policies"]), flags.pop("key")
+    folder = TunedFolder(out, with_default=any(r.file == DEFAULT_RULES for r in ruleset_of(policy).rules))
+    request = {name: flags[name] for name in ("context", "ep", "device", "backend", "worker", "workers")}
+    with _ending_on_signals(), private_folder() as scratch, _progress(ends) as progress:
+        job = Job(method, folder, policies, request, ends - _ENDING, scratch, key, not dry_run, progress)
+        report = _for_program(program, policy, job, flags) if program else _for_model(paths[0], job, **flags)
     if isinstance(report, Tuning):
-        _print(report, describe_tuning(report, policies), report.warnings, as_json)
+        _print(report, describe_tuning(report, _behind(out, policies)), report.warnings, as_json)
         outcomes: list[str] = [report.outcome]
     else:
         warnings = [f"{model.model}: {warning}" for model in report.models for warning in model.warnings]
-        _print(report, describe_program(report, policies), [*warnings, *report.warnings], as_json)
+        _print(
+            report, describe_program(report, _behind(out, policies)), [*warnings, *report.warnings], as_json
+        )
         outcomes = [report.outcome, *(model.outcome for model in report.models)]
     if any(outcome in _FAILURES for outcome in outcomes):
         raise SystemExit(NO)
@@ -211,22 +236,18 @@ def _for_model(
     return tune_model(decided(model, **flags), job, inputs, made_up, pause or 0)
 
 
-def _for_program(
-    command: Sequence[str],
-    job: Job,
-    policies: Sequence[str],
-    pause: float | None,
-    keep_samples: Path | None,
-    **flags: Any,
-) -> ProgramTuning:
+def _for_program(command: Sequence[str], policy: Policy, job: Job, flags: dict[str, Any]) -> ProgramTuning:
     _refuse(_FOR_A_MODEL, "a program brings its own models and inputs")
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))  # deletes what was captured
-    request = {name: value for name, value in flags.items() if name not in _FOR_A_MODEL}
-    return tune_program(UserProgram(command, policies, request), job, pause=pause, keep_samples=keep_samples)
+    return tune_program(command, policy, job, flags["pause"], flags["keep_samples"])
+
+
+def _behind(out: Path, policies: Sequence[str]) -> Sequence[str]:
+    """Return the policies to name behind the folder's rule file."""
+    return () if list(policies) == [DEFAULT_RULES] and not TunedFolder(out).lacks_default() else policies
 
 
 def _given(names: Collection[str]) -> str | None:
-    """The first of these flags that is on the command line."""
+    """Return the first of these flags that is on the command line."""
     context = click.get_current_context()
     given = (
         flag.opts[0]
@@ -252,14 +273,45 @@ def _print(
 
 
 @contextmanager
-def _progress() -> Iterator[Progress]:
-    """One line on stderr, if that is a terminal. It starts with the first step, below a program's output."""
+def _ending_on_signals() -> Iterator[None]:
+    """Make a signal unwind the stack as Ctrl+C does, which ends the children and deletes the inputs."""
+
+    def end(number: int, _frame: object) -> None:
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)  # a closing terminal sends several
+        sys.exit(128 + number)
+
+    known = (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK"))
+    numbers = [each for each in known if each and signal.getsignal(each) == signal.SIG_DFL]  # spares `nohup`
+    for each in numbers:
+        signal.signal(each, end)
+    try:
+        yield
+    finally:
+        for each in numbers:
+            signal.signal(each, signal.SIG_DFL)
+
+
+@contextmanager
+def _progress(ends: float) -> Iterator[Callable[[str], None]]:
+    """Show the step and the time left on stderr: in one line on a terminal, else in a line now and then."""
     from tqdm import tqdm
 
-    with tqdm(bar_format="{elapsed}  {desc}", leave=False, disable=None, delay=0.01, mininterval=0) as line:
+    steps, done = [""], threading.Event()
 
-        def step(text: str) -> None:
-            line.set_description_str(printable(text), refresh=False)
-            line.update()
+    def tick() -> None:
+        while not done.wait(_REPORT_EVERY if line.disable else 1):
+            left = f"at most {tqdm.format_interval(max(0, ends - time.monotonic()))} left"
+            if line.disable:
+                note(printable(f"tune: {steps[-1] or 'running the program'}; {left}"))
+            elif steps[-1]:
+                line.set_description_str(printable(f"{steps[-1]}; {left}"), refresh=False)
+                line.update()
 
-        yield step
+    with tqdm(bar_format="{desc}", leave=False, disable=None, delay=0.01, mininterval=0) as line:
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield steps.append
+        finally:
+            done.set()
+            ticker.join()

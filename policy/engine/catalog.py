@@ -39,6 +39,7 @@ class Tunable:
     values: tuple[str, ...]  # as a rule would write them
     device_type: str | None = None  # the only kind of device on which it counts
     lossy: bool = False  # the EP then computes at a lower precision
+    needs: tuple[str, ...] = ()  # the CPU must have one of these flags; `smt` is several threads a core
 
 
 @immutable

@@ -49,6 +49,8 @@ class TunableSpec(Spec):
     """The only kind of device on which it counts."""
     lossy: Boolean = False
     """Whether the EP then computes at a lower precision. It is tried only under a `--tolerance`."""
+    needs: Several[Name] = Field(default=[])
+    """It is tried only on a CPU with one of these flags. `smt` stands for several threads on a core."""
 
 
 class FormSpec(Spec):

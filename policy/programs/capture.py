@@ -9,13 +9,11 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,13 +21,14 @@ from ..engine.model import Model
 from ..engine.plain import digest
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import Request
-from ..ort.library import ort
-from ..storage.files import write_atomically
+from ..ort.private import Wrapper, native_of
+from ..storage.files import reason, write_atomically
+from ..storage.locks import Lock
 
 VARIABLE = "ORTPOLICY_CAPTURE"
 
-_DECISION = "_ortpolicy_captured_for"  # an attribute of each session that is recorded
-_REQUEST, _CALLS = "request", "calls"
+_REQUEST, _CALLS, _TROUBLE = "request", "calls", "trouble"
+_TROUBLE_BYTES = 256
 _MOST_SHAPES, _MOST_BYTES = 256, 2**30  # of one model's inputs in one process
 
 
@@ -40,6 +39,7 @@ class Call(NamedTuple):
     started: float  # by the clock that all processes share
     seconds: float
     pause: float  # since the model's previous call ended; infinite for the first
+    builds: float  # how many sessions of the model were built in that pause; none for the first
 
 
 @dataclass(frozen=True)
@@ -55,74 +55,92 @@ class Capture:
         return (self.folder / shapes).exists()
 
     def inputs(self, shapes: str) -> dict[str, Any]:
-        """The arrays of one of the calls with these shapes."""
+        """Return the inputs of one of the calls with these shapes."""
         return dict(pickle.loads((self.folder / shapes).read_bytes()))
+
+
+def prepare(folder: Path) -> None:
+    """Make the folder, with room set aside to say that the disk is full. Raises OSError."""
+    folder.mkdir()
+    (folder / _TROUBLE).write_bytes(b" " * _TROUBLE_BYTES)
+
+
+def trouble(folder: Path) -> str | None:
+    """Return why a process could not write down a call, if one could not."""
+    return (folder / _TROUBLE).read_text(errors="replace").strip() or None
 
 
 def captures(folder: Path) -> Iterator[Capture]:
     for path in sorted(folder.glob(f"*/{_REQUEST}")):
         model, request = pickle.loads(path.read_bytes())
         *lines, _unfinished = path.with_name(_CALLS).read_text().split("\n")
-        calls = (Call(shapes, *map(float, times)) for shapes, *times in map(str.split, lines))
+        calls = (Call(shapes, *map(float, numbers)) for shapes, *numbers in map(str.split, lines))
         yield Capture(path.parent, model, request, tuple(calls))
 
 
 def record(session: Any, decision: Decision, folder: str) -> None:
-    """From now on, write down the session's calls of `run`."""
-    _watch_runs(folder)
-    setattr(session, _DECISION, decision)
-    with suppress(OSError):
-        _recorder(decision, folder)  # so that `tune` can name a model that was never run
+    """Write down the calls of this new session from now on, wherever it moves."""
+    runner = native_of(session)
+    runner.mover.wrap = lambda inner: _Recorded(inner, decision, folder)
+    runner.inner = runner.mover.wrap(runner.inner)
+    with _harmless(folder):
+        _recorder(decision, folder).builds += 1
 
 
-@cache
-def _watch_runs(folder: str) -> None:
-    """On the class: a wrapper on a session would keep it alive, and hide a subclass's own `run`."""
-    session_class = ort().InferenceSession
-    run = session_class.run
+class _Recorded(Wrapper):
+    def __init__(self, inner: Any, decision: Decision, folder: str) -> None:
+        super().__init__(inner)
+        self._decision, self._folder = decision, folder
 
-    @wraps(run)
-    def recorded(self: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+    def run(self, names: Any, feed: Any, options: Any) -> Any:
         started, clock = time.time(), time.perf_counter()
-        outputs = run(self, output_names, input_feed, run_options)
+        outputs = self.inner.run(names, feed, options)
         seconds = time.perf_counter() - clock
-        if decision := getattr(self, _DECISION, None):
-            # A full disk, or an input that is no array, costs a sample and never the program's answer.
-            with suppress(OSError, ValueError, RuntimeError):
-                _recorder(decision, folder).add(input_feed, started, seconds)
+        with _harmless(self._folder):
+            _recorder(self._decision, self._folder).add(feed, started, seconds)
         return outputs
 
-    session_class.run = recorded
+
+@contextmanager
+def _harmless(folder: str) -> Iterator[None]:
+    """A failure to record is for `tune` to report, and never costs the program its answer."""
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 (an input may be any object, and raise anything when pickled)
+        with suppress(OSError), Path(folder, _TROUBLE).open("r+b") as file:
+            file.write(reason(error).encode(errors="replace").ljust(_TROUBLE_BYTES)[:_TROUBLE_BYTES])
 
 
 class _Recorder:
+    """Writes the folder of one model in one process."""
+
     def __init__(self, decision: Decision, root: str) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=root))
         self._calls = (self._folder / _CALLS).open("ab", buffering=0)
-        write_atomically(
-            self._folder / _REQUEST, pickle.dumps((decision.model, evaluation_of(decision).request))
-        )
-        self._lock = threading.Lock()
+        request = decision.model, evaluation_of(decision).request
+        write_atomically(self._folder / _REQUEST, pickle.dumps(request))
+        self._lock = Lock()
         self._counts: Counter[str] = Counter()
         self._sizes: dict[str, int] = {}  # of the inputs that are kept
         self._ended = float("-inf")
+        self.builds = 0  # since the last call
 
     def add(self, feed: Mapping[str, Any], started: float, seconds: float) -> None:
-        arrays = {name: _array(value) for name, value in feed.items() if value is not None}
-        shapes = digest({name: array.shape for name, array in arrays.items()})[:16]
+        values = {name: each.numpy() if hasattr(each, "numpy") else each for name, each in feed.items()}
+        shapes = digest({name: shape_of(value) for name, value in values.items()})[:16]
         with self._lock:
-            self._calls.write(f"{shapes} {started} {seconds} {max(0, started - self._ended)}\n".encode())
+            pause, builds = max(0, started - self._ended), self.builds if self._counts else 0
+            self._calls.write(f"{shapes} {started} {seconds} {pause} {builds}\n".encode())
             self._counts[shapes] += 1
             # Calls 1, 2, 4 and so on replace one another: a first call is often a warm-up on zeros.
             if self._counts[shapes].bit_count() == 1:
-                self._keep(shapes, arrays)
-            self._ended = time.time()
+                self._keep(shapes, values)
+            self._ended, self.builds = time.time(), 0
 
-    def _keep(self, shapes: str, arrays: Mapping[str, Any]) -> None:
-        if shapes in self._sizes or (
-            len(self._sizes) < _MOST_SHAPES and sum(self._sizes.values()) < _MOST_BYTES
-        ):
-            write_atomically(self._folder / shapes, content := pickle.dumps(arrays))
+    def _keep(self, shapes: str, values: Mapping[str, Any]) -> None:
+        has_room = len(self._sizes) < _MOST_SHAPES and sum(self._sizes.values()) < _MOST_BYTES
+        if has_room or shapes in self._sizes:
+            write_atomically(self._folder / shapes, content := pickle.dumps(values))
             self._sizes[shapes] = len(content)
 
 
@@ -130,14 +148,13 @@ _recorders: dict[tuple[int, str], _Recorder] = {}
 
 
 def _recorder(decision: Decision, root: str) -> _Recorder:
-    """One for all sessions of an equal request, and a new one after a fork."""
+    """Return the one recorder for all sessions of an equal request, or a new one after a fork."""
     key = os.getpid(), decision.id
     return _recorders.get(key) or _recorders.setdefault(key, _Recorder(decision, root))
 
 
-def _array(value: Any) -> Any:
-    """`run` also takes lists, `OrtValue`s, and text as objects."""
-    import numpy as np
-
-    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-    return array.astype(str) if array.dtype.kind == "O" else array
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Return an input's shape. A list or a sequence has its length and its first item's, a map its length."""
+    if isinstance(value, list | tuple):
+        return (len(value), *shape_of(value[0])) if value else (0,)
+    return (len(value),) if isinstance(value, dict) else tuple(getattr(value, "shape", ()))

@@ -7,7 +7,7 @@ only weakly, so a session is freed as soon as the program drops it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
@@ -54,6 +54,7 @@ class Mover:
         attempts: Those of the decision in force.
         placement: The plan in use.
         tied: Why the program depends on the present native sessions, so that only a failure may move them.
+        wrap: Is put around what each new `Runner` calls, for whoever must see the runs after a move too.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Mover:
     ) -> None:
         self.attempts, self.placement = attempts, placement
         self.tied: str | None = None
+        self.wrap: Callable[[Any], Any] = lambda inner: inner
         self._listener, self._lock = listener, Lock()
         self._shells = WeakValueDictionary({fold(role): shell for role, shell in shells.items()})
         self._programs_own = programs_own
@@ -210,7 +212,7 @@ class Runner(Wrapper):
             from .guard import Guard
 
             inner = Guard(inner, native_of(built).inputs_meta, role, placement, mover)
-        super().__init__(inner)
+        super().__init__(mover.wrap(inner))
         self.mover, self._placement, self._role = mover, placement, role
 
     def run(self, names: Any, feed: Any, options: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 Costs = Mapping[int, float]
-"""By the number of the round."""
+"""Costs are kept by the number of the round."""
 
 SMALLEST_LEAD = 0.03
 FEWEST_ROUNDS = 3  # that can show a lead
@@ -22,7 +22,7 @@ _TINY = 1e-9  # for a cost that was too small for the clock
 
 
 def ratios(one: Costs, other: Costs) -> list[float]:
-    """In each round that both were in; if there is none, of their medians."""
+    """Return the ratio in each round that both were in or, if there is none, that of their medians."""
     pairs = [(one[number], other[number]) for number in one if number in other]
     pairs = pairs or [(median(one.values()), median(other.values()))]
     return [max(mine, _TINY) / max(theirs, _TINY) for mine, theirs in pairs]
@@ -33,7 +33,7 @@ def ratio(one: Costs, other: Costs) -> float:
 
 
 def leads(one: Costs, other: Costs) -> bool:
-    """Whether `one` is lower beyond the noise: clearly in every round, or by a paired t-test."""
+    """Tell whether `one` is lower beyond the noise: clearly in every round, or by a paired t-test."""
     logs = list(map(math.log, ratios(one, other)))
     if len(one) < FEWEST_ROUNDS or ratio(one, other) > 1 - SMALLEST_LEAD:
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..engine.errors import bad_input
 from ..engine.inventory import targets_of
 from ..engine.kinds import fold
 from ..engine.model import InMemory, Variant
-from ..engine.plan import CandidateId, Plan
+from ..engine.plan import CandidateId, Plan, default_tolerance
 from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
 from ..engine.rules import Rule, Setting
 from ..language.option_tables import option_key
@@ -49,7 +50,7 @@ class Configuration:
     def variant(self) -> Variant:
         return self.candidate.variant
 
-    @property
+    @cached_property
     def plan(self) -> Plan:
         return evaluation_of(self.decision).planner(self.candidate).plan
 
@@ -57,11 +58,18 @@ class Configuration:
     def is_on_cpu(self) -> bool:
         return self.candidate.target.device.type == "cpu" and len(self.plan.providers[0].devices) == 1
 
+    def tolerance(self, given: float | None) -> float:
+        """Return the user's tolerance, else the one that a guard on this plan would have."""
+        if given is not None:
+            return given
+        default = default_tolerance(self.variant.precision, self.candidate.target.device.type)
+        return self.plan.guard.tolerance if self.plan.guard else default
+
     def ready_plan(self) -> Plan:
         return with_folders(self.decision, self.candidate)
 
     def obstacle(self, reference: Configuration) -> str | None:
-        """Why it cannot be measured, if that shows without trying it."""
+        """Return why it cannot be measured, if that shows without trying it."""
         if not _present(self.variant):
             return "its files are not on this machine"
         if roles(self.variant.files) != roles(reference.variant.files):
@@ -69,7 +77,7 @@ class Configuration:
         return None
 
     def varied(self, options: OptionCells) -> Configuration | None:
-        """With these options. None if the user's own rules set one of them otherwise."""
+        """Return it with these options, or None if the user's own rules set one of them otherwise."""
         policy = self.decision.policy
         rules = ruleset_of(policy).options
         settings = tuple(Setting(option_key(column), value) for column, value in options.items())
@@ -90,7 +98,7 @@ def id_of(candidate: Candidate) -> CandidateId:
 
 
 def decide_again(decision: Decision, policy: Policy | None = None, **request: Any) -> Decision:
-    """The same question, put to another policy or with other fields in its request."""
+    """Put the same question to another policy, or with other fields in its request."""
     asked = replace(evaluation_of(decision).request, **request)
     return Decision(policy or decision.policy, decision.inventory, decision.model, asked)
 
@@ -100,13 +108,14 @@ def without_pins(decision: Decision) -> Decision:
 
 
 def list_candidates(decision: Decision) -> list[Configuration]:
-    """The eligible candidates in the policy's order, then the backends that it did not choose."""
+    """List the eligible candidates in the policy's order, then this system's other backends."""
     decisions = [decision]
     if evaluation_of(decision).request.backend is None:
         catalog = evaluation_of(decision).evaluator.catalog
         eps = (catalog.by_key.get(target.ep) for target in targets_of(decision.inventory))
-        backends = dict.fromkeys(name for ep in eps if ep and ep.backends for name in ep.backends.choices)
-        decisions += [decide_again(decision, backend=backend) for backend in backends]
+        backends = {k: v for ep in eps if ep and ep.backends for k, v in ep.backends.choices.items()}
+        here = (name for name, each in backends.items() if each.os in (None, decision.inventory.host.os))
+        decisions += [decide_again(decision, backend=backend) for backend in here]
     listed: dict[CandidateId, Configuration] = {}
     for each in decisions:
         for candidate in evaluation_of(each).ranked:
@@ -114,43 +123,57 @@ def list_candidates(decision: Decision) -> list[Configuration]:
     return list(listed.values())
 
 
-def find_reference(decision: Decision) -> Configuration:
-    """The first variant that the CPU EP can run there, whatever pins and rules say of that."""
+def find_references(decision: Decision) -> dict[str, Configuration]:
+    """Find each variant on the CPU EP, whatever pins and rules say of that. The first is the reference."""
     unpinned = without_pins(decision)
-    for candidate in evaluation_of(unpinned).candidates:
-        if candidate.target.entry.ep == CPU_EP and candidate.unfit is None and _present(candidate.variant):
-            return Configuration(unpinned, candidate)
-    raise bad_input(
-        f"`{decision.model.name}` has no variant here for the CPU EP to give the reference answers",
-        "list the model that the others were made from in the manifest, and put its files here",
-    )
+    references = {
+        candidate.variant.name: Configuration(unpinned, candidate)
+        for candidate in evaluation_of(unpinned).candidates
+        if candidate.target.entry.ep == CPU_EP and candidate.unfit is None and _present(candidate.variant)
+    }
+    if not references:
+        raise bad_input(
+            f"`{decision.model.name}` has no variant here for the CPU EP to give the reference answers",
+            "list the model that the others were made from in the manifest, and put its files here",
+        )
+    return references
 
 
-def options_to_try(
-    base: Configuration,
-    *,
-    uses_cpu_ep: bool,
-    more_threads: bool,
-    more_spinning: bool,
-    ep_options: bool,
-    lossy: bool,
-) -> Iterator[list[OptionCells]]:
-    """For each setting, the values that differ from the plan's. Values of different settings combine."""
-    plan, target = base.plan, base.candidate.target
+@dataclass(frozen=True)
+class Leeway:
+    """Which options may be tried. One measurement cannot show what threads take from other work."""
+
+    more_threads: bool = True
+    more_spinning: bool = True
+    ep_options: bool = True
+    lossy: bool = False
+    smt: bool = False  # whether a core runs several threads, which the CPU's flags do not tell
+
+
+def options_to_try(base: Configuration, leeway: Leeway, *, uses_cpu_ep: bool) -> Iterator[list[OptionCells]]:
+    """For each setting, yield the values that differ from the plan's. Different settings combine."""
+    plan, target, facts = base.plan, base.candidate.target, base.candidate.facts
     ep = evaluation_of(base.decision).evaluator.catalog.by_key.get(target.ep) or Ep(target.entry.ep)
     form = ep.form(target.entry.plugin)
+    cpus = facts.get("host.cpus_per_worker", 1)
+    threads = int(_value(plan, _THREADS) or 0) or cpus
     settings = []
     if uses_cpu_ep or form.threads:
-        cpus = base.candidate.facts.get("host.cpus_per_worker", 1)
-        now = int(_value(plan, _THREADS) or 0) or cpus
-        counts = sorted({1, cpus // 4, cpus // 2, cpus} - {0, now})
-        settings.append([{_THREADS: str(count)} for count in counts if more_threads or count < now])
+        counts = sorted({1, cpus // 4, cpus // 2, cpus} - {0, threads})
+        settings.append([{_THREADS: str(n)} for n in counts if leeway.more_threads or n < threads])
+    if uses_cpu_ep and threads > 1:  # one thread has no pool to spin
+        fully = {_SPIN: "1", _SPIN_FOR: "-1", _STOP_SPINNING: "0"}
+        settings.append([{_STOP_SPINNING: "1"}, {_SPIN: "0"}] + [fully] * leeway.more_spinning)
     if uses_cpu_ep:
-        spinning = [{_STOP_SPINNING: "1"}, {_SPIN: "0"}]
-        settings.append(spinning + [{_SPIN: "1", _SPIN_FOR: "-1", _STOP_SPINNING: "0"}] * more_spinning)
         settings.append([{_ARENA: "true"}, {_ARENA: "false"}])
-    for tunable in form.tune if ep_options else ():
-        if tunable.device_type in (None, target.device.type) and (lossy or not tunable.lossy):
+    features = {*facts.get("host.cpu_flags", ()), *["smt"] * leeway.smt}
+    for tunable in form.tune if leeway.ep_options else ():
+        usable = not tunable.needs or features.intersection(tunable.needs)
+        if (
+            usable
+            and tunable.device_type in (None, target.device.type)
+            and (leeway.lossy or not tunable.lossy)
+        ):
             option, values = form.options.get(tunable.option), tunable.values
             if option is not None and option.type == "boolean":
                 values = tuple(ep.booleans[fold(value) != "true"] for value in values)

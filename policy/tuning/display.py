@@ -1,4 +1,4 @@
-"""A report as text. Each function gives blocks of lines."""
+"""Showing a report as text. Each function gives blocks of lines."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..engine.kinds import short_ep, show_size
 from ..engine.text import columns, counted, printable
+from .folder import RULES_FILE
 from .report import (
     DENIED,
     CandidateReport,
@@ -20,7 +21,6 @@ from .report import (
     show_ms,
     show_options,
 )
-from .tables import RULES_FILE
 
 _BAR = 20
 _FIGURES = ("median", "", "p95", "CPU", "create", "memory", "nodes", "error", "cosine")
@@ -45,7 +45,7 @@ def describe_program(tuning: ProgramTuning, policies: Sequence[str]) -> list[lis
 
 
 def describe_tables(report: Tuning | ProgramTuning | Merged, policies: Sequence[str]) -> list[list[str]]:
-    """`policies` are those that the tables are to stand before."""
+    """Say what changed, and how to use it. The tables are to stand before `policies`."""
     changes = [printable(_change(change, report.written)) for change in report.tables]
     if not report.written:
         return [changes]
@@ -73,12 +73,14 @@ def _model(tuning: Tuning) -> list[list[str]]:
         head.append(f"inputs {source}: {shapes or 'none'}{share}")
     if inputs.pause_ms:
         head.append(f"with a pause of {show_ms(inputs.pause_ms)} after each run")
+    if inputs.builds:
+        head.append(f"times include building {inputs.builds:.2g} sessions for each run, as the program does")
     reasons = [f"{each.status} {each.id}: {each.reason}" for each in tuning.candidates if each.reason]
     return [list(map(printable, block)) for block in (head, _table(tuning), reasons, [tuning.summary])]
 
 
 def _table(tuning: Tuning) -> list[str]:
-    """A line for each candidate, and one more if it did better with other options."""
+    """Give each candidate a line, and one more if it did better with other options."""
     lines: list[tuple[CandidateReport, CandidateReport | OptionsReport]] = []
     for candidate in tuning.candidates:
         lines += [(candidate, candidate)] + [

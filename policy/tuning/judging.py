@@ -1,184 +1,168 @@
-"""From turns to verdicts: who answers well enough to win, what counts as a lead, and who wins."""
+"""What measurements mean: who answers well enough to win, and who wins. Nothing here runs a model.
+
+Two questions are kept apart. Whether an EP is right is asked as a guard asks it: against the same variant on
+the CPU EP, by the same comparison and tolerance. Whether another variant is good enough is for the user to
+say, with `--tolerance` or `--check`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
 from ..engine.catalog import CPU_EP
-from ..engine.plan import default_tolerance
 from ..models.precision import widest_first
-from ..ort.session import PlanError
-from ..trials.child import CrashError, HangError, KilledError
 from ..trials.compare import Agreement, worst
-from ..trials.inputs import BadFeedError
+from ..trials.verdict import Verdict
 from .comparing import Costs, cheapest_first, leads, ratio
 from .configurations import Configuration
-from .measuring import ReferenceAnswers, RunError, Turn
+from .measuring import Timing
 from .report import DENIED, CandidateReport, Figures, Goal, OptionsReport, Status, show_ms, show_options
 
-DEFAULT_TOLERANCE = 0.01
 
-_WRONG = 0.1  # an error that no EP's rounding of floats explains
-_WRONG_UNSEEN = 0.5  # the same for a variant that was not seen on the CPU EP, and may be lossy itself
-_MARGIN = 3  # how many times a known, innocent error an EP's may be
+class Finding(NamedTuple):
+    """A status, and the reason for it."""
+
+    status: Status
+    reason: str | None = None
 
 
-class UnsupportedModelError(PlanError):
-    """The plan builds a session for another model, and none for this one."""
+@dataclass(frozen=True)
+class Measurement:
+    """What one process found out about one configuration."""
+
+    timing: Timing
+    seconds: float  # that the measurement took in all
+    verdicts: Sequence[Verdict] = ()  # against the same variant on the CPU EP, if that runs it
+    agreement: Agreement = field(default_factory=Agreement)  # with the reference
+    same_shapes: bool = True  # as the reference's outputs
 
 
 @dataclass(eq=False)
-class Trial:
-    """One configuration's turns so far. `base` is the trial of the same candidate with no options."""
+class Entry:
+    """A configuration in the search. `base` is the entry of the same candidate with no options."""
 
     configuration: Configuration
-    base: Trial | None = None
-    turns: dict[int, Turn] = field(default_factory=dict)  # by round
-    failure: PlanError | None = None
+    base: Entry | None = None
+    measurements: dict[int, Measurement] = field(default_factory=dict)  # by round
+    failure: Finding | None = None
+    checked: Finding | None = None  # by the user's `--check`
 
     def costs(self, goal: Goal) -> Costs:
-        return {number: turn.cpu if goal == "cpu" else turn.latency for number, turn in self.turns.items()}
+        timings = {number: each.timing for number, each in self.measurements.items()}
+        return {number: each.cpu if goal == "cpu" else each.latency for number, each in timings.items()}
+
+    @property
+    def agreement(self) -> Agreement:
+        return worst(each.agreement for each in self.measurements.values())
 
 
-def is_random(answers: ReferenceAnswers) -> bool:
-    """Whether the reference disagrees with itself too much to judge others by."""
-    return answers.spread.flaw is not None or answers.spread.error > DEFAULT_TOLERANCE
-
-
+@dataclass(frozen=True)
 class Judge:
-    """Judges each trial beside the others of its variant, so that an EP is blamed only for its own part."""
+    """Gives each entry its status."""
 
-    def __init__(
-        self,
-        trials: Sequence[Trial],
-        reference: Configuration,
-        answers: ReferenceAnswers,
-        tolerance: float | None,
-    ) -> None:
-        self._trials, self._reference, self._answers, self._tolerance = trials, reference, answers, tolerance
-        ran = [trial for trial in trials if trial.turns and trial.base is None]
-        self._ran = {reference.variant.name, *(trial.configuration.variant.name for trial in ran)}
-        self._own_errors = {
-            trial.configuration.variant.name: _agreement(trial).error
-            for trial in ran
-            if trial.configuration.id.ep == CPU_EP
-        } | {reference.variant.name: 0.0}
+    reference: Configuration
+    tolerance: float | None = None  # the user's
+    random: bool = False  # two runs of the reference differ too much to hold another variant against it
+    guessed: bool = False  # the inputs have shapes that nobody asked for
 
-    def report(self, base: Trial, goal: Goal) -> CandidateReport:
-        """A candidate, with the best of the options that lead the policy's own."""
-        varied = [trial for trial in self._trials if trial.base is base]
-        better = [t for t in varied if self.may_replace_base(t) and leads(t.costs(goal), base.costs(goal))]
-        better = cheapest_first(better, lambda trial: trial.costs(goal))
+    def finding(self, entry: Entry) -> Finding:
+        found = entry.failure or self._about_ep(entry) or self._about_variant(entry)
+        if self.guessed and found.status in DENIED:
+            status: Status = "failed" if entry.failure else "unjudged"
+            return Finding(status, f"{found.reason}, on shapes that were guessed")
+        return found
+
+    def awaits_check(self, entry: Entry) -> bool:
+        """Tell whether only doubt about its variant keeps a candidate from winning."""
+        if entry.base or entry.checked or entry.failure or self._about_ep(entry):
+            return False
+        return self._about_variant(entry).status in ("unjudged", "inexact")
+
+    def may_replace_base(self, entry: Entry) -> bool:
+        """Tell whether a candidate answers as well with these options as it does without."""
+        assert entry.base is not None
+        status, base = self.finding(entry).status, self.finding(entry.base).status
+        return status in ("ok", base) and not {status, base} & {*DENIED, "failed", "skipped"}
+
+    def report(self, base: Entry, varied: Sequence[Entry], goal: Goal) -> CandidateReport:
+        """Report a candidate with the best of the options that lead the policy's own."""
+        better = [e for e in varied if self.may_replace_base(e) and leads(e.costs(goal), base.costs(goal))]
+        better = cheapest_first(better, lambda entry: entry.costs(goal))
         # An option stays only if it earns its place.
-        as_good = (trial for trial in better if not leads(better[0].costs(goal), trial.costs(goal)))
-        best = min(as_good, key=lambda trial: len(trial.configuration.options), default=base)
-        tried = tuple(map(self._options_report, (base, *varied))) if varied else ()
-        own = self._options_report(best)
+        as_good = (entry for entry in better if not leads(better[0].costs(goal), entry.costs(goal)))
+        best = min(as_good, key=lambda entry: len(entry.configuration.options), default=base)
+        reports = {
+            entry: OptionsReport(entry.configuration.options, *self.finding(entry), _figures(entry))
+            for entry in (base, *varied)
+        }
         return CandidateReport(
-            **asdict(base.configuration.id),
-            status=own.status,
-            reason=own.reason,
-            figures=own.figures,
-            options=own.options,
-            tried=tried,
+            **vars(base.configuration.id),
+            **vars(reports[best]),
+            tried=tuple(reports.values()) if varied else (),
+            tolerance=best.configuration.tolerance(self.tolerance),
         )
 
-    def status(self, trial: Trial) -> tuple[Status, str | None]:
-        """With the reason for any but `ok`."""
-        status, reason = self._of_answers(trial) if trial.failure is None else self._of_failure(trial)
-        if self._answers.guessed and status in DENIED:
-            excused: Status = "unjudged" if trial.failure is None else "failed"
-            return excused, f"{reason}, on shapes that were guessed"
-        return status, reason
+    def _about_ep(self, entry: Entry) -> Finding | None:
+        if not entry.measurements:
+            return Finding("skipped", "the budget left no time to measure it")
+        verdicts = (verdict for each in entry.measurements.values() for verdict in each.verdicts)
+        reasons = {verdict.outcome: verdict.reason for verdict in verdicts}
+        if "wrong" in reasons:
+            return Finding("wrong", reasons["wrong"])
+        if "unknown" in reasons and entry.configuration.id.ep != CPU_EP:
+            return Finding("unjudged", reasons["unknown"])
+        return None
 
-    def may_replace_base(self, trial: Trial) -> bool:
-        """Whether a candidate answers as well with these options as it does without."""
-        assert trial.base is not None
-        status, base = self.status(trial)[0], self.status(trial.base)[0]
-        if status == "ok" or status != base or trial.failure is not None:
-            return status == "ok" and base not in (*DENIED, "failed")
-        added_error = _agreement(trial).error - _agreement(trial.base).error
-        return status in ("unjudged", "inexact") and (is_random(self._answers) or added_error <= 1e-4)
-
-    def _options_report(self, trial: Trial) -> OptionsReport:
-        figures = _figures(trial) if trial.failure is None else None
-        return OptionsReport(trial.configuration.options, *self.status(trial), figures)
-
-    def _of_failure(self, trial: Trial) -> tuple[Status, str]:
-        error, ran_elsewhere = trial.failure, trial.configuration.variant.name in self._ran
-        match error:
-            case BadFeedError():
-                return "skipped", str(error)
-            case KilledError():  # as when memory runs out, which says more of the moment than of the EP
-                return "failed", str(error)
-            case HangError():
-                return "hung", str(error)
-            case CrashError():
-                return "crashed", str(error)
-            case RunError() if ran_elsewhere:
-                return "broken", f"failed to run: {error}"
-            case RunError():
-                return "skipped", f"no EP runs this variant on these inputs: {error}"
-            case UnsupportedModelError() if ran_elsewhere:
-                return "unsupported", str(error)
-        return "failed", str(error)
-
-    def _of_answers(self, trial: Trial) -> tuple[Status, str | None]:
-        variant, agreement = trial.configuration.variant, _agreement(trial)
-        is_reference = trial.configuration.id == self._reference.id
-        if is_reference and (trial.base is None or is_random(self._answers)):
-            return "ok", None
-        if is_random(self._answers):
-            return "unjudged", "the model gives other answers on each run"
-        same_shapes = all(turn.same_shapes for turn in trial.turns.values())
-        if variant.name != self._reference.variant.name and not same_shapes:
-            return "unjudged", f"this variant's outputs cannot be compared: {agreement.flaw}"
-        if agreement.flaw:
-            return "wrong", agreement.flaw
-        given = DEFAULT_TOLERANCE if self._tolerance is None else self._tolerance
-        tolerance = max(given, _MARGIN * self._answers.spread.error)
-        own = self._own_errors.get(variant.name)
-        innocent = _WRONG_UNSEEN if own is None else _MARGIN * own
-        if agreement.error > max(tolerance, innocent, _WRONG, 2 * default_tolerance(variant.precision)):
-            return "wrong", f"its answers are off by {agreement.error:.3g}"
-        if self._tolerance is None and self._narrower(variant.precision):
-            return (
-                "unjudged",
-                f"{variant.precision} wins only under a `--tolerance`; its error is {agreement.error:.3g}",
-            )
-        if agreement.error > tolerance:
-            return "inexact", f"its error of {agreement.error:.3g} is above the tolerance of {tolerance:.3g}"
-        return "ok", None
-
-    def _narrower(self, precision: str | None) -> bool:
-        first = self._reference.variant.precision
-        return bool(precision and first) and widest_first(precision) > widest_first(first)
+    def _about_variant(self, entry: Entry) -> Finding:
+        variant, first, agreement = entry.configuration.variant, self.reference.variant, entry.agreement
+        if variant.name == first.name:
+            return Finding("ok")
+        comparable = not self.random and all(each.same_shapes for each in entry.measurements.values())
+        if comparable and agreement.flaw:
+            return Finding("wrong", agreement.flaw)
+        if checked := (entry.base or entry).checked:
+            return checked
+        if not comparable:
+            return Finding("unjudged", "its outputs cannot be compared, so it wins only by a `--check`")
+        known = variant.precision and first.precision
+        if (
+            self.tolerance is None
+            and known
+            and widest_first(variant.precision) > widest_first(first.precision)
+        ):
+            why = f"{variant.precision} wins only by a `--check` or a `--tolerance`"
+            return Finding("unjudged", f"{why}; its error is {agreement.error:.3g}")
+        objection = agreement.objection(entry.configuration.tolerance(self.tolerance))
+        return Finding("inexact" if objection else "ok", objection)
 
 
 class Winner(NamedTuple):
+    """The best candidate, and the policy's own choice among those that run and are not denied."""
+
     report: CandidateReport
-    incumbent: CandidateReport | None  # the policy's choice, of those that run and are not denied
+    incumbent: CandidateReport | None
 
     def evidence(self, goal: Goal) -> str:
-        """Why it won, for a row's cell."""
-        mine, incumbent = figures_of(self.report), self.incumbent
+        """Say by how much it won, and why its answers are trusted."""
+        report, incumbent, mine = self.report, self.incumbent, figures_of(self.report)
         text = f"{'CPU time' if goal == 'cpu' else 'median'} {show_ms(mine.cost(goal))}"
         text += f" in {len(mine.rounds_ms)} rounds"
-        if mine.error is not None and self.report.status == "ok":
-            text += f", error {mine.error:.2g}"
-        if incumbent is None or (incumbent is self.report and not incumbent.options):
-            return text
-        if incumbent is not self.report and incumbent.status == "inexact":
-            return f"{text}, in place of {incumbent.id}: {incumbent.reason}"
-        theirs = figures_of(incumbent.tried[0] if incumbent.tried else incumbent)
-        gain = ratio(theirs.costs(goal), mine.costs(goal))
-        lead = f"{gain:.3g} times {'less than' if goal == 'cpu' else 'as fast as'}"
-        rival = "with the policy's options" if incumbent is self.report else incumbent.id
-        return f"{text}, {lead} {rival} ({show_ms(theirs.cost(goal))})"
+        if incumbent is not None and incumbent is not report and incumbent.status == "inexact":
+            text += f", in place of {incumbent.id}, which is inexact"
+        elif incumbent is not None and (incumbent is not report or report.options):
+            theirs = figures_of(incumbent.tried[0] if incumbent.tried else incumbent)
+            gain = ratio(theirs.costs(goal), mine.costs(goal))
+            rival = "with the policy's options" if incumbent is report else incumbent.id
+            text += f", {gain:.3g} times {'less than' if goal == 'cpu' else 'as fast as'} {rival}"
+            text += f" ({show_ms(theirs.cost(goal))})"
+        if report.status == "ok":
+            text += "" if mine.error is None else f"; error {mine.error:.2g}"
+            text += f"; {report.reason}" if report.reason else ""
+        return text
 
     def __str__(self) -> str:
         options = self.report.options
@@ -203,27 +187,25 @@ def figures_of(report: CandidateReport | OptionsReport) -> Figures:
     return report.figures
 
 
-def _agreement(trial: Trial) -> Agreement:
-    return worst(turn.agreement for turn in trial.turns.values())
-
-
-def _figures(trial: Trial) -> Figures:
-    turns, agreement = list(trial.turns.values()), _agreement(trial)
-    latencies = sorted(latency for turn in turns for latency in turn.latencies)
+def _figures(entry: Entry) -> Figures | None:
+    if entry.failure or not entry.measurements:
+        return None
+    timings, agreement = [each.timing for each in entry.measurements.values()], entry.agreement
+    latencies = sorted(latency for each in timings for latency in each.latencies)
     return Figures(
-        median_ms=_ms(median(turn.latency for turn in turns)),
+        median_ms=_ms(median(each.latency for each in timings)),
         p95_ms=_ms(latencies[math.ceil(0.95 * len(latencies)) - 1]),
-        rounds_ms=tuple(_ms(turn.latency) for turn in turns),
-        cpu_ms=_ms(median(turn.cpu for turn in turns)),
-        rounds_cpu_ms=tuple(_ms(turn.cpu) for turn in turns),
+        rounds_ms=tuple(_ms(each.latency) for each in timings),
+        cpu_ms=_ms(median(each.cpu for each in timings)),
+        rounds_cpu_ms=tuple(_ms(each.cpu) for each in timings),
         runs=len(latencies),
-        creation_ms=_ms(median(turn.creation for turn in turns)),
-        first_creation_ms=_ms(turns[0].creation),
-        peak_memory=max(turn.peak_memory for turn in turns),
-        node_share=turns[0].node_share,
+        creation_ms=_ms(median(each.creation for each in timings)),
+        first_creation_ms=_ms(timings[0].creation),
+        peak_memory=max(each.peak_memory for each in timings),
+        node_share=timings[0].node_share,
         error=None if agreement.flaw else agreement.error,
         cosine=None if agreement.flaw else agreement.cosine,
-        rounds=tuple(trial.turns),
+        rounds=tuple(entry.measurements),
     )
 
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..engine.errors import bad_input
+from .folder import TunedFolder
 from .report import Merged, show_options
-from .tables import Cells, EditableTable, Stamp, Tables, TunedFolder, stamp_of
+from .tables import Cells, EditableTable, Stamp, Tables, stamp_of
 
 
-def merge(sources: Sequence[Path], folder: TunedFolder, *, write: bool = True) -> Merged:
+def merge(sources: Sequence[Path], out: Path, *, write: bool = True) -> Merged:
     """If a model was tuned twice on one kind of machine, the later run stays, in whichever source it is."""
     others = [_read(source) for source in sources]
+    folder = TunedFolder(out, with_default=not any(TunedFolder(each).lacks_default() for each in sources))
     with folder.editing(write=write) as tables:
         every = (row for each in (tables, *others) for table in each.values() for row in table.rows)
         latest = _Latest(filter(None, map(stamp_of, every)))
@@ -22,8 +24,9 @@ def merge(sources: Sequence[Path], folder: TunedFolder, *, write: bool = True) -
             rows = [row for other in others for row in other[section].rows if not latest.outdates(row)]
             warnings += _absorb(table, rows)
     changes = tuple(table.change() for table in tables.values())
+    rule = folder.lacking_rules(tables) or ""
     return Merged(
-        version=1, kind="merged", tables=changes, written=write, rule=folder.rules(), warnings=tuple(warnings)
+        version=1, kind="merged", tables=changes, written=write, rule=rule, warnings=tuple(warnings)
     )
 
 
@@ -42,7 +45,7 @@ class _Latest:
 
     def __init__(self, stamps: Iterable[Stamp]) -> None:
         self._times: dict[tuple[str, ...], str] = {}
-        for stamp in sorted(stamps):
+        for stamp in sorted(stamps, key=lambda each: each.time):
             self._times[stamp.machine, stamp.job] = stamp.time
             self._times[stamp.machine, stamp.job, stamp.software] = stamp.time
 
@@ -65,7 +68,7 @@ def _absorb(table: EditableTable, rows: Sequence[Cells]) -> Iterator[str]:
             table.add(row)
         elif other != row:
             theirs, mine = stamp_of(other), stamp_of(row)
-            if theirs and (mine is None or mine > theirs):
+            if theirs and (mine is None or mine.time > theirs.time):
                 table.remove(other.__eq__)
                 table.add(row)
                 held[slot] = row
@@ -81,6 +84,6 @@ def _slot(table: EditableTable, row: Cells) -> object:
 
 
 def _effect(table: EditableTable, row: Cells) -> str:
-    """Without its reason."""
+    """Return a row's effect without its reason."""
     effects = {name: cell.lower() for name, cell in sorted(table.effects(row).items())}
     return show_options(effects) if table.section == "options" else effects.get("backend") or min(effects)

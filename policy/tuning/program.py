@@ -1,69 +1,54 @@
-"""Tuning a program: run it once to see how it uses its models, tune each, and time it with the new rules."""
+"""Tuning a program: run it once to see how it uses its models, tune each, and time it with the new rules.
+
+The budget is shared out so: a third at most for the first run, up to half of the rest for timing the whole
+program, and equal parts of what is then left for the models.
+"""
 
 from __future__ import annotations
 
 import io
 import math
-import os
 import re
-import subprocess
-import sys
-import tempfile
-import threading
-import time
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from ..api.inventories import discover
-from ..api.policies import load_policy, policy_sources
 from ..engine.errors import Error, InputError, bad_input
 from ..engine.policy import Policy
 from ..programs import capture
 from ..programs.capture import Capture
 from ..programs.interpreters import check_command
-from ..programs.launch import governed_environment
-from ..programs.run_settings import read_settings
 from ..storage.files import reason, save, writing
+from .commands import Ended, environment, require_check_passes, run, trial_rules
 from .comparing import FEWEST_ROUNDS, leads, ratio
 from .configurations import decide_again
-from .judging import is_random
-from .measuring import GivenInputs, ReferenceAnswers
+from .job import Job, no_room
+from .measuring import Pace
 from .report import DENIED, ProgramConclusion, ProgramTimes, ProgramTuning, Tuning
-from .search import Workload
-from .tables import RULES_FILE, TunedFolder, rule_file
-from .tuner import Job, MeasuredModel
+from .tuner import TunedModel
+from .workload import GivenInputs, Workload
 
 _MOST_SAMPLES = 4  # of one model; each stands for the calls of a range of shapes
 _SHORTEST_PAUSE = 1e-4  # seconds; no thread falls asleep sooner
 _LONGEST_PAUSE = 0.1  # and none spins longer, so a longer pause would only slow the search
 _ALLOWED_SLOWDOWN = 10  # with `--timeout`, how many times its first time a program may take
-_TIMING_BUDGET = 60  # seconds, after which the fewest rounds will do
+_STDERR = 2  # where the program prints, since stdout is for the report
+_MARGIN = 1.2  # on the time that a run of the program is expected to take
 
 
-@dataclass(frozen=True)
-class UserProgram:
-    """A command, and the flags of `ortpolicy run` for it. `request` is the keywords of `Policy.decide`."""
+class _Use(NamedTuple):
+    """How a program uses one model. A row holds for every caller, so the busiest speaks for all."""
 
-    command: Sequence[str]
-    policies: Sequence[str]
-    request: Mapping[str, Any]
-
-    def environment(self, *first_policies: str) -> dict[str, str]:
-        context, worker, workers = (self.request[name] for name in ("context", "worker", "workers"))
-        policies = [*first_policies, *policy_sources(self.policies)]
-        settings = read_settings(policies, context=context, worker=worker, workers=workers, audit=None)
-        env = governed_environment(replace(settings, audit=None))  # trials are no part of a service's record
-        env.pop("ORTPOLICY_AUDIT", None)
-        return env
+    busiest: Capture
+    workload: Workload
 
 
-class _TimingVerdict(NamedTuple):
+class _Comparison(NamedTuple):
     outcome: ProgramConclusion
     summary: str
     before: ProgramTimes | None = None
@@ -71,135 +56,95 @@ class _TimingVerdict(NamedTuple):
 
 
 def tune_program(
-    program: UserProgram, job: Job, *, pause: float | None = None, keep_samples: Path | None = None
+    command: Sequence[str], policy: Policy, job: Job, pause: float | None, keep_samples: Path | None
 ) -> ProgramTuning:
-    """`pause` replaces the program's own pace. Raises InputError before any table is changed."""
-    policy = load_policy(*program.policies)
+    """`pause` replaces the program's own. Raises InputError before any table is changed."""
     job.folder.read()
     job.check_folder()
     if keep_samples is not None:
         with writing(keep_samples):
             keep_samples.mkdir(parents=True, exist_ok=True)
+    warnings = list(check_command(command))
+    require_check_passes(job)
+    first, uses = _capture(command, job, pause)
+    if first.status:
+        warnings.append(
+            f"the program exited with status {first.status}, so it may not have used all its models"
+        )
 
-    warnings = list(check_command(program.command))
-    with _private_folder() as scratch:
-        started = time.perf_counter()
-        status = _capture(program, scratch)
-        limit = job.method.timeout + _ALLOWED_SLOWDOWN * (time.perf_counter() - started)
-        captures = list(capture.captures(scratch))
-        if not any(each.calls for each in captures):
-            raise _nothing_captured(program, status, built=bool(captures))
-        if status:
-            warnings.append(
-                f"the program exited with status {status}, so it may not have used all its models"
-            )
-        measured, left_out = _measure(captures, policy, program, job, pause, keep_samples)
-        timing = _time_with_new_rules(program, job, measured, scratch / "new", status, limit)
+    runs = 0 if first.status is None else 2 * FEWEST_ROUNDS
+    if runs * _MARGIN * first.wall > job.seconds_left() / 2:
+        runs = 1  # which shows that it still works
+    searching = job.within(job.seconds_left() - runs * _MARGIN * first.wall)
+    tuned = _tune_models(uses, policy, searching, warnings)
+    if keep_samples is not None:
+        warnings += _save_samples(keep_samples, tuned)
+    comparison = _time_with_new_rules(command, job, tuned, first)
 
-    written = job.write and timing.outcome != "program_failed"
+    written = job.write and comparison.outcome != "program_failed"
     with job.folder.editing(write=written) as tables:
-        models = tuple(each.record(tables, written=written) for each in measured)
+        models = tuple(each.record(tables, written=written) for each in tuned)
     return ProgramTuning(
         version=1,
         kind="program-tuning",
-        program=tuple(program.command),
+        program=tuple(command),
         models=models,
-        **timing._asdict(),
+        **comparison._asdict(),
         tables=tuple(table.change() for table in tables.values()),
         written=written,
-        rule=job.folder.lacking_rules(policy, tables),
-        warnings=(*warnings, *left_out),
+        rule=job.folder.lacking_rules(tables, policy),
+        warnings=tuple(warnings),
     )
 
 
-@contextmanager
-def _private_folder() -> Iterator[Path]:
-    """For the captured inputs, which are the user's data."""
+def _capture(command: Sequence[str], job: Job, pause: float | None) -> tuple[Ended, list[_Use]]:
+    """Run the program, and take what it gave its models off the disk at once."""
     try:
-        folder = tempfile.TemporaryDirectory(prefix="ortpolicy-", ignore_cleanup_errors=True)
+        capture.prepare(folder := job.scratch / "inputs")
     except OSError as error:
-        message = f"there is no temporary folder for the program's inputs: {reason(error)}"
-        raise bad_input(message, "set `TMPDIR` to a folder that can be written") from None
-    with folder as name:
-        yield Path(name)
+        raise no_room(reason(error)) from None
+    job.progress("")  # the terminal is the program's
+    env = environment(job) | {capture.VARIABLE: str(folder)}
+    ended = run(command, env, job.seconds_left() / 3, _STDERR, attended=True)
+    if why := capture.trouble(folder):
+        raise no_room(why)
+    captures = list(capture.captures(folder))
+    if not any(each.calls for each in captures):
+        raise _nothing_captured(command[0], ended.status, built=bool(captures))
+    uses = list(_uses(captures, pause))
+    shutil.rmtree(folder, ignore_errors=True)
+    return ended, uses
 
 
-def _capture(program: UserProgram, folder: Path) -> int | None:
-    """The program's exit status, or None if Ctrl+C ended it, which is how one ends a server."""
-    env = program.environment() | {capture.VARIABLE: str(folder)}
-    try:
-        process = subprocess.Popen(program.command, env=env, stdout=sys.stderr)  # stdout is for the report
-    except (OSError, ValueError) as error:  # ValueError: an empty name
-        raise bad_input(f"cannot run `{program.command[0]}`: {reason(error)}") from None
-    try:
-        return process.wait()
-    except KeyboardInterrupt:
-        process.wait()  # the terminal has told it too
-        return None
-    finally:
-        process.kill()
-
-
-def _nothing_captured(program: UserProgram, status: int | None, *, built: bool) -> InputError:
-    name = f"`{program.command[0]}`"
+def _nothing_captured(program: str, status: int | None, *, built: bool) -> InputError:
+    if status is None:
+        help = "give it work before you press Ctrl+C, and within a third of the `--budget`"
+        return bad_input(f"`{program}` was stopped before it ran a model", help)
     if status:
-        return bad_input(f"{name} exited with status {status} before it ran a model")
+        return bad_input(f"`{program}` exited with status {status} before it ran a model")
     if built:
         help = "runs with IO binding are not captured; save their inputs, and use `tune MODEL --inputs`"
-        return bad_input(f"{name} built a session, but never called its `run`", help)
+        return bad_input(f"`{program}` built a session, but never called its `run`", help)
     help = "see what it does with `ortpolicy run --explain`"
-    return bad_input(f"{name} built no `InferenceSession` that ortpolicy could govern", help)
+    return bad_input(f"`{program}` built no `InferenceSession` that ortpolicy could govern", help)
 
 
-def _measure(
-    captures: Sequence[Capture],
-    policy: Policy,
-    program: UserProgram,
-    job: Job,
-    pause: float | None,
-    keep_samples: Path | None,
-) -> tuple[list[MeasuredModel], list[str]]:
-    """The models that could be measured, and why the others could not."""
+def _uses(captures: Sequence[Capture], pause: float | None) -> Iterator[_Use]:
     by_content: dict[object, list[Capture]] = defaultdict(list)
     for each in captures:
         variant = each.model.variants[0]
         by_content[variant.digest or variant.files[0].sha256].append(each)
-    inventory = discover(policy, [each.model for each in captures], context=program.request["context"])
     calls = sorted((call for each in captures for call in each.calls), key=lambda call: call.started)
     overlaps = any(later.started < call.started + call.seconds / 2 for call, later in pairwise(calls))
     has_company = sum(any(each.calls for each in group) for group in by_content.values()) > 1
-
-    measured, left_out, errors, names = [], [], [], list[str]()
     for group in by_content.values():
-        # A row holds for every caller, so the one that spends most time in the model speaks for all.
         busiest = max(group, key=lambda each: sum(call.seconds for call in each.calls))
-        model = busiest.model
-        if not (inputs := choose_samples(group)):
-            left_out.append(f"`{model.name}` is not tuned: no call of its `run` was captured")
-            continue
-        asked = decide_again(
-            policy.decide(inventory, model, **program.request), caller=busiest.request.caller
-        )
-        workload = Workload(inputs, (), _pace(group) if pause is None else pause, overlaps, has_company)
-        try:
-            measured.append(MeasuredModel(asked, workload, job))
-        except Error as error:
-            why = error.diagnostics[0].message if isinstance(error, InputError) else "nothing is eligible"
-            left_out.append(f"`{model.name}` is not tuned: {why}")
-            errors.append(error)
-            continue
-        if keep_samples is not None:
-            name = re.sub(r"[^\w.-]|^\.", "_", model.name)
-            twins = names.count(name.lower())
-            names.append(name.lower())
-            _save_samples(keep_samples / (f"{name}-{twins + 1}" if twins else name), measured[-1].answers)
-    if errors and not measured:
-        raise errors[0]
-    return measured, left_out
+        pace = _pace(group) if pause is None else _pace(group)._replace(pause=pause)
+        yield _Use(busiest, Workload(_samples(group), pace, overlaps, has_company))
 
 
-def choose_samples(captures: Sequence[Capture]) -> list[GivenInputs]:
-    """A few of a model's inputs, weighted so that their times add up to those of all its calls."""
+def _samples(captures: Sequence[Capture]) -> list[GivenInputs]:
+    """Choose a few of a model's inputs, weighted so that their times add up to those of all its calls."""
     seconds: dict[str, list[float]] = defaultdict(list)
     sources: dict[str, Capture] = {}
     for each in captures:
@@ -207,119 +152,138 @@ def choose_samples(captures: Sequence[Capture]) -> list[GivenInputs]:
             seconds[call.shapes].append(call.seconds)
         sources |= dict.fromkeys(filter(each.has_inputs, {call.shapes: 0 for call in each.calls}), each)
     ordered = sorted(sources, key=lambda shapes: median(seconds[shapes]))
-    count = min(len(ordered), _MOST_SAMPLES)
+    parts = min(len(ordered), _MOST_SAMPLES)
     samples = []
-    for part in range(count):
-        alike = ordered[part * len(ordered) // count : (part + 1) * len(ordered) // count]
+    for part in range(parts):
+        alike = ordered[part * len(ordered) // parts : (part + 1) * len(ordered) // parts]
         total = {shapes: median(seconds[shapes]) * len(seconds[shapes]) for shapes in alike}
         chosen = max(alike, key=total.__getitem__)
         weight = sum(total.values()) / median(seconds[chosen])
-        samples.append(GivenInputs(sources[chosen].inputs(chosen), weight, captured=True))
+        samples.append(GivenInputs(sources[chosen].inputs(chosen), weight))
     return sorted(samples, key=lambda sample: -sample.weight)
 
 
-def _pace(captures: Sequence[Capture]) -> float:
-    pauses = [call.pause for each in captures for call in each.calls if math.isfinite(call.pause)]
-    pause = median(pauses or [_LONGEST_PAUSE])
-    return 0 if pause < _SHORTEST_PAUSE else min(pause, _LONGEST_PAUSE)
+def _pace(captures: Sequence[Capture]) -> Pace:
+    later = [call for each in captures for call in each.calls if math.isfinite(call.pause)]
+    pause = median([call.pause for call in later] or [_LONGEST_PAUSE])
+    builds = fmean([call.builds for call in later] or [0])
+    return Pace(0 if pause < _SHORTEST_PAUSE else min(pause, _LONGEST_PAUSE), builds)
 
 
-def _save_samples(folder: Path, answers: ReferenceAnswers) -> None:
-    """With the reference's outputs, unless another run would give others."""
-    for number, run in enumerate(answers.runs, 1):
-        (feed,) = run.feeds.values()
-        outputs = {name: run.outputs[name] for name in answers.tensors if not is_random(answers)}
-        save(folder / f"{number}.npz", _npz(outputs | dict(feed)))
+def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[str]) -> list[TunedModel]:
+    """Return the models that could be tuned, and warn of the others."""
+    inventory = discover(policy, [use.busiest.model for use in uses], context=job.request["context"])
+    tuned: list[TunedModel] = []
+    errors, waiting = [], sum(bool(use.workload.inputs) for use in uses)
+    for busiest, workload in uses:
+        name = busiest.model.name
+        if not workload.inputs:
+            warnings.append(f"`{name}` is not tuned: no call of its `run` was captured")
+            continue
+        asked = policy.decide(inventory, busiest.model, **job.request)
+        asked = decide_again(asked, caller=busiest.request.caller)
+        try:
+            tuned.append(TunedModel(asked, workload, job.within(job.seconds_left() / waiting), tuned))
+        except Error as error:
+            why = error.diagnostics[0].message if isinstance(error, InputError) else "nothing is eligible"
+            warnings.append(f"`{name}` is not tuned: {why}")
+            errors.append(error)
+        waiting -= 1
+    if errors and not tuned:
+        raise errors[0]
+    return tuned
+
+
+def _save_samples(root: Path, models: Sequence[TunedModel]) -> Iterator[str]:
+    """Save the inputs under numbers that are free, with the outputs if those never vary. Yields warnings."""
+    folders: list[str] = []
+    for model in models:
+        reference, name = model.reference, re.sub(r"[^\w.-]|^\.", "_", model.name)
+        twins = folders.count(name.lower())
+        folders.append(name.lower())
+        folder = root / (f"{name}-{twins + 1}" if twins else name)
+        for inputs, answers in zip(reference.inputs, reference.answers, strict=True):
+            (feed,) = inputs.feeds.values()
+            if not reference.tensors.issuperset(feed):
+                yield f"no sample of `{model.name}` is kept: an `.npz` file holds only its plain arrays"
+                break
+            outputs = {
+                k: v for k, v in answers.first.items() if k in reference.tensors and not model.is_random
+            }
+            path = next(path for number in count(1) if not (path := folder / f"{number}.npz").exists())
+            save(path, _npz(outputs | dict(feed)))
 
 
 def _npz(arrays: Mapping[str, Any]) -> bytes:
-    """As `numpy.savez` writes it, which cannot take an array named `file`."""
+    """Write what `numpy.savez` does, which cannot take an array named `file`."""
     import zipfile
 
+    from numpy import asarray
     from numpy.lib.format import write_array
 
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, array in arrays.items():
+        for name, value in arrays.items():
+            array = asarray(value)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 write_array(member, array.astype(str) if array.dtype.kind == "O" else array)
     return content.getvalue()
 
 
 def _time_with_new_rules(
-    program: UserProgram,
-    job: Job,
-    measured: Sequence[MeasuredModel],
-    scratch: Path,
-    status: int | None,
-    limit: float,
-) -> _TimingVerdict:
-    """Before the rows are saved, since the policy may read the folder that they go to."""
-    with TunedFolder(scratch).editing(write=True) as tables:
-        models = [each.record(tables, written=False) for each in measured]
-    if not any(
-        each.outcome == "changed" or any(c.status in DENIED for c in each.candidates) for each in models
-    ):
-        return _TimingVerdict("no_gain", "the program gains nothing: no model has a better configuration")
-    if status is None:
-        return _TimingVerdict("not_timed", "the whole program was not timed, since it does not end by itself")
-    save(scratch / RULES_FILE, rule_file("just-tuned").encode())
-    try:
-        environments = [program.environment(), program.environment(str(scratch / RULES_FILE))]
-    except InputError as error:  # as when only signed bundles may load
-        return _TimingVerdict("not_timed", f"the whole program was not timed: {error.diagnostics[0].message}")
+    command: Sequence[str], job: Job, tuned: Sequence[TunedModel], first: Ended
+) -> _Comparison:
+    with trial_rules(job) as rules:
+        with rules.editing(write=True) as tables:
+            models = [each.record(tables, written=False) for each in tuned]
+        if not any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models):
+            return _Comparison("no_gain", "the program gains nothing: no model has a better configuration")
+        if first.status is None:
+            return _not_timed("it did not end by itself")
+        try:
+            environments = environment(job), environment(job, rules)
+        except InputError as error:  # as when only signed bundles may load
+            return _not_timed(error.diagnostics[0].message)
 
-    times: list[list[tuple[float, float]]] = [[], []]
-    started = time.perf_counter()
-    for number in range(job.method.rounds):
-        if number >= FEWEST_ROUNDS and time.perf_counter() - started > _TIMING_BUDGET:
-            break
-        for new in (0, 1) if number % 2 == 0 else (1, 0):
-            job.progress(f"the whole program, {'with' if new else 'without'} the new rules")
-            ended, *spent = _time_once(program.command, environments[new], limit)
-            how = "did not end" if ended is None else f"exited with status {ended}"
-            if ended != status and new:
-                summary = f"no table is changed: with the new rules the program {how}"
-                return _TimingVerdict("program_failed", summary)
-            if ended != status:
-                summary = f"the whole program was not timed: run again, it {how}"
-                return _TimingVerdict("not_timed", summary)
-            times[new].append((spent[0], spent[1]))
-    before, after = (ProgramTimes(*zip(*each, strict=True)) for each in times)
-    return _compare_times(before, after, job, models)
+        limit = job.method.timeout + _ALLOWED_SLOWDOWN * first.wall
+        before, after = times = list[Ended](), list[Ended]()
+        for new in [True, False, False, True] * job.method.rounds:
+            if len(times[new]) == job.method.rounds:
+                break
+            job.progress(f"timing the whole program {'with' if new else 'without'} the new rules")
+            ended = run(command, environments[new], min(limit, job.seconds_left()))
+            if ended.status is None and ended.wall < limit:
+                break
+            if ended.status != first.status:
+                how = "did not end" if ended.status is None else f"exited with status {ended.status}"
+                failed = f"no table is changed: with the new rules the program {how}"
+                return _Comparison("program_failed", failed) if new else _not_timed(f"run again, it {how}")
+            times[new].append(ended)
+    if (rounds := min(len(before), len(after))) < FEWEST_ROUNDS:
+        return _not_timed(f"that needs a larger `--budget`{'; it works with the new rules' * bool(after)}")
+    old, tried = (
+        ProgramTimes(*zip(*((e.wall, e.cpu) for e in each[:rounds]), strict=True)) for each in times
+    )
+    return _compare_times(old, tried, job, models)
 
 
-def _time_once(
-    command: Sequence[str], env: Mapping[str, str], limit: float
-) -> tuple[int | None, float, float]:
-    """Its exit status, None past the limit, and its wall and CPU seconds, with those of its children."""
-    cpu, started, quiet = os.times(), time.perf_counter(), subprocess.DEVNULL
-    process = subprocess.Popen(command, env=env, stdin=quiet, stdout=quiet, stderr=quiet)
-    alarm = threading.Timer(limit, process.kill)  # with a timeout, `wait` would poll, and blur the time
-    try:
-        alarm.start()
-        status = process.wait()
-    finally:
-        alarm.cancel()
-        process.kill()
-    wall, now = time.perf_counter() - started, os.times()
-    spent = now.children_user + now.children_system - cpu.children_user - cpu.children_system
-    return status if wall < limit else None, round(wall, 3), round(spent, 3)
+def _not_timed(why: str) -> _Comparison:
+    return _Comparison("not_timed", f"the whole program was not timed: {why}")
 
 
 def _compare_times(
     before: ProgramTimes, after: ProgramTimes, job: Job, models: Sequence[Tuning]
-) -> _TimingVerdict:
+) -> _Comparison:
     by_cpu = job.method.goal == "cpu" and all(before.cpu)  # Windows does not count children's CPU time
     old, new = (dict(enumerate(each.cpu if by_cpu else each.wall)) for each in (before, after))
     took = " with the new rules and ".join(map(_show_times, (after, before))) + " without"
     if leads(new, old):
         summary = f"the whole program took {took}, a gain of {ratio(old, new):.2f} times"
-        return _TimingVerdict("gained", summary, before, after)
+        return _Comparison("gained", summary, before, after)
     verdict = "got worse" if leads(old, new) else "gained nothing beyond the noise"
     summary = f"the whole program {verdict}: it took {took}"
     if (longer := sum(map(_added_creation, models))) > 0.02 * fmean(before.wall):
         summary += f"; its sessions now take {longer:.2g} s longer to build, which only a longer run repays"
-    return _TimingVerdict("no_gain", summary, before, after)
+    return _Comparison("no_gain", summary, before, after)
 
 
 def _show_times(times: ProgramTimes) -> str:

@@ -15,6 +15,7 @@ Status = Literal[
     "ok", "unjudged", "inexact", "wrong", "crashed", "hung", "broken", "unsupported", "failed", "skipped"
 ]
 Conclusion = Literal["changed", "confirmed", "within_noise", "overruled", "nothing_works", "shapes_guessed"]
+InputsSource = Literal["program", "files", "made_up"]
 ProgramConclusion = Literal["gained", "no_gain", "not_timed", "program_failed"]
 
 RUNNING: tuple[Status, ...] = ("ok", "unjudged", "inexact")
@@ -40,7 +41,7 @@ class Figures:
     rounds: tuple[int, ...]  # the numbers of those that it was in
 
     def costs(self, goal: Goal) -> Costs:
-        """What the goal wants low."""
+        """Return what the goal wants low, by round."""
         return dict(zip(self.rounds, self.rounds_cpu_ms if goal == "cpu" else self.rounds_ms, strict=True))
 
     def cost(self, goal: Goal) -> float:
@@ -66,6 +67,7 @@ class CandidateReport(CandidateId):
     figures: Figures | None = None
     options: dict[str, str] = field(default_factory=dict)
     tried: tuple[OptionsReport, ...] = ()  # the policy's own plan first
+    tolerance: float | None = None  # by which its answers were judged
 
     @property
     def id(self) -> CandidateId:
@@ -96,9 +98,10 @@ class InputsReport:
 
     file: str | None
     shapes: dict[str, tuple[int, ...]]
-    source: Literal["program", "files", "made_up"]
+    source: InputsSource
     samples: tuple[SampleReport, ...]
     pause_ms: float  # after each run
+    builds: float = 0  # sessions that the program builds for each run; all times include them
 
 
 class _Printed:

@@ -1,4 +1,4 @@
-"""From what was measured to rows: what each is keyed on, and which ones a run adds and removes."""
+"""Turning what was measured into rows: what each is keyed on, and which ones a run adds and removes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..engine.candidates import Candidate
+from ..engine.catalog import CPU_EP
 from ..engine.conditions import compile_condition
 from ..engine.errors import bad_input
 from ..engine.facts import Facts
@@ -16,16 +17,17 @@ from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import Version, fold, show_boolean
 from ..engine.model import variant_facts_of
 from ..engine.plain import digest
-from ..engine.plan import CandidateId
+from ..engine.plan import GUARD_COMPARISONS, CandidateId
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import printable
 from ..language.tables import NOTE
 from ..language.vocabulary import Vocabulary, WordError
 from .comparing import cheapest_first
 from .configurations import decide_again, id_of
+from .folder import sibling_note, with_tables
 from .judging import Winner, choose, figures_of, is_ahead
 from .report import DENIED, RUNNING, CandidateReport, Goal
-from .tables import Cells, EditableTable, Stamp, Tables, stamp_of, with_tables
+from .tables import Cells, EditableTable, Stamp, Tables, stamp_of
 
 # A hypervisor may call a CPU just `AMD EPYC`, and archspec just `x86_64_v4`. The newest of these that
 # it has, and the next that it lacks, still place it in a generation.
@@ -38,7 +40,7 @@ _FORMULA = re.compile(r"[,;|][ \"]*(?=[=+\-@])")  # would start a cell, if opene
 
 
 class RowKeys:
-    """What a row is keyed on: enough facts that it holds on machines like this one, and on no others.
+    """The keys of rows: enough facts that it holds on machines like this one, and on no others.
 
     `extra` names more facts that speeds depend on, such as `context.workload`.
     """
@@ -63,7 +65,7 @@ class RowKeys:
         return self._candidate(candidate) | _software(candidate.facts)
 
     def backend(self, candidate: Candidate) -> Cells:
-        """AMD's own keys where they are enough, so that `table export` takes the row."""
+        """Use AMD's own keys where they are enough, so that `table export` takes the row."""
         facts = candidate.facts
         arch = _cells(facts, "device.arch").get("device.arch")
         key = {"device.arch:prefix": arch} if arch else _hardware(facts)
@@ -86,40 +88,65 @@ class RowKeys:
 class RowWriter:
     """Edits the tables. Each step decides again with the rows so far, as `apply` will.
 
-    `decision` is the policy's without this machine's earlier rows.
+    `decision` is the policy's without this machine's earlier rows. If the variants are siblings that no
+    `models` rule supplies yet, `sibling_of` is the digest of the file that the program opened.
     """
 
     def __init__(
         self,
         decision: Decision,
-        measured: Sequence[tuple[Candidate, CandidateReport]],
         keys: RowKeys,
         stamp: Stamp,
         goal: Goal,
+        sibling_of: str | None = None,
     ) -> None:
+        self._sibling_of = sibling_of
         self._decision, self._keys, self._stamp, self._goal = decision, keys, stamp, goal
+        self._candidates: dict[CandidateId, Candidate] = {}
+        self._reports: dict[CandidateId, CandidateReport] = {}
+
+    def write(self, tables: Tables, measured: Sequence[tuple[Candidate, CandidateReport]]) -> Winner | None:
         self._candidates = {report.id: candidate for candidate, report in measured}
         self._reports = {report.id: report for _, report in measured}
-
-    def write(self, tables: Tables) -> Winner | None:
         for table in tables.values():
             self._forget(table)
         self._deny(tables["devices"])
         backends = self._choose_backends(tables["backends"], self._running(tables))
         # The best backend is missing from the ranking only if an earlier rule overrules its row.
         running = self._running(tables)
-        winner = self._prefer(tables["devices"], running + [each for each in backends if each not in running])
-        if winner is not None and winner.report.options:
-            key = self._keys.options(self._candidates[winner.report.id])
-            evidence = Winner(winner.report, winner.report).evidence(self._goal)
-            self._put(tables["options"], key, winner.report.options, evidence)
+        running += [each for each in backends if each not in running]
+        if winner := self._choose(running):
+            best, candidate = winner.report, self._candidates[winner.report.id]
+            if best.options:
+                key, evidence = self._keys.options(candidate), Winner(best, best).evidence(self._goal)
+                self._put(
+                    tables["options"], key, best.options | self._guard(candidate, best.tolerance), evidence
+                )
+            if key := self._prefer_key(winner, running):
+                self.prefer(tables, candidate, best.tolerance, winner.evidence(self._goal), key)
         return winner
+
+    def prefer(
+        self,
+        tables: Tables,
+        candidate: Candidate,
+        tolerance: float | None,
+        why: str,
+        key: Cells | None = None,
+    ) -> None:
+        """Add the row that makes a candidate win, and a guard that matches wherever that row does."""
+        key, needs = key or self._keys.prefer(candidate), ""
+        if self._sibling_of not in (None, candidate.variant.digest):
+            needs = f"{candidate.variant.name} is {sibling_note(self._sibling_of or '')}"
+        self._put(tables["devices"], key, {"prefer": _inert(why)}, needs)
+        if guard := self._guard(candidate, tolerance):
+            self._put(tables["options"], key, guard)
 
     def decide(self, tables: Tables) -> Decision:
         return decide_again(self._decision, with_tables(self._decision.policy, tables))
 
     def _running(self, tables: Tables) -> list[CandidateReport]:
-        """The ranking, less those that were not measured, or gave no session and are fallen back from."""
+        """Return the ranking, less those that were not measured or gave no session."""
         ranked = (self._reports.get(id_of(each)) for each in evaluation_of(self.decide(tables)).ranked)
         return [report for report in ranked if report and report.status in RUNNING]
 
@@ -149,7 +176,7 @@ class RowWriter:
     def _choose_backends(
         self, table: EditableTable, running: Sequence[CandidateReport]
     ) -> list[CandidateReport]:
-        """The best for each variant on each device of an umbrella EP. Returns those that got a row."""
+        """Choose the best backend for each variant and device. Returns those with a row."""
         groups: dict[CandidateId, list[CandidateReport]] = {}
         for report in self._reports.values():
             if report.backend is not None:
@@ -167,21 +194,39 @@ class RowWriter:
             settled.append(key)  # devices of one architecture share a row, and the fastest decides it
         return chosen
 
-    def _prefer(self, table: EditableTable, running: Sequence[CandidateReport]) -> Winner | None:
+    def _choose(self, running: Sequence[CandidateReport]) -> Winner | None:
         if not running or (winner := choose(running[0], running, self._goal)) is None:
             return None
         best = winner.report
-        twins = [twin for twin in self._twins(best, self._keys.prefer) if twin in running]
-        behind = [twin for twin in twins if twin.status != "ok" or is_ahead(best, twin, self._goal)]
-        if not behind and not best.options:  # equal cards share the row, so workers still spread over them
-            winner = winner._replace(report=(best := next(r for r in running if r is best or r in twins)))
-        # The policy's own choice gets a row if it leads all, by which a merge knows older rows to be wrong.
+        if best.options or self._slower_twins(best, running):
+            return winner
+        # Equal cards share the row, so workers still spread over them.
+        twins = self._twins(best, self._keys.prefer)
+        return winner._replace(report=next(each for each in running if each is best or each in twins))
+
+    def _prefer_key(self, winner: Winner, running: Sequence[CandidateReport]) -> Cells:
+        """The policy's own choice gets a row only if it leads all, by which a merge drops older rows."""
+        best = winner.report
+        twins = self._twins(best, self._keys.prefer)
         rivals = [report for report in running if report.status == "ok" and report not in (best, *twins)]
         leads_all = best.status == "ok" and rivals and all(is_ahead(best, r, self._goal) for r in rivals)
-        if best is not winner.incumbent or leads_all:
-            key = self._key(best, self._keys.prefer, behind)
-            self._put(table, key, {"prefer": _inert(winner.evidence(self._goal))})
-        return winner
+        if best is winner.incumbent and not leads_all:
+            return {}
+        return self._key(best, self._keys.prefer, self._slower_twins(best, running))
+
+    def _slower_twins(
+        self, best: CandidateReport, running: Sequence[CandidateReport]
+    ) -> list[CandidateReport]:
+        twins = (twin for twin in self._twins(best, self._keys.prefer) if twin in running)
+        return [twin for twin in twins if twin.status != "ok" or is_ahead(best, twin, self._goal)]
+
+    def _guard(self, candidate: Candidate, tolerance: float | None) -> Cells:
+        """A row sets the whole of `guard`, so it repeats how many calls the policy compares."""
+        if candidate.target.entry.ep == CPU_EP:
+            return {}
+        own = evaluation_of(self._decision).planner(candidate).plan.guard
+        compare = {"guard.compare": str(own.compare)} if own and own.compare != GUARD_COMPARISONS else {}
+        return {"guard.tolerance": f"{tolerance:g}"} | compare
 
     def _twins(self, own: CandidateReport, key_of: Callable[[Candidate], Cells]) -> list[CandidateReport]:
         key = key_of(self._candidates[own.id])
@@ -196,11 +241,12 @@ class RowWriter:
     def _put(self, table: EditableTable, key: Cells, effects: Cells, evidence: str = "") -> None:
         tests = table.tests(key)
         table.remove(lambda row: stamp_of(row) is not None and table.tests(row) == tests)
-        table.add({**key, **effects, NOTE: f"{self._stamp} {_inert(evidence)}".strip()})
+        note = ": ".join(filter(None, (self._decision.model.name, evidence)))
+        table.add(self._stamp.on({**key, **effects, NOTE: _inert(note)}))
 
 
 def machine_kind(inventory: Inventory) -> str:
-    """Equal for machines with the same devices that EPs drive, whatever their names and versions."""
+    """Hash the devices that EPs drive, and no name or version, so that like machines are equal."""
     return _hash([_hardware(each.facts) | _cells(each.facts, "host.cpus") for each in targets_of(inventory)])
 
 
@@ -244,7 +290,7 @@ def _software(facts: Facts) -> Cells:
 
 
 def _set_apart(own: Candidate, twins: Iterable[Candidate]) -> Cells:
-    """Cells that tell a candidate from those with its key that fared differently, as a second card may."""
+    """Return cells that tell a candidate from those with its key that fared otherwise, as a twin may."""
     key: Cells = {}
     for twin in twins:
         if twin.target.device is not own.target.device:
@@ -255,14 +301,14 @@ def _set_apart(own: Candidate, twins: Iterable[Candidate]) -> Cells:
 
 
 def _cells(facts: Facts, *columns: str) -> Cells:
-    """Those of the columns whose facts are known and can be written."""
+    """Return the cells of the columns whose facts are known and can be written."""
     known = ((column, name) for column in columns if (name := column.partition(":")[0]) in facts)
     written = ((column, _cell(name, facts[name])) for column, name in known)
     return {column: cell for column, cell in written if _PLAIN.match(cell) and cell.isprintable()}
 
 
 def _cell(name: str, value: Any) -> str:
-    """In a form that a spreadsheet does not take for a number or a date."""
+    """Write a value in a form that a spreadsheet does not take for a number or a date."""
     if isinstance(value, Version):
         return "v" + ".".join(map(str, value.numbers))
     if isinstance(value, bool):

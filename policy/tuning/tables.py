@@ -1,71 +1,73 @@
-"""The folder of tuned tables: editing them as text, and deciding with rows that are not yet saved.
-
-What is not added or removed stays as its owner saved it.
-"""
+"""Editing a table as text. What is not added or removed stays as its owner saved it."""
 
 from __future__ import annotations
 
 import csv
 import io
-import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..engine import limits
-from ..engine.errors import InputError, bad_input
 from ..engine.kinds import fold
-from ..engine.policy import Policy, context_of, ruleset_of
+from ..engine.plain import digest
+from ..engine.policy import Policy, ruleset_of
 from ..engine.rules import Rule
-from ..engine.table import Table
 from ..language.cached import builtin_catalog
 from ..language.documents import Report
 from ..language.option_tables import is_options_heading, table_parser
 from ..language.sheets import Sheet
 from ..language.tables import NOTE, RANK_EFFECTS, WILDCARD, is_heading
 from ..language.vocabulary import Vocabulary
-from ..storage.files import read_text, reading, reason, require_regular, save
-from ..storage.inputs import allow_update
-from ..storage.locks import locked
 from .report import TableChange
 
 Cells = dict[str, str]
-"""A row, by column. A fact that it leaves out matches anything."""
+"""A row is its cells by column. A fact that it leaves out matches anything."""
 
-RULES_FILE = "rules.yaml"
-
-_HEADERS = {
-    "backends": "device.arch:prefix,model.signature,backend,note\n",
-    "devices": "ep.name,device.type,model.digest,prefer,deny,note\n",
-    "options": "ep.name,device.type,model.digest,session.intra_op_num_threads,note\n",
-}
-_EFFECTS = {"backends": ("backend",), "devices": RANK_EFFECTS, "options": ()}
-_READ_IN = {"backends": ("backends",), "devices": ("devices", "variants"), "options": ("options",)}
-_STAMP = re.compile(r"ortpolicy tune (\d{4}-\d\d-\d\dT[\d:.]+Z) (\w{8})/(\w{8})/(\w{8})\b")
+_STAMP = re.compile(r"ortpolicy tune (\d{4}-\d\d-\d\dT[\d:.]+Z) (\w{8})/(\w{8})/(\w{8})(?:/(\w{8}))?\b")
 
 
 class Stamp(NamedTuple):
-    """How `tune` knows its own rows; one without a stamp in its note is never touched.
+    """The start of a note, by which `tune` knows its own rows.
 
-    It holds the time of the run, and hashes of the kind of machine, its software, and what was asked.
+    It holds the time of the run, and hashes of the kind of machine, its software, what was asked, and the
+    rest of the row.
     """
 
     time: str
     machine: str
     software: str
     job: str
+    content: str | None = None  # rows from earlier releases have none
 
-    def __str__(self) -> str:
-        return f"ortpolicy tune {self.time} {self.machine}/{self.software}/{self.job}"
+    def on(self, row: Cells) -> Cells:
+        """Return the row with this stamp at the start of its note."""
+        hashes = "/".join((self.machine, self.software, self.job, _content(row)))
+        return row | {NOTE: f"ortpolicy tune {self.time} {hashes} {row.get(NOTE, '')}".strip()}
+
+
+def stamp_in(note: str) -> Stamp | None:
+    return Stamp(*found.groups()) if (found := _STAMP.match(note)) else None
 
 
 def stamp_of(row: Cells) -> Stamp | None:
-    found = _STAMP.match(row.get(NOTE, ""))
-    return Stamp(*found.groups()) if found else None
+    """Return the stamp of a row that is as `tune` wrote it. Any other row is a person's, and always stays."""
+    stamp = stamp_in(note := row.get(NOTE, ""))
+    unedited = stamp and stamp.content in (None, _content(row | {NOTE: _STAMP.sub("", note, count=1)}))
+    return stamp if unedited else None
+
+
+def _content(row: Cells) -> str:
+    """Hash a row, less what a spreadsheet changes by itself: letter case, and how numbers are written."""
+
+    def plain(cell: str) -> str:
+        with suppress(ValueError):
+            return repr(float(cell.replace(",", ".")))
+        return fold(cell)
+
+    return digest(sorted((fold(column), plain(cell)) for column, cell in row.items() if cell.strip()))[:8]
 
 
 @dataclass
@@ -76,7 +78,7 @@ class _CsvRecord:
 
 
 class EditableTable:
-    """The text of the table of a rule in `section`."""
+    """The text of the table of a rule in `section`. Making it raises InputError."""
 
     def __init__(self, name: str, text: str, section: str) -> None:
         self.name, self.section = name, section
@@ -106,7 +108,7 @@ class EditableTable:
         )
 
     def change(self, since: list[Cells] | None = None) -> TableChange:
-        """Since it had those rows, or else since it was read."""
+        """Return what changed since it had those rows, or else since it was read."""
         earlier = self._first if since is None else since
         before, now = ({frozenset(row.items()) for row in rows} for rows in (earlier, self.rows))
         added = tuple(row for row in self.rows if frozenset(row.items()) not in before)
@@ -129,22 +131,17 @@ class EditableTable:
         self._records.append(_CsvRecord(cells, self._line(cells), row))
 
     def rule(self, policy: Policy) -> Rule:
-        """The rule that reads it, as the loader would make it. Raises InputError."""
+        """Return the rule that reads it, as the loader would make it. Raises InputError."""
         report, ruleset = Report(), ruleset_of(policy)
         parser = table_parser(
             self.name, self.text, self.section, Vocabulary(ruleset.context, ruleset.catalog), report
         )
         effect = "options" if self.section == "options" else "table"
-        rule = Rule(
-            f"tuned-{self.section}",
-            self.name,
-            1,
-            effect,
-            table=parser.table(),
-            row_settings=parser.row_settings,
-        )
+        table = parser.table()
         report.raise_any()
-        return rule
+        return Rule(
+            f"tuned-{self.section}", self.name, 1, effect, table=table, row_settings=parser.row_settings
+        )
 
     def is_read_by(self, rule: Rule) -> bool:
         return rule.table is not None and os.path.realpath(rule.table.file) == os.path.realpath(self.name)
@@ -152,7 +149,7 @@ class EditableTable:
     def _is_effect(self, column: str) -> bool:
         if self.section == "options":
             return is_options_heading(column) and not is_heading(column)
-        return column in _EFFECTS[self.section]
+        return column in (("backend",) if self.section == "backends" else RANK_EFFECTS)
 
     def _filler(self, column: str) -> str:
         return "" if column in ("", NOTE) or self._is_effect(column) else WILDCARD
@@ -191,144 +188,3 @@ class EditableTable:
 
 
 Tables = Mapping[str, EditableTable]  # by section
-
-
-class TunedFolder:
-    """What `--out` names: the three tables, and the rule file that reads them."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def has_tables(self) -> bool:
-        return any(_exists(self._table(section)) for section in _HEADERS)
-
-    def read(self) -> Tables:
-        """A table that is absent or empty has only a header."""
-        tables = {}
-        for section, header in _HEADERS.items():
-            text = ""
-            if _exists(path := self._table(section)):
-                require_regular(path)
-                text = read_text(path, limits.TABLE_BYTES)
-            tables[section] = EditableTable(str(path), text if text.strip() else header, section)
-        return tables
-
-    @contextmanager
-    def editing(self, *, write: bool) -> Iterator[Tables]:
-        """The tables, to be written after the block: all or none. Other runs wait meanwhile."""
-        if not write:
-            yield self.read()
-            return
-        with self.locked():
-            tables = self.read()
-            yield tables
-            self._write(tables)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with locked(self.path / ".lock"):
-                yield
-        except OSError as error:
-            help = "`--out` names a folder for the tables"
-            raise bad_input(f"cannot write to `{self.path}`: {reason(error)}", help) from None
-
-    def rules(self, sections: Iterable[str] = _HEADERS, name: str = "tuned") -> str:
-        """The YAML that reads the tables, for a rule file in the working directory."""
-        lines = []
-        for section in sections:
-            path = self._table(section).as_posix()
-            quoted = path if re.fullmatch(r"[\w./][\w./-]*", path) else json.dumps(path, ensure_ascii=False)
-            lines += [f"{section}:", f"  - id: {name}-{section}", f"    table: {quoted}"]
-        return "\n".join(lines)
-
-    def lacking_rules(self, policy: Policy, tables: Tables) -> str | None:
-        return self.rules(section for section, table in tables.items() if not _reads(policy, table)) or None
-
-    def _table(self, section: str) -> Path:
-        return self.path / f"{section}.csv"
-
-    def _write(self, tables: Tables) -> None:
-        replaced: dict[Path, bytes] = {}
-        try:
-            for section, table in tables.items():
-                path = self._table(section)
-                old = path.read_bytes() if path.exists() else b""
-                change = table.change()
-                if change.added or change.removed or not old.strip():
-                    allow_update(path)
-                    save(path, table.text.encode(json.detect_encoding(old)))
-                    replaced[path] = old
-            if not _exists(path := self.path / RULES_FILE):  # one that is there may have been edited
-                save(path, rule_file("tuned").encode())
-        except BaseException:
-            for path, old in replaced.items():
-                with suppress(OSError, InputError):
-                    save(path, old) if old else path.unlink()
-            raise
-
-
-def rule_file(name: str) -> str:
-    """The text of a rule file that reads the tables beside it, by rules whose ids start with `name`."""
-    comment = "# Reads what `ortpolicy tune` measured. Give it before your own policy, or `builtin:default`."
-    return f"{comment}\nversion: 1\n{TunedFolder(Path()).rules(name=name)}\n"
-
-
-def with_tables(policy: Policy, tables: Tables) -> Policy:
-    """Each table stands in for its file. One that no rule reads gets a rule, in front."""
-    sections: dict[str, tuple[Rule, ...]] = {}
-    for name, table in tables.items():
-        own = table.rule(policy)
-        for section in _READ_IN[name]:
-            sections[section] = tuple(
-                replace(rule, table=own.table, row_settings=own.row_settings)
-                if table.is_read_by(rule)
-                else rule
-                for rule in getattr(ruleset_of(policy), section)
-            )
-        if not _reads(policy, table):
-            sections[name] = (own, *sections[name])
-    return _with_rules(policy, sections)
-
-
-def without_rows_of(machine: str, policy: Policy) -> Policy:
-    """Less all that `tune` has found on this kind of machine, in whichever table it now stands."""
-    sections = {
-        section: tuple(_without(machine, rule) for rule in getattr(ruleset_of(policy), section))
-        for sections in _READ_IN.values()
-        for section in sections
-    }
-    return _with_rules(policy, sections)
-
-
-def _reads(policy: Policy, table: EditableTable) -> bool:
-    rules = (rule for section in _READ_IN[table.section] for rule in getattr(ruleset_of(policy), section))
-    return any(map(table.is_read_by, rules))
-
-
-def _with_rules(policy: Policy, sections: dict[str, tuple[Rule, ...]]) -> Policy:
-    return Policy(replace(ruleset_of(policy), **sections), context_of(policy))  # type: ignore[arg-type]  # sections only
-
-
-def _without(machine: str, rule: Rule) -> Rule:
-    if (table := rule.table) is None:
-        return rule
-    stamps = (stamp_of({NOTE: note}) for note in table.notes)
-    kept = [row for row, stamp in enumerate(stamps) if stamp is None or stamp.machine != machine]
-    columns = tuple(replace(each, cells=tuple(each.cells[row] for row in kept)) for each in table.columns)
-    effects, values, notes = (
-        tuple(each[row] for row in kept) for each in (table.effects, table.values, table.notes)
-    )
-    return replace(
-        rule,
-        table=Table(table.file, columns, effects, values, notes, tuple(table.lines[row] for row in kept)),
-        row_settings=rule.row_settings and tuple(rule.row_settings[row] for row in kept),
-    )
-
-
-def _exists(path: Path) -> bool:
-    """Raises InputError for a folder that cannot be searched, whose tables are not absent."""
-    with reading(path), suppress(FileNotFoundError, NotADirectoryError):
-        return bool(path.lstat())
-    return False

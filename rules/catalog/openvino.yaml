@@ -14,8 +14,12 @@ catalog:
     genai: {name: OpenVINO}
     threads: load_config.CPU.INFERENCE_NUM_THREADS
     tune:
-      - {option: load_config.CPU.ENABLE_HYPER_THREADING, values: "YES", device_type: cpu}
-      - {option: load_config.CPU.INFERENCE_PRECISION_HINT, values: bf16, device_type: cpu, lossy: true}
+      - {option: load_config.CPU.ENABLE_HYPER_THREADING, values: "YES", device_type: cpu, needs: smt}
+      - option: load_config.CPU.INFERENCE_PRECISION_HINT
+        values: bf16
+        device_type: cpu
+        lossy: true
+        needs: [avx512_bf16, amx_bf16, bf16]
       # A GPU computes in fp16 unless it is told otherwise, which some models do not survive.
       - {option: load_config.GPU.INFERENCE_PRECISION_HINT, values: f32, device_type: gpu}
       - {option: load_config.NPU.NPU_TURBO, values: "YES", device_type: npu}

@@ -2,21 +2,33 @@
 
 import json
 
-from ortpolicy.tuning.configurations import list_candidates, options_to_try
+from ortpolicy.tuning.configurations import Leeway, list_candidates, options_to_try
 from support import gpu, machine, model, policy
 from tuning_support import THREADS, XEON
 
-ALL = {"uses_cpu_ep": True, "more_threads": True, "more_spinning": True, "ep_options": True, "lossy": False}
 
-
-def base(ep, rules="", **request):
-    decision = policy(rules, default=True).decide(machine(XEON, gpu()), model(), ep=ep, **request)
+def base(ep, rules="", host=None, **request):
+    decision = policy(rules, default=True).decide(
+        machine(XEON, gpu(), **host or {}), model(), ep=ep, **request
+    )
     return list_candidates(decision)[0]
 
 
-def tried(configuration, column, **limits):
-    settings = options_to_try(configuration, **ALL | limits)
+def tried(configuration, column, uses_cpu_ep=True, **leeway):
+    settings = options_to_try(configuration, Leeway(**leeway), uses_cpu_ep=uses_cpu_ep)
     return [options[column] for setting in settings for options in setting if column in options]
+
+
+def test_nothing_is_tried_that_the_machine_cannot_use():
+    smt, precision = (
+        f"provider_options.load_config.CPU.{name}"
+        for name in ("ENABLE_HYPER_THREADING", "INFERENCE_PRECISION_HINT")
+    )
+    older, newer = (base("openvino", host={"cpu_flags": ["ht", flag]}) for flag in ("avx2", "amx_bf16"))
+    assert (tried(older, smt), tried(older, smt, smt=True)) == ([], ["YES"])
+    assert (tried(older, precision, lossy=True), tried(newer, precision, lossy=True)) == ([], ["bf16"])
+    spinning = "config.session.intra_op.allow_spinning"
+    assert (tried(base("cpu", workers=8), spinning), tried(base("cpu"), spinning)) == ([], ["0", "1"])
 
 
 def test_threads_stay_within_a_workers_share_and_skip_the_plans_own_count():

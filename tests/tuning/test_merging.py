@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ortpolicy import InputError
+from ortpolicy.tuning.folder import TunedFolder
 from ortpolicy.tuning.merging import merge
-from ortpolicy.tuning.tables import TunedFolder
 from support import CPU, gpu, machine, schema_errors, write
 from tuning_support import RTX, THREADS, XEON, chosen, record, rows
 
@@ -23,11 +23,11 @@ def test_a_merge_keeps_the_latest_run_whatever_old_copies_there_are(order):
     record("b", old, cpu=10, cuda="crashed")
     record("b", new, 2028, cpu=10, cuda=2)
 
-    merge([Path("a"), Path("b")][::order], TunedFolder(Path("tuned")))
+    merge([Path("a"), Path("b")][::order], Path("tuned"))
 
     assert [chosen(each) for each in (machine(XEON), old, new)] == ["CPU", "CPU", "CUDA"]
     assert len(TunedFolder(Path("tuned")).read()["devices"].rows) == 3
-    again = merge([Path("a"), Path("b")], TunedFolder(Path("tuned")))
+    again = merge([Path("a"), Path("b")], Path("tuned"))
     assert not any(change.added or change.removed for change in again.tables)
 
 
@@ -36,7 +36,7 @@ def test_a_merge_keeps_a_persons_row_and_says_so():
     mine = write("tuned/backends.csv", f"{head}gfx1100,llama,hip,ours\n").read_bytes()
     stamp = "ortpolicy tune 2026-01-01T00:00:00Z 00000000/00000000/00000000"
     write("a/backends.csv", f"{head}GFX1100,llama,directx,{stamp}\n")
-    (warning,) = merge([Path("a")], TunedFolder(Path("tuned"))).warnings
+    (warning,) = merge([Path("a")], Path("tuned")).warnings
     assert warning.endswith("say `hip` and `directx`; `hip` is kept")
     assert Path("tuned/backends.csv").read_bytes() == mine
 
@@ -60,14 +60,14 @@ def test_merging_needs_neither_onnxruntime_nor_numpy():
         ("devices", "host.os,deny\nlinux,\n", "the row fills 0 effects"),
         ("devices", "host.os,deny,Host.OS\nlinux,old,macos\n", "given twice"),
         ("devices", "host.os,deny,remarks\nlinux,old,x\n", "unknown column `remarks`"),
-        ("backends", "host.os,deny\nlinux,old\n", "cannot `deny`"),
+        ("backends", "host.os,note\nlinux,old\n", "no effect column"),
         ("other", "host.os,deny\n", "is not a folder with"),
     ],
 )
 def test_a_bad_source_stops_the_merge_before_anything_is_written(name, text, expected):
     write(f"a/{name}.csv", text)
     with pytest.raises(InputError, match=expected):
-        merge([Path("a")], TunedFolder(Path("tuned")))
+        merge([Path("a")], Path("tuned"))
     assert not Path("tuned").exists()
 
 
@@ -77,12 +77,12 @@ def test_a_folder_with_no_options_table_merges_with_one_that_has_other_columns()
     record("b", machine(XEON, cpus=4), options={nested: "2"}, cpu=20, openvino=10)
     record("old", machine(XEON, cpus=2), cpu=10, openvino=20)
     Path("old/options.csv").unlink()
-    merge([Path("a"), Path("b"), Path("old")], TunedFolder(Path("tuned")))
-    assert [(row[THREADS], row[nested]) for row in rows("options")] == [("1", ""), ("", "2")]
+    merge([Path("a"), Path("b"), Path("old")], Path("tuned"))
+    assert [(row[THREADS], row[nested]) for row in rows("options")] == [("1", ""), ("", "2"), ("", "")]
     assert len(rows()) == 3
 
 
 def test_a_source_that_cannot_be_searched_is_named_and_not_taken_for_empty():
     Path("loop").symlink_to("loop")
     with pytest.raises(InputError, match=r"cannot read `loop.backends\.csv`"):
-        merge([Path("loop")], TunedFolder(Path("tuned")))
+        merge([Path("loop")], Path("tuned"))

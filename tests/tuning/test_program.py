@@ -5,15 +5,17 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from onnx import TensorProto, helper
 
 from standin import gpu
 from support import cli, onnx_file, schema_errors, write
-from tuning_support import QUICK, rows, site, slow
+from tuning_support import QUICK, invoke, rows, site, slow
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +29,7 @@ def use(source, sizes, pause=0):
         session.run(None, {"x": np.full(size, 7, "float32")})
         time.sleep(pause)
 """
+GPU_FIRST = "devices: [{id: gpus, when: {device.type: gpu}, prefer: ours}]"
 
 
 def program(body):
@@ -49,10 +52,11 @@ def tune(command, *flags, status=0):
     return report
 
 
+@pytest.mark.slow
 def test_a_program_gets_rules_that_run_takes_and_its_gain_is_timed(stand_in):
-    ep = stand_in(devices=[gpu(fault=slow(100))])
-    site(ep)
-    command = program("print('hello'); use('model.onnx', [4] * 30)")
+    ep = stand_in(devices=[gpu(fault=slow(200))])
+    site(ep, rules=GPU_FIRST)
+    command = program("print('hello'); use('model.onnx', [4] * 10)")
 
     report = tune(command)
 
@@ -63,6 +67,7 @@ def test_a_program_gets_rules_that_run_takes_and_its_gain_is_timed(stand_in):
     assert (done.returncode, done.stdout, len(ep.sessions())) == (0, "hello\n", built)
 
 
+@pytest.mark.slow
 def test_inputs_come_from_workers_and_bytes_over_all_shapes_and_are_kept_only_if_asked(tmp_path, monkeypatch):
     site()
     any_length("free.onnx")
@@ -76,6 +81,8 @@ def test_inputs_come_from_workers_and_bytes_over_all_shapes_and_are_kept_only_if
         f"w = {worker}; w.start(); w.join(); use(open('model.onnx', 'rb').read(), [4]); use('idle.onnx', [])"
     )
 
+    mine = write("kept/free/1.npz", b"mine")
+
     report = tune(program(body), "--keep-samples", "kept")
 
     free, from_bytes = report["models"]
@@ -87,20 +94,58 @@ def test_inputs_come_from_workers_and_bytes_over_all_shapes_and_are_kept_only_if
     assert from_bytes["inputs"]["shapes"] == {"x": [4]}
     assert report["warnings"] == ["`idle` is not tuned: no call of its `run` was captured"]
     assert (report["outcome"], report["before"]) == ("no_gain", None)
-    kept = np.load("kept/free/1.npz")
+    kept = np.load("kept/free/2.npz")
     assert (kept["x"].tolist(), kept["y"].tolist()) == ([7, 7], [-7, -7])
+    assert mine.read_bytes() == b"mine"
     assert not list(Path("temp").glob("ortpolicy*"))
 
 
-def test_a_program_stays_on_the_ep_that_it_asked_for_unless_another_wins(stand_in):
-    site(stand_in(devices=[gpu(fault=slow(30))]))
-    session = "onnxruntime.InferenceSession('model.onnx', providers=['CPUExecutionProvider'])"
-    (model,) = tune(program(f"{session}.run(None, {{'x': [1., 2., 3., 4.]}})"))["models"]
-    assert (model["before"]["ep"], model["outcome"]) == ("CPUExecutionProvider", "confirmed")
+@pytest.mark.slow
+def test_sequences_maps_and_lists_are_given_as_the_program_gave_them_and_rebuilds_count():
+    site()
+    floats = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    scalar = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    inputs = [
+        helper.make_value_info("parts", helper.make_sequence_type_proto(floats)),
+        helper.make_value_info("words", helper.make_map_type_proto(TensorProto.STRING, scalar)),
+        helper.make_value_info("x", floats),
+    ]
+    nodes = [
+        helper.make_node("ConcatFromSequence", ["parts"], ["a"], axis=0),
+        helper.make_node(
+            "DictVectorizer", ["words"], ["b"], domain="ai.onnx.ml", string_vocabulary=["p", "q"]
+        ),
+        helper.make_node("Neg", ["x"], ["c"]),
+    ]
+    graph = helper.make_graph(nodes, "g", inputs, [helper.make_value_info(name, floats) for name in "abc"])
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
+    write("odd.onnx", helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString())
+    feed = "{'parts': [np.ones(n, 'float32') for n in (2, 5, 1)], 'words': {'q': 2.0}, 'x': [1, 2]}"
+    body = f"[onnxruntime.InferenceSession('odd.onnx').run(None, {feed}) for _ in range(3)]"
+
+    report = tune(program(body), "--keep-samples", "kept")
+
+    (model,) = report["models"]
+    assert (model["outcome"], model["inputs"]["builds"]) == ("confirmed", 1)
+    assert model["inputs"]["shapes"] == {"parts": [3, 2], "words": [1], "x": [2]}
+    assert "no sample of `odd` is kept" in report["warnings"][0]
 
 
+@pytest.mark.unix
+def test_inputs_that_cannot_be_written_down_name_the_cause():
+    site()
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**17, 2**17))"
+    done = invoke(
+        "--policy", "site.yaml", "--", *program(f"{limit}; use('{any_length('free.onnx')}', [2**16])")
+    )
+    assert done.exit_code == 2
+    assert "cannot write to the temporary folder: file too large" in done.stderr
+    assert "TMPDIR" in done.stderr
+
+
+@pytest.mark.slow
 def test_no_table_changes_if_the_program_fails_under_the_new_rules(stand_in):
-    site(stand_in(devices=[gpu(fault=slow(100))]))
+    site(stand_in(devices=[gpu(fault=slow(100))]), rules=GPU_FIRST)
     recorded = "sum(path.stat().st_size for path in __import__('pathlib').Path('plugins').iterdir())"
     body = f"size = {recorded}; use('model.onnx', [4]); sys.exit(3 * (size == {recorded}))"
     report = tune(program(body), status=1)
@@ -108,32 +153,86 @@ def test_no_table_changes_if_the_program_fails_under_the_new_rules(stand_in):
     assert not list(Path("tuned").glob("*.csv"))
 
 
+def serving(*flags, command):
+    """Start `tune` as a terminal would, and return once the program says that it serves."""
+
+    def as_a_terminal_would():
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
+    Path("temp").mkdir()
+    tuner = subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "ortpolicy",
+            "tune",
+            "--policy",
+            "site.yaml",
+            *map(str, QUICK + flags),
+            "--",
+            *command,
+        ],
+        env=os.environ | {"TMPDIR": str(Path("temp").absolute())},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=as_a_terminal_would,
+    )
+    assert "serving\n" in tuner.stderr
+    return tuner
+
+
+SERVER = "use('model.onnx', [4]); print('serving', flush=True); time.sleep(600)"
+
+
+@pytest.mark.slow
+@pytest.mark.unix
 def test_ctrl_c_ends_a_server_and_tuning_goes_on(stand_in):
-    site(stand_in(devices=[gpu(fault=slow(30))]))
-    server = program("use('model.onnx', [4]); print('serving', flush=True); time.sleep(600)")
-    command = [
-        sys.executable,
-        "-m",
-        "ortpolicy",
-        "tune",
-        "--policy",
-        "site.yaml",
-        *map(str, QUICK),
-        "--",
-        *server,
-    ]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    interruptible = {
-        "start_new_session": True,
-        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    }
-    with subprocess.Popen(command, **pipes, **interruptible) as tuner:
-        assert "serving\n" in tuner.stderr
-        os.killpg(tuner.pid, signal.SIGINT)
+    site(stand_in(devices=[gpu(fault=slow(30))]), rules=GPU_FIRST)
+    with serving(command=program(SERVER)) as tuner:
+        tuner.send_signal(signal.SIGINT)
         out, _ = tuner.communicate(timeout=300)
     assert "ortpolicy run --policy tuned/rules.yaml --policy site.yaml -- " in out
-    assert "does not end by itself" in out
+    assert "did not end by itself" in out
     assert len(rows()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_a_server_is_stopped_within_the_budget_and_progress_needs_no_terminal(monkeypatch):
+    site()
+    monkeypatch.setattr("ortpolicy.cli.tune._REPORT_EVERY", 1)
+    started = time.monotonic()
+    done = invoke("--policy", "site.yaml", "--budget", 20, *QUICK, "--", *program(SERVER))
+    assert time.monotonic() - started < 20
+    assert "is already the best" in done.stdout
+    assert "tune: running the program; at most 00:1" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+@pytest.mark.parametrize("names", [["SIGHUP"], ["SIGTERM"], ["SIGINT", "SIGINT"]])
+def test_a_signal_leaves_no_process_and_no_inputs_behind(names):
+    """The script has an orphan, a child in a group of its own, and a child that is deaf to signals."""
+    site()
+    deaf = "import signal; [signal.signal(each, signal.SIG_IGN) for each in (1, 2, 15)]"
+    python, app = program(f"{deaf}; {SERVER}")
+    own_group = f"{python} -Sc 'import os, time; os.setsid(); time.sleep(600)'"
+    write("start.sh", f"(sleep 600 & echo $! >orphan)\n{own_group} &\n{python} {app}\ntrue\n")
+    with serving(command=["sh", "start.sh"]) as tuner:
+        family = [
+            *psutil.Process(tuner.pid).children(recursive=True),
+            psutil.Process(int(Path("orphan").read_text())),
+        ]
+        assert (len(family), bool(list(Path("temp").glob("*/inputs/*/calls")))) == (4, True)
+        for name in names:
+            tuner.send_signal(getattr(signal, name))
+            time.sleep(0.3)
+        tuner.communicate(timeout=60)  # the pipes close when the last of them has gone
+    assert tuner.returncode != 0
+    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    assert not list(Path("temp").glob("ortpolicy*"))
 
 
 @pytest.mark.parametrize(
@@ -143,10 +242,13 @@ def test_ctrl_c_ends_a_server_and_tuning_goes_on(stand_in):
         (["--", sys.executable, "-c", "exit(4)"], "exited with status 4 before it ran a model"),
         (["--", "no-such-program"], "cannot run `no-such-program`"),
         (["--shape", "x=4", "--", "python"], "so it takes no --shape"),
-        (["model.onnx", "--", "python"], "give one MODEL, or a program"),
+        (
+            ["--check", "echo no recall&& exit 3", "--", "python"],
+            "status 3 before anything was tuned: no recall",
+        ),
         (["--", "absent.onnx"], "there is no file"),
     ],
 )
 def test_what_cannot_be_tuned_is_refused(arguments, expected):
-    done = cli("tune", *arguments)
-    assert (done.returncode, expected in done.stderr) == (2, True), done.stderr
+    done = invoke(*arguments)
+    assert (done.exit_code, expected in done.stderr) == (2, True), done.stderr

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ortpolicy.tuning.tables import TunedFolder
+from ortpolicy.tuning.folder import TunedFolder
 from support import CPU, gpu, machine, model, variant
 from tuning_support import RTX, THREADS, XEON, chosen, record, rows, tuned_policy
 
@@ -58,4 +58,4 @@ def test_the_winners_options_hold_for_its_share_of_the_cpus_and_go_when_it_loses
     record("tuned", machine(XEON), options={THREADS: "3"}, cpu=10, openvino=20)
     assert (threads(), threads(workers=4)) == (3, 2)
     record("tuned", machine(XEON), cpu=20, openvino=10)
-    assert (threads(), rows("options")) == (None, [])
+    assert (threads(), [row[THREADS] for row in rows("options")]) == (None, [""])

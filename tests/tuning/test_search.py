@@ -1,158 +1,203 @@
-"""The search over options, and its pruning, on the stand-in."""
+"""The search and its judge, on scripted results. Nothing here runs a model or starts a process."""
 
-import json
+import random
 from collections import Counter
-from contextlib import nullcontext
-from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
-from onnx import TensorProto, helper
 
-from ortpolicy.cli import main
-from ortpolicy.tuning import search
-from standin import Fault, gpu, host_cpu, npu
-from support import cli, write
-from tuning_support import SETTLED, rows, site, slow, statuses, tune
+from ortpolicy.trials.compare import Agreement
+from ortpolicy.tuning.configurations import Leeway
+from ortpolicy.tuning.judging import choose
+from ortpolicy.tuning.search import Phase
+from support import CPU, gpu, machine, npu, policy
+from tuning_support import ARENA, THREADS, measured, searched, variants
 
-
-def with_tunables(ep, *options, **keys):
-    site(ep)
-    tunables = [{"option": option, "values": "yes", **keys} for option in options]
-    text = Path("site.yaml").read_text()
-    write("site.yaml", text.replace(f'"{ep.name}": {{', f'"{ep.name}": {{"tune": {json.dumps(tunables)}, '))
+NHWC, PAD = "provider_options.prefer_nhwc", "provider_options.cudnn_conv1d_pad_to_nc1d"
+NO_OPTIONS = "options: [{id: o, session: {intra_op_num_threads: 1, enable_cpu_mem_arena: true}}]"
+PLAIN = Leeway(ep_options=False)
 
 
-def test_the_option_that_gains_gets_a_row_and_those_that_fail_deny_nothing(stand_in):
-    faults = [Fault("crash_run", when=("risky", "yes")), Fault("wrong", when=("lossy", "yes"))]
-    faults += [slow(1, ("lossy", "yes")), slow(30, ("fast", "yes")), slow(150)]
-    with_tunables(stand_in(devices=[gpu(fault=faults)]), "fast", "risky", "lossy")
-
-    report = tune("--ep", "standin")
-
-    (candidate,) = report["candidates"]
-    assert (report["outcome"], candidate["options"]) == ("changed", {"provider_options.fast": "yes"})
-    assert [each["status"] for each in candidate["tried"]] == ["ok", "ok", "crashed", "wrong"]
-    assert rows() == []
-    done = cli("decide", "model.onnx", "--policy", "tuned/rules.yaml", "--policy", "site.yaml", "--json")
-    assert json.loads(done.stdout)["plan"]["providers"][0]["options"] == {"fast": "yes"}
+def decision(*devices, rules="", model=None, **request):
+    return policy(rules, default=True).decide(machine(CPU, *devices), model or variants(), **request)
 
 
-def test_an_option_that_lowers_the_precision_is_tried_only_under_a_tolerance(stand_in):
-    ep = stand_in(devices=[gpu(fault=[slow(10, ("half", "yes")), slow(100)])])
-    with_tunables(ep, "half", lossy=True)
-    assert tune("--ep", "standin")["candidates"][0]["tried"] == []
-    (candidate,) = tune("--ep", "standin", "--tolerance", 0.05)["candidates"]
-    assert candidate["options"] == {"provider_options.half": "yes"}
+def by_ep(**scripted):
+    return lambda each: scripted[each.candidate.target.ep]
 
 
-def test_options_that_each_gain_are_tried_together_and_kept_only_if_that_gains_more(stand_in):
-    faults = [slow(20, ("a", "yes")), slow(100, ("b", "yes")), slow(250)]
-    with_tunables(stand_in(devices=[gpu(fault=faults)]), "a", "b")
-    (candidate,) = tune("--ep", "standin")["candidates"]
-    assert [len(each["options"]) for each in candidate["tried"]] == [0, 1, 1, 2]
-    assert "provider_options.a" in candidate["options"]
+def by_variant(**scripted):
+    return lambda each: scripted[each.variant.name]
 
 
-def test_a_clear_loser_takes_one_turn_and_the_policys_choice_three(stand_in):
-    site(stand_in(devices=[gpu(fault=slow(40)), npu(fault=slow(40))]))
-    report = tune("--rounds", 9)
-    assert [len(each["figures"]["rounds_ms"]) for each in report["candidates"]] == [3, 1, 3]
-    assert report["after"]["ep"] == "CPUExecutionProvider"
+def found(search):
+    return {report.variant: report.status for report in search.reports()}
 
 
-def tune_here(*flags):
-    """In this process, where a test can watch the children."""
-    done = CliRunner().invoke(main, ["tune", "model.onnx", "--json", *flags], catch_exceptions=False)
-    return json.loads(done.stdout)["candidates"]
+def winner(search):
+    running = [each for each in search.reports() if each.status in ("ok", "unjudged", "inexact")]
+    return choose(running[0], running, "latency").report
+
+
+def test_the_phases_come_in_order_and_the_options_that_gain_are_combined():
+    def script(each):
+        return 100 * 0.7 ** (each.options.get(NHWC) == "1") * 0.8 ** (each.options.get(PAD) == "1")
+
+    search, steps = searched(decision(gpu(), ep="cuda"), script)
+
+    phases = [phase for phase, _ in groupby(step.phase for step in steps)]
+    assert phases == [Phase.CANDIDATES, Phase.OPTIONS, Phase.COMBINATIONS, Phase.CONFIRMATION]
+    assert winner(search).options == {NHWC: "1", PAD: "1"}
+    assert not search.cut_short
+
+
+def test_an_option_that_adds_nothing_to_another_is_not_kept():
+    search, _ = searched(
+        decision(gpu(), ep="cuda"), lambda c: 50 if NHWC in c.options else 100 - 20 * (PAD in c.options)
+    )
+    assert [len(each.options) for each in winner(search).tried] == [0, 1, 1, 1, 2]
+    assert winner(search).options == {NHWC: "1"}
+
+
+@pytest.mark.parametrize("fault", ["crashed", measured(1, verdict="wrong")])
+def test_an_option_that_fails_rules_out_only_itself(fault):
+    search, _ = searched(decision(gpu(), ep="cuda"), lambda each: fault if NHWC in each.options else 100)
+    assert (winner(search).status, winner(search).options) == ("ok", {})
+
+
+@pytest.mark.parametrize("lossy", [True, False])
+def test_an_option_that_lowers_the_precision_needs_leeway(lossy):
+    half = "provider_options.trt_fp16_enable"
+    asked = decision(gpu(eps=["Tensorrt"]), ep="tensorrt")
+    search, _ = searched(asked, lambda each: 10 if half in each.options else 100, leeway=Leeway(lossy=lossy))
+    assert (half in winner(search).options) is lossy
+
+
+def test_a_clear_loser_is_measured_once_and_the_policys_choice_three_times():
+    asked = decision(gpu(), npu(), rules=NO_OPTIONS)
+    search, _ = searched(asked, by_ep(cuda=40, openvino=40, cpu=1), rounds=9)
+    assert [len(report.figures.rounds) for report in search.reports()] == [3, 1, 3]
+
+
+def test_close_rivals_get_all_rounds_and_take_turns_at_being_first():
+    search, steps = searched(
+        decision(gpu(), rules=NO_OPTIONS), by_ep(cuda=100, cpu=99), leeway=PLAIN, rounds=6
+    )
+    assert Counter(step.configurations[0].id.ep for step in steps).most_common()[0][1] == 3 == len(steps) / 2
+    assert winner(search).ep == "CUDAExecutionProvider"
+
+
+def test_a_candidate_that_dropped_out_comes_back_when_the_leader_fails():
+    gpus = iter([1, "crashed"])
+    asked = decision(gpu(), npu(), rules=NO_OPTIONS)
+    search, _ = searched(
+        asked, lambda each: by_ep(openvino=50, cpu=10)(each) if "CUDA" not in each.id.ep else next(gpus)
+    )
+    assert winner(search).ep == "CPUExecutionProvider"
 
 
 @pytest.mark.parametrize(
     ("usual", "without_arena"),
     [
-        pytest.param([100, 130, 100], [135, 80, 80], id="a bad first turn"),
-        pytest.param([100, 100, 100], [80, 80, 140, 80, 80], id="a bad later turn"),
-        pytest.param([100, 150, 110, 160, 120], [140, 102, 149, 112, 93], id="drift"),
+        pytest.param([130, 100], [135, 80, 80], id="a bad first round"),
+        pytest.param([100, 100, 100], [80, 80, 140, 80, 80], id="a bad later round"),
+        pytest.param([150, 110, 160, 120, 100], [140, 102, 149, 112, 93], id="drift"),
     ],
 )
-def test_an_option_that_gains_is_found_on_a_noisy_machine(monkeypatch, usual, without_arena):
-    """These are the costs from round 0 and from round 1 on, and from then on the least of them."""
-    scripts = {}
+def test_an_option_that_gains_is_found_on_a_noisy_machine(usual, without_arena):
+    """These are the costs from the first round of options on, and from then on the least of them."""
+    scripts = {None: iter([100] * 3 + usual), "false": iter(without_arena)}
 
-    class Scripted(nullcontext):
-        def __init__(self, function, plan, *arguments, **_limits):
-            super().__init__()
-            turn, first = function(plan, *arguments), not scripts
-            costs = without_arena if plan.session.get("enable_cpu_mem_arena") is False else usual
-            script = scripts.setdefault(plan.id, iter(costs if first or costs is not usual else costs[1:]))
-            self.resume = lambda: False
-            self.result = lambda: replace(turn, latency=next(script, min(costs)))
+    def script(each):
+        arena = each.options.get(ARENA)
+        return next(scripts[arena], min(without_arena if arena else usual))
 
-    monkeypatch.setattr(search, "Child", Scripted)
-    write("model.onnx", product(2).SerializeToString())
-    (candidate,) = tune_here("--ep", "cpu", "--seconds", "0")
-    assert candidate["options"] == {"session.enable_cpu_mem_arena": "false"}
+    search, _ = searched(decision(rules="options: [{id: o, session: {intra_op_num_threads: 1}}]"), script)
+    assert winner(search).options == {ARENA: "false"}
 
 
-@pytest.mark.parametrize(("free", "beside"), [(2**40, True), (2**20, False)])
-def test_turns_on_the_cpu_alternate_if_memory_allows_and_an_accelerator_is_alone(
-    stand_in, monkeypatch, free, beside
-):
-    stints = []
+@pytest.mark.parametrize("budget", [6, 7, 10, 20, 40, 80])
+def test_a_small_budget_goes_to_the_largest_gain_first(budget):
+    def script(each):
+        return {"cuda": 100, "cpu": 20 if each.options.get(THREADS) == "1" else 40}[each.candidate.target.ep]
 
-    class Watched(search.Child):
-        def __init__(self, function, plan, *arguments, **limits):
-            super().__init__(function, plan, *arguments, **limits)
-            self.device = plan.device.partition(":")[0]
+    search, steps = searched(decision(gpu()), script, budget=budget)
 
-        def resume(self):
-            stints.append(self)
-            return super().resume()
-
-    monkeypatch.setattr(search, "Child", Watched)
-    monkeypatch.setattr(search.psutil, "virtual_memory", lambda: SimpleNamespace(available=free, total=2**40))
-    site(stand_in(devices=[host_cpu(), gpu()]))
-
-    tune_here("--policy", "site.yaml", "--rounds", "3", "--seconds", "0.01")
-
-    stretches = Counter(child for child, _ in groupby(stints))
-    assert {child.device for child in stretches} == {"cpu", "gpu"}
-    assert {child.device for child, count in stretches.items() if count > 1} == ({"cpu"} if beside else set())
+    assert sum(len(step.configurations) for step in steps) <= budget
+    assert winner(search).ep == "CPUExecutionProvider"
+    assert winner(search).options == ({THREADS: "1"} if budget >= 20 else {})
+    assert search.cut_short is (budget < 80)
 
 
-def product(size):
-    """A model that multiplies a square matrix by itself, which takes ONNX Runtime's threads."""
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [size, size]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "x"], ["y"])], "g", [x], [y])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+def test_what_the_budget_cuts_off_is_skipped_and_not_blamed():
+    search, _ = searched(
+        decision(gpu(), npu()), by_ep(cuda=10, openvino=measured(1, seconds=99), cpu=9), budget=9
+    )
+    assert [report.status for report in search.reports()] == ["ok", "skipped", "skipped"]
+    assert search.cut_short
 
 
-def test_the_cpu_goal_finds_threads_that_spin_through_the_pauses():
-    write("model.onnx", product(128).SerializeToString())
-    site()
-    rules = SETTLED.replace("threads: 1", "threads: 2").replace("session.force_spinning_stop: 0", "x: 0")
-    write("settled.yaml", rules.replace("us: 9", "us: 50000"))
+def test_any_search_ends_within_its_budget_and_never_picks_what_is_wrong():
+    asked, rng = decision(gpu(), npu(), model=variants(fp32="fp32", int8="int8")), random.Random(0)
+    for _ in range(15):
+        wrong, budget = rng.choice(["cuda", "openvino"]), rng.choice([8, 30, 100, 1000])
 
-    (candidate,) = tune("--goal", "cpu", "--pause", 0.1)["candidates"]
+        def script(each, wrong=wrong):
+            if rng.random() < 0.03:
+                return "crashed"
+            return measured(
+                rng.lognormvariate(3, 0.3), verdict="wrong" if each.candidate.target.ep == wrong else "right"
+            )
 
-    assert candidate["options"] == {"config.session.force_spinning_stop": "1"}
-    assert "CPU time" in rows("options")[0]["note"]
+        search, steps = searched(asked, script, budget=budget, check=lambda _: rng.random() < 0.5)
+        assert sum(len(step.configurations) for step in steps if step.phase is not Phase.CHECK) <= budget
+        assert all(each.status != "ok" for each in search.reports() if each.ep.lower().startswith(wrong))
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("openvino")
-def test_an_ep_that_works_but_cannot_build_whispers_decoder_is_denied_it():
-    from huggingface_hub import hf_hub_download
+@pytest.mark.parametrize(
+    ("precision", "result", "method", "status"),
+    [
+        ("int8", measured(1, 0.0001), {}, "unjudged"),
+        ("int8", measured(1, 0.3), {"tolerance": 0.4}, "ok"),
+        ("int8", measured(1, 0.5), {"tolerance": 0.4}, "inexact"),
+        ("fp32", measured(1, 0.0005), {}, "ok"),
+        ("fp32", measured(1, 0.005), {}, "inexact"),
+        ("fp32", measured(1), {"random": True}, "unjudged"),
+        ("int8", measured(1, 9), {"check": lambda _: True}, "ok"),
+        ("int8", measured(1, 0), {"check": lambda _: False}, "inexact"),
+        ("int8", measured(1, agreement=Agreement(flaw="NaN")), {"check": lambda _: True}, "wrong"),
+        (
+            "int8",
+            measured(1, agreement=Agreement(flaw="shape"), same_shapes=False),
+            {"tolerance": 1},
+            "unjudged",
+        ),
+        ("int8", measured(1, agreement=Agreement(flaw="shape"), same_shapes=False), {"check": bool}, "ok"),
+    ],
+)
+def test_another_variant_wins_only_on_the_users_terms(precision, result, method, status):
+    asked = decision(rules=NO_OPTIONS, model=variants(first="fp32", other=precision))
+    search, _ = searched(asked, by_variant(first=10, other=result), **method)
+    assert found(search) == {"first": "ok", "other": status}
+    assert winner(search).variant == ("other" if status == "ok" else "first")
 
-    write("site.yaml", SETTLED)
-    decoder = hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
-    sizes = ["batch_size=1", "decoder_sequence_length=4", "past_decoder_sequence_length=1"]
-    sizes += ["encoder_sequence_length / 2=1500", "encoder_sequence_length_out=1500"]
 
-    report = tune(*(f"--dim={size}" for size in sizes), "--value", "use_cache_branch=false", model=decoder)
+def test_the_fastest_variants_are_checked_until_one_passes_and_slower_ones_never():
+    asked = decision(rules=NO_OPTIONS, model=variants(a="fp32", b="fp16", c="int8", d="int8", e="int4"))
+    script = by_variant(a=10, b=20, c=8, d=5, e=1)
 
-    assert statuses(report) == ["ok", "unsupported"]
-    assert [row["ep.name"] for row in rows() if row["deny"]] == ["openvino"]
+    search, steps = searched(asked, script, check=lambda each: each.variant.name != "e")
+
+    assert [step.configurations[0].variant.name for step in steps if step.phase is Phase.CHECK] == ["e", "d"]
+    assert found(search) == {"a": "ok", "b": "unjudged", "c": "unjudged", "d": "ok", "e": "inexact"}
+    assert winner(search).variant == "d"
+
+
+def test_a_check_does_not_excuse_an_ep_that_gets_its_variant_wrong():
+    def script(each):
+        return measured(1, verdict="wrong") if each.id.ep != "CPUExecutionProvider" else 10
+
+    asked = decision(gpu(), rules=NO_OPTIONS, model=variants(a="fp32", b="int8"))
+    search, steps = searched(asked, script, check=lambda _: True)
+    assert [each.status for each in search.reports() if each.device != "cpu"] == ["wrong", "wrong"]
+    assert Phase.CHECK not in [step.phase for step in steps]

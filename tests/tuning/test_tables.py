@@ -1,13 +1,15 @@
 """Editing tables as their owners saved them."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 from ortpolicy import InputError, load_policy
-from ortpolicy.tuning import tables
+from ortpolicy.tuning import folder
+from ortpolicy.tuning.folder import TunedFolder
 from ortpolicy.tuning.merging import merge
-from ortpolicy.tuning.tables import EditableTable, TunedFolder
+from ortpolicy.tuning.tables import EditableTable
 from support import machine, model, variant, write
 from tuning_support import XEON, record
 
@@ -42,16 +44,16 @@ def test_a_table_keeps_its_encoding_its_mode_and_its_link(encoding):
 def test_if_one_table_cannot_be_written_none_changes(monkeypatch):
     write("a/backends.csv", "host.os,backend\nlinux,hip\n")
     write("a/devices.csv", "host.os,deny\nlinux,old\n")
-    before, real = write("tuned/backends.csv", "host.os,backend\nmacos,hip\n").read_bytes(), tables.save
+    before, real = write("tuned/backends.csv", "host.os,backend\nmacos,hip\n").read_bytes(), folder.save
 
     def full_disk(path, data):
         if path.name == "options.csv":
             raise OSError(28, "No space left on device")
         real(path, data)
 
-    monkeypatch.setattr(tables, "save", full_disk)
+    monkeypatch.setattr(folder, "save", full_disk)
     with pytest.raises(InputError, match="no space left"):
-        merge([Path("a")], TunedFolder(Path("tuned")))
+        merge([Path("a")], Path("tuned"))
     assert Path("tuned/backends.csv").read_bytes() == before
     assert not Path("tuned/devices.csv").exists()
 
@@ -75,8 +77,37 @@ def test_an_options_table_that_a_spreadsheet_saved_again_gets_no_second_column()
 def test_the_rule_file_moves_with_its_folder_and_is_never_overwritten():
     record("tuned", machine(XEON), cpu=20, openvino=10)
     Path("tuned").rename("moved")
-    loaded = load_policy("moved/rules.yaml", "builtin:default")
+    loaded = load_policy("moved/rules.yaml")
     assert loaded.decide(machine(XEON), model(variant())).plan.ep == "OpenVINOExecutionProvider"
     edited = write("moved/rules.yaml", "version: 1  # ours\n").read_bytes()
     record("moved", machine(XEON), cpu=10, openvino=20)
     assert Path("moved/rules.yaml").read_bytes() == edited
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stays"),
+    [
+        ("; error 0", "; error 0. Keep this for the demo", True),
+        (",false,", ",true,", True),
+        (",xeon,", ",*,", True),
+        (",false,", ",FALSE,", False),
+        (",0.001,", ",1.00E-03,", False),
+    ],
+)
+def test_a_row_that_a_person_edited_survives_tuning_and_merging(old, new, stays):
+    record("tuned", machine(XEON), options={"session.enable_cpu_mem_arena": "false"}, cpu=20, openvino=10)
+    header, row, _guard = Path("tuned/options.csv").read_text().splitlines()
+    assert old in row
+    write("tuned/options.csv", f"{header}\n{row.replace(old, new)}\n")
+    record("tuned", machine(XEON), 2027, cpu=10, openvino=20)
+    record("later", machine(XEON), 2028, cpu=10, openvino=20)
+    merge([Path("later")], Path("tuned"))
+    assert len(TunedFolder(Path("tuned")).read()["options"].rows) == stays
+
+
+def test_a_row_from_a_release_whose_stamp_had_no_hash_of_the_row_is_replaced():
+    record("tuned", machine(XEON), cpu=10, openvino=20)
+    write("tuned/devices.csv", re.sub(r"/\w{8} m", "", Path("tuned/devices.csv").read_text()))
+    record("tuned", machine(XEON), 2027, cpu=10, openvino=30)
+    (row,) = TunedFolder(Path("tuned")).read()["devices"].rows
+    assert "2027" in row["note"]
