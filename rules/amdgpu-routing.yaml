@@ -20,7 +20,7 @@ backends:
     backend: directx
   - id: builtin.amdgpu-halo-llm
     when: {ep.name: amdgpu, device.arch: {prefix: gfx1151}, model.arch: llm, context.framework: {not: webnn}}
-    backend: hip
+    backend: [hip, migraphx]  # releases before 2610 have no HIP
   - id: builtin.amdgpu-gfx117
     when: {ep.name: amdgpu, host.os: windows, device.arch: {prefix: gfx117}}
     backend: directx

@@ -18,6 +18,9 @@ devices:
   - id: builtin.server-display
     when: {device.type: gpu, device.vendor_id: [0x1a03, 0x102b]}  # ASPEED, Matrox
     deny: a server's display chip cannot run models
+  - id: builtin.ryzenai-own-models
+    when: {ep.name: ryzenai, model.ep: {known: false}}
+    deny: Ryzen AI's EP runs only the models that were built for it
   # A test on an unknown fact is unknown, and the rule is then skipped with a warning.
   # `known: true` skips it quietly.
   - id: builtin.too-small

@@ -64,5 +64,5 @@ def ask_eps(
     """This machine's inventory with the EPs' answers about these models, without discovering it again."""
     from ..discovery.opinions import with_choices, with_verdicts
 
-    judged = with_verdicts(inventory, ruleset_of(policy).catalog, models)
+    judged = with_verdicts(inventory, policy, models, context)
     return frozen(with_choices(judged, policy, models, context))

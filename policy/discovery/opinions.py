@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..engine.catalog import Catalog
 from ..engine.inventory import EpDevice, Inventory, targets_of
 from ..engine.kinds import short_ep
 from ..engine.model import Model, choice_key
 from ..engine.plain import to_plain
-from ..engine.policy import Policy, evaluation_of
+from ..engine.plan import Provider
+from ..engine.policy import Policy, evaluation_of, ruleset_of
 from ..engine.request import ContextValues
 from ..ort.compatibility import VerdictError, verdict
 from ..ort.library import site_folder
@@ -28,8 +28,14 @@ TIMEOUT = 20.0
 _RETRY_AFTER = 3600  # seconds for which a crash or a hang is remembered, so that no start waits for it again
 
 
-def with_verdicts(inventory: Inventory, catalog: Catalog, models: Sequence[Model]) -> Inventory:
-    """ONNX Runtime can only ask an EP that it lists. The verdicts of any other stay unknown."""
+def with_verdicts(
+    inventory: Inventory, policy: Policy, models: Sequence[Model], context: ContextValues | None
+) -> Inventory:
+    """Ask each EP about the compiled variants, for the devices that the policy would bind it to.
+
+    ONNX Runtime can only ask an EP that it lists. The verdicts of any other stay unknown.
+    """
+    catalog = (ruleset := ruleset_of(policy)).catalog
     strings = {
         (variant.ep and catalog.key(variant.ep), file.compatibility_info)
         for model in models
@@ -39,17 +45,49 @@ def with_verdicts(inventory: Inventory, catalog: Catalog, models: Sequence[Model
     }
     if not strings:
         return inventory
-    listing, problems, entries = listed(), set(), []
-    for entry in inventory.ep_devices:
+    listing, problems, entries = listed(), set(), list(inventory.ep_devices)
+    grouping = any(each.key == ("with_devices",) for rule in ruleset.options for each in rule.settings)
+
+    def judged(entry: EpDevice, bound: Mapping[str | None, Provider]) -> EpDevice:
         verdicts = {}
-        if asked := entry.hardware and find(entry.ort_name or entry.ep, entry.hardware, listing):
-            for text in sorted({text for ep, text in strings if ep in (None, catalog.key(entry.ep))}):
+        for text in sorted({text for ep, text in strings if ep in (None, catalog.key(entry.ep))}):
+            group = bound.get(text)
+            name = group.ort_name if group else entry.ort_name or entry.ep
+            hardware = group.hardware if group else [entry.hardware]
+            if asked := [found for each in hardware if each and (found := find(name, each, listing))]:
                 try:
                     verdicts[text] = verdict(asked, text)
                 except VerdictError as error:
                     problems.add(f"{_name(entry)} gave no verdict on a compiled model: {error}")
-        entries.append(replace(entry, verdicts=verdicts))
+        return replace(entry, verdicts=verdicts)
+
+    # A device that is found unsuitable leaves the groups of the others, so those are asked again.
+    for _ in range(2 if grouping else 1):
+        for position, entry in enumerate(entries):
+            entries[position] = replace(entry, verdicts={})
+            so_far = _amended(inventory, entries, set())
+            entries[position] = judged(
+                entry, _bound(entry, so_far, policy, models, context) if grouping else {}
+            )
     return _amended(inventory, entries, problems)
+
+
+def _bound(
+    entry: EpDevice,
+    inventory: Inventory,
+    policy: Policy,
+    models: Sequence[Model],
+    context: ContextValues | None,
+) -> dict[str | None, Provider]:
+    """Return how the policy would attach an entry's EP, for each compatibility string of the models."""
+    bound: dict[str | None, Provider] = {}
+    for model in models:
+        decision = policy.decide(inventory, model, context=context)
+        files = {variant.name: variant.files for variant in model.variants}
+        for plan in (decision.plan, *decision.fallbacks):
+            if plan and (plan.ep, plan.device) == (entry.ep, entry.device):
+                bound |= {file.compatibility_info: plan.providers[0] for file in files[plan.variant]}
+    return bound
 
 
 def with_choices(

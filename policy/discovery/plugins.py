@@ -13,7 +13,7 @@ from ..engine.conditions import compile_condition
 from ..engine.errors import InputError
 from ..engine.facts import normalise
 from ..engine.inventory import Host, Obstacle, PluginStatus
-from ..engine.kinds import short_ep
+from ..engine.kinds import ep_key, short_ep
 from ..ort.library import brief, package_folder
 from ..ort.listing import Listed, listed
 from ..ort.plugins import PluginError, register, same_file
@@ -65,7 +65,7 @@ def _load(name: str, plugin: Plugin, obstacles: list[Obstacle]) -> PluginStatus:
     library = None
     for source in plugin.search:
         try:
-            if library := _search(source, plugin):
+            if library := _search(source, name, plugin):
                 break
         except (PluginError, OSError) as error:
             obstacles.append(Obstacle("plugin", f"the {short_ep(name)} plugin: {error}", name))
@@ -80,7 +80,7 @@ def _load(name: str, plugin: Plugin, obstacles: list[Obstacle]) -> PluginStatus:
     return PluginStatus(name, "registered", library)
 
 
-def _search(source: str, plugin: Plugin) -> str | None:
+def _search(source: str, ep: str, plugin: Plugin) -> str | None:
     if source == "variable":
         value = variable(plugin.variable) if plugin.variable else None
         # `set NAME="C:\Program Files\..."` keeps its quotes.
@@ -91,6 +91,8 @@ def _search(source: str, plugin: Plugin) -> str | None:
         )
     if source == "module":
         return _from_module(plugin.module) if plugin.module else None
+    if source == "windowsml":
+        return _from_windows_ml(ep)
     return next(filter(None, (_inside(folder, plugin) for folder in _folders(source))), None)
 
 
@@ -118,6 +120,23 @@ def _from_module(name: str) -> str | None:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             return None
         raise PluginError(f"the module `{name}` failed: {brief(error)}") from error
+
+
+def _from_windows_ml(ep: str) -> str | None:
+    """Return the library of an EP that Windows ML has installed. One that it only offers is not fetched."""
+    if "windowsml" not in sys.modules and importlib.util.find_spec("windowsml") is None:
+        return None
+    try:
+        windowsml = importlib.import_module("windowsml")
+        with windowsml.EpCatalog() as catalog:
+            for provider in catalog.find_all_providers():
+                installed = provider.ready_state != windowsml.EpReadyState.NotPresent
+                if installed and ep_key(provider.name) == ep_key(ep):
+                    provider.ensure_ready()  # This lets the process load the installed package's files.
+                    return str(provider.library_path) or None
+    except Exception as error:  # a vendor's module can raise anything
+        raise PluginError(f"Windows ML's catalog failed: {brief(error)}") from error
+    return None
 
 
 def _folders(source: str) -> Iterator[Path]:

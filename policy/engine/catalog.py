@@ -20,6 +20,7 @@ class Option:
     type: str = "text"
     values: tuple[str, ...] = ()
     config: str | None = None  # the session config key under which the EP reads it, and only there
+    optional: bool = False  # an older release may refuse it, and then does without it
 
 
 @immutable
@@ -29,6 +30,7 @@ class Address:
     option: str
     ordinal: str | None = None  # `cuda`, `hip` or `dxgi`
     by_type: Mapping[str, str] = field(default_factory=dict)
+    several: str | None = None  # its value for several devices, in which `{}` stands for their words
 
 
 @immutable
@@ -102,6 +104,7 @@ class GenaiDialect:
     only: tuple[str, ...] = ()  # if GenAI builds the EP itself: the only other options that it reads
     from_config: Mapping[str, str] = field(default_factory=dict)  # config entries that it reads as options
     numbered: tuple[str, ...] = ()  # options of the built-in form that take a position among their values
+    visible: str | None = None  # if GenAI always takes device 0: the variable that says which that is
 
 
 @immutable

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .caller import CALLER, offers, option_settings
 from .candidates import Candidate, umbrella_choice
-from .catalog import Ep
+from .catalog import Address, Ep
 from .evaluator import Evaluator
 from .inventory import Inventory
 from .kinds import fold, parse_size, short_ep, show_boolean
@@ -55,6 +55,7 @@ class EpSettings:
             )
         self.chosen = self.merge.chosen
         self.beside = self._beside()
+        self.group_name = None if _by_name(candidate) else self.ep.group_name
         self.values = self._expanded()
 
     def use_cache(self) -> str:
@@ -132,6 +133,9 @@ class EpSettings:
             siblings = (each for each in self._candidates if each.target.ep == candidate.target.ep)
             if self._address not in fixed or not any(each.removed for each in siblings):
                 fixed[self._address] = given[self._address]
+        if self.beside and _by_name(candidate) and (address := self.form.address) and address.several:
+            words = (_word(address, each) for each in (candidate, *self.beside))
+            fixed[address.option] = address.several.replace("{}", ",".join(dict.fromkeys(words)))
         return fixed
 
     def _was_heeded(self, name: str, value: Any) -> bool:
@@ -166,9 +170,8 @@ class EpSettings:
             and not other.removed
             and offer.holds(other.facts)
         ]
-        # An EP that is attached by name takes its one device from its options.
-        by_name = own.target.entry.plugin is False and own.target.entry.hardware is None
-        if others and (self.ep.several_devices is False or by_name):
+        can_spell = self.form.address is not None and self.form.address.several is not None
+        if others and (self.ep.several_devices is False or (_by_name(own) and not can_spell)):
             self.left_out[offer.key] = f"{short_ep(own.target.entry.ep)} takes one device"
             return []
         return others
@@ -234,6 +237,16 @@ class EpSettings:
         if name.startswith("model.") and not _PLAIN_NAME.fullmatch(text):
             raise MissingFactError(f"`{name}` is not a plain name")
         return text
+
+
+def _by_name(candidate: Candidate) -> bool:
+    """Return whether the EP is attached by name, and so learns its devices from its options alone."""
+    return candidate.target.entry.plugin is False and candidate.target.entry.hardware is None
+
+
+def _word(address: Address, candidate: Candidate) -> str:
+    type = candidate.target.device.type
+    return candidate.target.entry.options.get(address.option) or address.by_type.get(type, type)
 
 
 def _filled(tree: dict[str, Any], defaults: Iterable[tuple[Key, Any]]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any
 
 from .catalog import CPU_EP
@@ -57,6 +57,7 @@ class Provider:
     ort_name: str  # what `get_ep_devices()` and `get_providers()` call it
     library: str | None = None  # a plugin, to register under `ort_name`
     hardware: tuple[Hardware, ...] = ()  # one for each of `devices`
+    optional: tuple[str, ...] = ()  # options to try again without, if the EP's error names them
 
 
 @immutable
@@ -122,6 +123,20 @@ class Plan(CandidateId):
 
     def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, **to_plain(self)}
+
+
+def without_refused(plan: Plan, error: str) -> Plan | None:
+    """Return the plan less the optional options that an error names, or None if it names none."""
+    refused = {name for provider in plan.providers for name in provider.optional if name in error}
+    if not refused:
+        return None
+
+    def kept(values: Mapping[str, str]) -> dict[str, str]:
+        # An umbrella EP's options are repeated as config entries, under a prefix.
+        return {key: value for key, value in values.items() if key.rpartition(".")[2] not in refused}
+
+    providers = tuple(replace(each, options=kept(each.options), optional=()) for each in plan.providers)
+    return replace(plan, providers=providers, config=kept(plan.config))
 
 
 def prepares(plan: Plan) -> bool | None:

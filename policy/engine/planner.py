@@ -101,12 +101,12 @@ class Planner:
         devices: tuple[str, ...] = (entry.device,)
         hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware else ()
         for other in options.beside:
-            name = options.ep.group_name or name
+            name = options.group_name or name
             devices += (other.target.entry.device,)
             hardware += (other.target.entry.hardware,) if other.target.entry.hardware else ()
-        return Provider(
-            entry.ep, devices, ReadOnlyDict(options.provider_options(threads)), name, entry.library, hardware
-        )
+        values, known = ReadOnlyDict(options.provider_options(threads)), options.form.options
+        optional = tuple(key for key in values if key in known and known[key].optional)
+        return Provider(entry.ep, devices, values, name, entry.library, hardware, optional)
 
     def _behind(self, own: EpSettings) -> list[Candidate]:
         """The EPs of `with_providers` that have this device and are not denied there."""

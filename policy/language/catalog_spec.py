@@ -10,7 +10,7 @@ from ..engine.facts import DEVICE_TYPES, OPERATING_SYSTEMS
 from .specs import Boolean, Name, OneOf, Several, Spec, Text, TextMap, defined
 
 OPTION_TYPES = ("text", "integer", "number", "size", "boolean", "file", "folder", "json")
-SEARCH_SOURCES = ("variable", "path", "module", "genai", "onnxruntime", "executable", "cwd")
+SEARCH_SOURCES = ("variable", "path", "module", "genai", "onnxruntime", "executable", "windowsml", "cwd")
 
 
 class OptionSpec(Spec):
@@ -18,6 +18,8 @@ class OptionSpec(Spec):
     values: list[Text] = Field(default=[])
     config: Name | None = None
     """The session config key under which the EP reads it, if it ignores the provider option."""
+    optional: Boolean = False
+    """Whether a session may do without it, if an older release of the EP refuses it by name."""
 
 
 def _spelt_out(value: Any) -> Any:
@@ -38,6 +40,8 @@ class AddressSpec(Spec):
     """Its value is the device's number in this runtime."""
     by_type: TextMap = Field(default={})
     """Or its value is a word for the device's type."""
+    several: Name | None = None
+    """Its value under `with_devices`. `{}` stands for the devices' words, with commas between them."""
 
 
 class TunableSpec(Spec):
@@ -75,7 +79,7 @@ class PluginSpec(FormSpec):
     path: Name | None = None
     """The library or its folder, relative to this file."""
     search: Several[Annotated[str, OneOf(*SEARCH_SOURCES)]] = Field(default=[])
-    """Where to look, in order. By default: all but `cwd`."""
+    """Where to look, in order. By default: all but `windowsml` and `cwd`."""
     when: Annotated[Any, defined("When")] = None
     """Load the plugin only on hosts for which this holds."""
 
@@ -118,6 +122,8 @@ class GenaiSpec(Spec):
     """Config entries that it reads as provider options."""
     numbered: Several[Name] = Field(default=[])
     """Options of the built-in form whose value it takes as a position among the option's values."""
+    visible: Name | None = None
+    """If GenAI always takes device 0: the environment variable that says which device that is."""
 
 
 class EpSpec(Spec):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..engine import limits
 from ..engine.errors import InputError, bad_input, suggest
-from ..engine.kinds import fold
+from ..engine.kinds import ep_key, fold
 from ..engine.model import Model, ModelFile, Variant
 from ..language.documents import Node, Report, read_document
 from ..storage.files import reading
@@ -18,14 +19,32 @@ from .precision import widest_first
 from .variants import complete
 
 GENAI_CONFIG = "genai_config.json"
+# The graphs that are built for these providers of GenAI hold operators that no other EP has.
+_OWN_GRAPHS = {
+    "qnn": "QNNExecutionProvider",
+    "ryzenai": "RyzenAILightExecutionProvider",
+    "vitisai": "VitisAIExecutionProvider",
+}
+
+
+class GenaiConfig(NamedTuple):
+    """What a `genai_config.json` says of its model. `files` and `eps` are by role."""
+
+    arch: str | None
+    files: dict[str, Node]
+    eps: dict[str, str]
+
+    def only_ep(self, roles: Iterable[str]) -> str | None:
+        """Return the EP that these roles were built for, if no other can run them."""
+        return next((self.eps[role] for role in roles if role in self.eps), None)
 
 
 def read_folder(folder: Path, component: str | None) -> Model:
     home = folder.parent if folder.name == "onnx" else folder  # where the model's name and config are
-    if genai := is_file(folder / GENAI_CONFIG):
-        config = _config(folder / GENAI_CONFIG).at("model")
-        arch, groups = config.text_of("type"), {DEFAULT: _genai_files(config, folder)}
-        roles = list(groups[DEFAULT])
+    genai = read_genai(folder / GENAI_CONFIG) if is_file(folder / GENAI_CONFIG) else None
+    if genai:
+        arch, roles = genai.arch, list(genai.files)
+        groups = {DEFAULT: {role: _inside(folder, node) for role, node in genai.files.items()}}
     else:
         configs = filter(is_file, (folder / "config.json", home / "config.json"))
         arch = next((_config(path).text_of("model_type") for path in configs), None)
@@ -39,7 +58,8 @@ def read_folder(folder: Path, component: str | None) -> Model:
         parts = tuple(ModelFile(str(files[role]), role if len(roles) > 1 else None) for role in roles)
         stated = {"framework": "genai" if genai else None, "made_for_cpu": cpu_of(name)}
         metadata = {key: value for key, value in stated.items() if value}  # `builtin:default` reads these
-        distinct.setdefault(tuple(files[role] for role in roles), Variant(name, parts, metadata=metadata))
+        variant = Variant(name, parts, ep=genai.only_ep(roles) if genai else None, metadata=metadata)
+        distinct.setdefault(tuple(files[role] for role in roles), variant)
     budget = Budget()
     variants = sorted((complete(each, budget) for each in distinct.values()), key=_preference)
     return Model(folder_name(home), tuple(variants), arch)
@@ -88,24 +108,29 @@ def _no_model(folder: Path) -> InputError:
     return bad_input(f"`{folder}` holds no ONNX file, manifest or model package", help)
 
 
-def _genai_files(config: Node, folder: Path) -> dict[str, Path]:
-    files = {}
-    for role, node in _genai_parts(config):
-        if is_absolute(node.text) or climbs(node.text):
-            raise InputError(node.diagnostic(f"the path `{node.text}` leaves the model's folder"))
-        files[fold(role) or "model"] = folder / node.text
-    if not files:
-        raise InputError(config.diagnostic("no part of `model` has a `filename`", key=True))
-    return files
-
-
-def _genai_parts(config: Node) -> Iterator[tuple[str, Node]]:
-    """Each part's `filename`. A part that is a pipeline has one for each stage instead."""
-    for name, part in config.items():
+def read_genai(path: Path) -> GenaiConfig:
+    """Read each part's `filename` and provider. A part that is a pipeline has them for each stage."""
+    model = _config(path).at("model")
+    config = GenaiConfig(model.text_of("type"), {}, {})
+    for name, part in model.items():
         stages = [stage for step in part.at("pipeline").each() for stage in step.items()]
-        for role, node in stages or [(name, part)]:
+        for key, node in stages or [(name, part)]:
             if (filename := node.get("filename")) and filename.text:
-                yield role, filename
+                config.files[role := fold(key) or "model"] = filename
+                options = node.get("session_options") or part.at("session_options")
+                named = (
+                    ep_key(ep) for each in options.at("provider_options").each() for ep, _ in each.items()
+                )
+                config.eps.update((role, _OWN_GRAPHS[ep]) for ep in named if ep in _OWN_GRAPHS)
+    if not config.files:
+        raise InputError(model.diagnostic("no part of `model` has a `filename`", key=True))
+    return config
+
+
+def _inside(folder: Path, filename: Node) -> Path:
+    if is_absolute(filename.text) or climbs(filename.text):
+        raise InputError(filename.diagnostic(f"the path `{filename.text}` leaves the model's folder"))
+    return folder / filename.text
 
 
 def _preference(variant: Variant) -> tuple[bool, int]:

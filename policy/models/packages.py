@@ -22,13 +22,14 @@ from ..language.documents import Node, blaming, read_document
 from ..storage.files import require_regular
 from .budget import Budget
 from .file_names import folder_name
-from .folders import choose_component, onnx_files
+from .folders import GENAI_CONFIG, GenaiConfig, choose_component, onnx_files, read_genai
 from .paths import climbs, exists, inside, is_absolute, is_file, is_folder
 from .variant_options import OptionVetter, session_value
 from .variants import complete
 
 ASSET_FOLDER = re.compile(r"sha256-[0-9a-f]{64}")
 _ASSET = re.compile(r"sha256:([0-9a-f]{64})(?:/(.*))?", re.DOTALL)
+_GENAI = {"framework": "genai"}  # `builtin:default` reads this metadata.
 _LAYOUTS = ("portable", "installed")
 # ORT's C API turns these config entries into fields of SessionOptions; its Python API does not.
 _FIELDS = {f"session.{name}": name for name in SESSION_FIELDS} | {"session.log_id": "logid"}
@@ -41,7 +42,7 @@ def is_package(root: Node) -> bool:
 def read_package(root: Node, manifest: Path, component: str | None) -> Model:
     report, paths = root.document.report, PackagePaths(root, manifest)
     name = (_text(root, "package_name") or "").strip() or folder_name(manifest.parent)
-    version, nodes = _text(root, "package_version"), dict(_mapping(root.at("components")).items())
+    version, nodes = _text(root, "package_version"), _components(root.at("components"))
     report.raise_any()
     if component is not None:
         chosen = choose_component(component, nodes, manifest.parent)
@@ -53,7 +54,18 @@ def read_package(root: Node, manifest: Path, component: str | None) -> Model:
         raise bad_input(f"the package `{manifest.parent}` has no variant for ONNX Runtime")
     variants = next(iter(components.values())) if len(components) == 1 else _as_roles(components)
     variants = reader.inheriting(root, variants)
-    return Model(name, tuple(complete(each, reader.budget) for each in variants), model_version=version)
+    completed = tuple(complete(each, reader.budget) for each in variants)
+    return Model(name, completed, reader.arch, model_version=version)
+
+
+def _components(node: Node) -> dict[str, Node]:
+    """Return the components by name. Olive 0.13 lists only their names, and keeps each in `models/`."""
+    if not isinstance(node.value, list):
+        return dict(_mapping(node).items())
+    return {
+        each.text: Node(each.document, each.route, f"models/{each.text}/metadata.json")
+        for each in node.each()
+    }
 
 
 class PackagePaths:
@@ -104,6 +116,7 @@ class _ComponentReader:
 
     def __init__(self, paths: PackagePaths) -> None:
         self._paths, self.budget = paths, Budget()
+        self.arch: str | None = None  # as the first configuration for GenAI has it
 
     def variants(self, component: Node) -> list[Variant]:
         paths, folder = self._paths, self._paths.root
@@ -140,15 +153,22 @@ class _ComponentReader:
                 return None
             if isinstance(info.value, str):
                 info = self._linked(info, self._paths.resolve(directory, info.value))
-            path = self._model_file(_mapping(info), directory)
+            genai = None if _text(info := _mapping(info), "model_file") else self._genai(directory)
+            files = (
+                self._genai_files(genai, directory) if genai else {None: self._model_file(info, directory)}
+            )
+            path, compatibility = next(iter(files.values())), _text(node, "compatibility_string")
             variant = Variant(
                 name.strip(),
-                (ModelFile(str(path), compatibility_info=_text(node, "compatibility_string")),),
-                ep=(_text(node, "ep") or "").strip() or None,
+                tuple(
+                    ModelFile(str(file), role, compatibility_info=compatibility)
+                    for role, file in files.items()
+                ),
+                ep=(genai and genai.only_ep(genai.files)) or (_text(node, "ep") or "").strip() or None,
                 device_type=_device_type(node),
                 # A package may be installed with only some of its variants.
                 present=None if exists(path.parent) else False,
-                metadata=self._metadata(node),
+                metadata=(_GENAI if genai else {}) | self._metadata(node),
                 **self._options(info, directory, path),
             )
             return self.budget.count(variant)
@@ -160,6 +180,23 @@ class _ComponentReader:
         document = read_document(path, node.document.report)
         self.budget.spend(len(document.text))
         return document.root
+
+    def _genai(self, directory: Path) -> GenaiConfig | None:
+        """Read the configuration that Olive puts in each variant, in place of `executor_info`."""
+        for name in (GENAI_CONFIG, "genai_config_overlay.json"):
+            if is_file(path := directory / name):
+                self.budget.spend(path.stat().st_size)
+                config = read_genai(self._paths.resolve(directory, name))
+                self.arch = self.arch or config.arch
+                return config
+        return None
+
+    def _genai_files(self, config: GenaiConfig, directory: Path) -> dict[str | None, Path]:
+        several = len(config.files) > 1
+        return {
+            role if several else None: self._paths.resolve(directory, node.text)
+            for role, node in config.files.items()
+        }
 
     def _model_file(self, info: Node, directory: Path) -> Path:
         if named := _text(info, "model_file"):
@@ -218,10 +255,13 @@ def _as_roles(components: Mapping[str, Sequence[Variant]]) -> list[Variant]:
     for name in first:
         parts = {role.strip(): each[name] for role, each in zip(components, by_name, strict=True)}
         files = tuple(
-            replace(part.files[0], role=role, metadata=part.metadata) for role, part in parts.items()
+            replace(file, role=f"{role}.{file.role}" if file.role else role, metadata=part.metadata)
+            for role, part in parts.items()
+            for file in part.files
         )
         absent = any(part.present is False for part in parts.values())
-        merged.append(replace(first[name], files=files, present=False if absent else None))
+        metadata = _GENAI if all(_GENAI.items() <= part.metadata.items() for part in parts.values()) else {}
+        merged.append(replace(first[name], files=files, present=False if absent else None, metadata=metadata))
     return merged
 
 

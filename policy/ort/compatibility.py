@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from .library import brief, native
@@ -22,9 +23,10 @@ class VerdictError(Exception):
     """The EP did not answer."""
 
 
-def verdict(entry: Listed, compatibility_info: str) -> str:
+def verdict(entries: Sequence[Listed], compatibility_info: str) -> str:
+    handles = [entry.handle for entry in entries]
     try:
-        answer = native().get_model_compatibility_for_ep_devices([entry.handle], compatibility_info)
+        answer = native().get_model_compatibility_for_ep_devices(handles, compatibility_info)
         return _VERDICTS[answer.name]
     except Exception as error:
         raise VerdictError(brief(error)) from error

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..engine.catalog import CPU_EP
 from ..engine.immutable import immutable
 from ..engine.kinds import short_ep
-from ..engine.plan import Plan
+from ..engine.plan import Plan, without_refused
 from ..storage.locks import Lock
 from .library import brief, native
 from .listing import available_providers
@@ -95,6 +95,8 @@ def open_session(
     except ConfigureError:
         raise
     except Exception as error:
+        if plainer := without_refused(plan, str(error)):
+            return open_session(plainer, path, setup, compiled=compiled, quiet=quiet)
         raise PlanError(brief(error)) from error
     check(plan, observed, compiled=compiled)
     if not compiled and (warning := sliver(plan, observed)):

@@ -7,12 +7,17 @@ catalog:
     hardware: {type: gpu, vendor: amd}
     address: {option: device_id, ordinal: hip}
     several_devices: false
-    plugin: {variable: AMDGPU_EP_PATH, module: onnxruntime_ep_amdgpu, library: amdgpu-ep}
+    plugin:
+      variable: AMDGPU_EP_PATH
+      module: onnxruntime_ep_amdgpu
+      library: amdgpu-ep
+      search: &search [variable, path, module, genai, onnxruntime, executable, windowsml]
     genai: {name: AMDGPU}
     cache_variables: &migraphx-variables  # MIGraphX is one of its backends
       - HSA_OVERRIDE_GFX_VERSION
       - ORT_MIGRAPHX_BF16_ENABLE
       - ORT_MIGRAPHX_COMPUTE_MODE
+      - ORT_MIGRAPHX_CPU_CONTROL_FLOW
       - ORT_MIGRAPHX_EXHAUSTIVE_TUNE
       - ORT_MIGRAPHX_FP16_ENABLE
       - ORT_MIGRAPHX_FP8_ENABLE
@@ -22,13 +27,15 @@ catalog:
     tune: {option: exhaustive_tune, values: true}
     options:
       cache_dir: folder
+      compute_mode: &compute-modes [eager, balanced, maximum, "0", "50", "100"]
+      cpu_control_flow: boolean
       disable_caching: boolean
       exhaustive_tune: boolean
       force_recompile: boolean
       hip_graph_enable: boolean
       mlss_use_specific_ops: text
-      model_arch: text
-      model_fw: text
+      model_arch: {type: text, optional: true}  # release 2608 refuses it
+      model_fw: {type: text, optional: true}
       static_pad_inputs: text
       static_pad_outputs: text
       static_pad_seq: boolean
@@ -44,7 +51,7 @@ catalog:
         optimize: {value: 2}
         migraphx: {value: 3}
         directx: {value: 4, aliases: directml, os: windows, steerable: false}
-        hip: {value: 5}
+        hip: {value: 5}  # from release 2610 on
 
   MIGraphXExecutionProvider:
     vendor: amd
@@ -71,20 +78,32 @@ catalog:
     plugin:
       module: onnxruntime_ep_migraphx
       library: migraphx-ep
+      search: *search
       options:
         bf16_enable: boolean
         cache_dir: folder
+        coalesce_io: boolean
         compile_batches: text
+        compute_mode: *compute-modes
+        cpu_control_flow: boolean
         disable_caching: boolean
+        dump_subgraphs: boolean
         exhaustive_tune: boolean
         force_recompile: boolean
         fp16_enable: boolean
         fp8_enable: boolean
         hip_graph_enable: boolean
+        int8_calibration_table_name: text
         int8_enable: boolean
+        int8_use_native_calibration_table: boolean
         max_dynamic_batch: integer
         mlss_use_specific_ops: text
         model_arch: text
+        precompile_at_load: boolean
+        static_pad_inputs: text
+        static_pad_outputs: text
+        static_pad_seq: boolean
+        static_pad_seq_len: integer
 
   # ONNX Runtime dropped it in favour of MIGraphX, so only others' builds have it.
   ROCMExecutionProvider:
@@ -107,7 +126,7 @@ catalog:
   VitisAIExecutionProvider:
     vendor: amd
     hardware: {type: npu, vendor: amd}
-    plugin: {library: onnxruntime_vitisai_ep}
+    plugin: {library: onnxruntime_vitisai_ep, search: *search}
     genai: {name: VitisAI}
     cache_variables: [XLNX_VART_FIRMWARE, XLNX_TARGET_NAME]
     options:
@@ -117,3 +136,11 @@ catalog:
       enable_cache_file_io_in_mem: boolean
       target: text
       xclbin: file
+
+  # It runs only the language models that AMD's tools made for it, through onnxruntime-genai.
+  RyzenAILightExecutionProvider:
+    aliases: ryzenai
+    vendor: amd
+    hardware: {type: npu, vendor: amd}
+    plugin: {variable: RYZENAI_EP_PATH, library: onnxruntime_providers_ryzenai, search: *search}
+    genai: {name: RyzenAI}

@@ -6,7 +6,7 @@ catalog:
     hardware:
       - {type: gpu, vendor: apple}
       - {type: npu, vendor: apple}
-    address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}}
+    address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}, several: ALL}
     several_devices: true
     narrows_int64: true  # the EP converts int64 inputs and weights to int32
     builtin: {package: onnxruntime}

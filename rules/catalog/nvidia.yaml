@@ -9,7 +9,7 @@ catalog:
     # No `library`: the wheel has a file of the plugin's name that is attached by name instead.
     builtin: {package: onnxruntime-gpu}
     plugin: {module: onnxruntime_ep_cuda, search: [variable, path, module]}
-    genai: {name: cuda, numbered: arena_extend_strategy}
+    genai: {name: cuda, numbered: arena_extend_strategy, visible: CUDA_VISIBLE_DEVICES}
     tune:
       - {option: cudnn_conv_algo_search, values: HEURISTIC}
       - {option: cudnn_conv1d_pad_to_nc1d, values: true}
@@ -98,7 +98,8 @@ catalog:
       package: onnxruntime-ep-nv-tensorrt-rtx
       module: onnxruntime_ep_nv_tensorrt_rtx
       library: onnxruntime_providers_nv_tensorrt_rtx
-    genai: {name: NvTensorRtRtx}
+      search: [variable, path, module, genai, onnxruntime, executable, windowsml]
+    genai: {name: NvTensorRtRtx, visible: CUDA_VISIBLE_DEVICES}
     options:
       enable_cuda_graph: boolean
       nv_detailed_build_log: boolean

@@ -28,7 +28,7 @@ catalog:
       reshape_input: text
     builtin:
       package: onnxruntime-openvino
-      address: {option: device_type, by_type: {cpu: CPU, gpu: GPU, npu: NPU}}
+      address: {option: device_type, by_type: {cpu: CPU, gpu: GPU, npu: NPU}, several: "AUTO:{}"}
       options:
         cache_dir: folder
         disable_dynamic_shapes: boolean
@@ -44,4 +44,5 @@ catalog:
       package: onnxruntime-ep-openvino
       module: onnxruntime_ep_openvino
       library: onnxruntime_providers_openvino_plugin
+      search: [variable, path, module, genai, onnxruntime, executable, windowsml]
       ignores: [cache_dir, device_type, num_of_threads, precision]

@@ -14,7 +14,7 @@ catalog:
       package: onnxruntime-qnn
       module: onnxruntime_qnn
       library: onnxruntime_providers_qnn
-      search: [variable, path, module]  # the 1.x wheels have a built-in EP in a file of the same name
+      search: [variable, path, module, windowsml]  # the 1.x wheels have a built-in EP in a file of the same name
       options:
         backend_path: file
         backend_type: [htp, gpu, cpu]

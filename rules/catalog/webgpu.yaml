@@ -12,6 +12,7 @@ catalog:
       package: onnxruntime-ep-webgpu
       module: onnxruntime_ep_webgpu
       library: onnxruntime_providers_webgpu
+      search: [variable, path, module, genai, onnxruntime, executable, windowsml]
     genai: {name: WebGPU}
     tune: {option: preferredLayout, values: NCHW}
     options:

@@ -37,6 +37,20 @@ def test_each_ep_is_asked_for_each_device_about_its_own_models(stand_in):
 
 
 @pytest.mark.isolated
+def test_an_ep_is_asked_about_all_the_devices_that_a_plan_binds(stand_in):
+    devices = [gpu(), npu(verdicts={"v1": "prefer_recompilation", "v2": "unsupported"})]
+    ep = stand_in(devices=devices, verdicts={"v1": "optimal", "v2": "optimal"})
+    rule = "options: [{id: a, when: {device.type: gpu}, with_devices: {device.type: npu}}]"
+    rules, facts = policy(with_plugins(ep) + rule), model(compiled("a", "v1"), compiled("b", "v2"))
+    inventory = ortpolicy.discover(rules, [facts])
+    (lead,) = (each for each in inventory.ep_devices if each.ep == ep.name and each.device.startswith("gpu"))
+    # The NPU cannot run `b`, so it leaves that group.
+    plans = [rules.decide(inventory, facts, ep=ep.name, variant=name).plan for name in "ab"]
+    assert [len(plan.providers[0].devices) for plan in plans] == [2, 1]
+    assert lead.verdicts == {"v1": "prefer_recompilation", "v2": "optimal"}
+
+
+@pytest.mark.isolated
 def test_an_ep_that_does_not_answer_is_a_problem(stand_in):
     ep = stand_in(verdicts={"bad": "error", "good": "optimal"})
     inventory = discover(ep, models=[model(compiled("a", "bad"), compiled("b", "good"))])

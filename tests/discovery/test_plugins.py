@@ -190,3 +190,39 @@ def test_the_openvino_plugin_is_found_by_its_module_and_listed_once(openvino):
     assert [(entry.ep, entry.vendor, entry.library) for entry in found] == [
         ("OpenVINOExecutionProvider", "intel", openvino.get_library_path())
     ]
+
+
+WINDOWS_ML = """
+    import contextlib, types
+
+    class EpReadyState:
+        Ready, NotReady, NotPresent = range(3)
+
+    readied = []
+
+    def provider(name, state, path):
+        ready = lambda: readied.append(name)
+        return types.SimpleNamespace(name=name, ready_state=state, library_path=path, ensure_ready=ready)
+
+    def EpCatalog():
+        return contextlib.nullcontext(types.SimpleNamespace(find_all_providers=lambda: {}))
+"""
+
+
+@pytest.mark.isolated
+def test_windows_ml_supplies_the_plugins_that_it_has_installed_and_fetches_none(stand_in, monkeypatch):
+    ep = stand_in(name="NvTensorRTRTXExecutionProvider")
+    offered = f"provider('NvTensorRtRtxExecutionProvider', 1, {str(ep.path)!r})"
+    write("site/windowsml.py", WINDOWS_ML.format(f"[provider('QNNExecutionProvider', 2, ''), {offered}]"))
+    monkeypatch.syspath_prepend("site")
+    inventory = ortpolicy.discover(policy(with_plugins()))
+    assert [each.library for each in inventory.ep_devices if each.ep == ep.name] == [str(ep.path)]
+    assert sys.modules["windowsml"].readied == ["NvTensorRtRtxExecutionProvider"]
+
+
+@pytest.mark.isolated
+def test_a_broken_windows_ml_is_a_problem_and_no_crash(monkeypatch):
+    write("site/windowsml.py", WINDOWS_ML.format("1 / 0"))
+    monkeypatch.syspath_prepend("site")
+    problems = ortpolicy.discover(policy(with_plugins())).problems
+    assert any("Windows ML's catalog failed: division by zero" in each for each in problems)

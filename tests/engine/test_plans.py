@@ -100,6 +100,21 @@ def test_with_devices_binds_openvino_under_its_group_name():
     assert (provider.devices, provider.ort_name) == (("gpu:0", "npu:0"), "OpenVINOExecutionProvider.AUTO")
 
 
+@pytest.mark.parametrize(
+    ("ep", "option", "words", "both"),
+    [
+        ("OpenVINO", "device_type", ("GPU.1", "NPU"), "AUTO:GPU.1,NPU"),
+        ("CoreML", "MLComputeUnits", ("CPUAndGPU", "CPUAndNeuralEngine"), "ALL"),
+    ],
+)
+def test_an_ep_that_is_attached_by_name_spells_several_devices_its_own_way(ep, option, words, both):
+    first, second = ([{"ep": ep, "plugin": False, "options": {option: word}}] for word in words)
+    decision = decide("{id: a, with_devices: {device.type: npu}}", gpu(eps=first), npu(eps=second))
+    (provider,) = decision.plan.providers
+    assert (provider.devices, provider.options) == (("gpu:0", "npu:0"), {option: both})
+    assert (provider.ort_name, decision.warnings) == (f"{ep}ExecutionProvider", ())
+
+
 def test_an_ep_that_takes_one_device_gets_one():
     decision = decide("{id: a, with_devices: {device.type: gpu}}", gpu(0), gpu(1))
     assert decision.plan.providers[0].devices == ("gpu:0",)
@@ -382,9 +397,9 @@ def test_each_ep_of_a_stack_has_a_cache_folder_unless_it_is_planned_without():
 @pytest.mark.parametrize(
     ("plugin", "listed", "bound"), [(True, True, 2), (False, True, 2), (False, False, 1)]
 )
-def test_only_an_ep_that_onnx_runtime_lists_can_bind_several_devices(plugin, listed, bound):
+def test_an_ep_with_no_spelling_for_several_devices_binds_them_only_if_it_is_listed(plugin, listed, bound):
     def entry(type):
-        return {"ep": "OpenVINO", "plugin": plugin} | ({"hardware": {"type": type}} if listed else {})
+        return {"ep": "Acme", "plugin": plugin} | ({"hardware": {"type": type}} if listed else {})
 
     devices = gpu(eps=[entry("gpu")]), npu(eps=[entry("npu")])
     (provider,) = decide("{id: a, with_devices: {device.type: npu}}", *devices).plan.providers

@@ -19,7 +19,8 @@ def plan(ep, rules="", plugin=None):
 
 
 def test_every_ep_has_a_vendor_hardware_and_a_form():
-    assert {ep.name for ep in catalog().eps} == {f"{name}ExecutionProvider" for name in EPS.split()}
+    names = [*EPS.split(), "RyzenAILight"]
+    assert {ep.name for ep in catalog().eps} == {f"{name}ExecutionProvider" for name in names}
     assert all(ep.vendor and ep.hardware and (ep.builtin or ep.plugin) for ep in catalog().eps)
 
 

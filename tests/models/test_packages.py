@@ -12,7 +12,7 @@ import pytest
 
 import ortpolicy
 from model_support import WEIGHTS_FOLDER, as_hub_cache, matmul, only, refusal, scale_of
-from support import CPU, machine, policy, with_plugins, write
+from support import CPU, machine, onnx_file, policy, with_plugins, write
 
 CPU_EP, OPENVINO = "CPUExecutionProvider", "OpenVINOExecutionProvider"
 ASSET = "sha256:" + "ab" * 32
@@ -281,3 +281,31 @@ def test_we_agree_with_orts_selector(openvino):
         assert (plan and plan.variant) == theirs, (folder, ep)
         answers.add(theirs)
     assert answers == {"plain", "source", "compiled", None}
+
+
+def from_olive(released, **parts):
+    """A package as Olive's `generate-model-package` lays it out, in release 0.13 or after it."""
+    for role, part in parts.items():
+        variants = {"variants": {"npu": {"ep": "QNNExecutionProvider"}}}
+        write(f"p/models/{role}/{'metadata' if released else 'component'}.json", variants)
+        name = "genai_config_overlay.json" if released else "genai_config.json"
+        write(f"p/models/{role}/npu/{name}", {"model": {"type": "phi3v", role: part}})
+        for stage in part.get("pipeline", [{role: part}])[0].values():
+            onnx_file(f"p/models/{role}/npu/{stage['filename']}")
+    components = list(parts) if released else {role: f"models/{role}" for role in parts}
+    return write("p/manifest.json", {"schema_version": 1 if released else "1.0", "components": components})
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_olives_packages_name_their_files_and_family_in_genais_configuration(released):
+    stages = {"pipeline": [{"context": {"filename": "a.onnx"}, "head": {"filename": "b.onnx"}}]}
+    path = from_olive(released, decoder=stages, vision={"filename": "vision/model.onnx"})
+    whole, vision = ortpolicy.load_model(path.parent), ortpolicy.load_model(path, component="vision")
+    (variant,) = whole.variants
+    assert (whole.arch, variant.ep, variant.metadata["framework"]) == (
+        "phi3v",
+        "QNNExecutionProvider",
+        "genai",
+    )
+    assert [file.role for file in variant.files] == ["decoder.context", "decoder.head", "vision"]
+    assert [(file.role, file.path) for file in vision.variants[0].files] == [(None, variant.files[2].path)]

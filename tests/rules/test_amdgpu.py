@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import ortpolicy
 import standin
-from support import decide_here, gpu, machine, model, onnx_file
+from ortpolicy.cli import main
+from support import decide_here, gpu, machine, model, onnx_file, policy, with_plugins
 
 
 @pytest.mark.isolated
@@ -30,6 +32,26 @@ def test_a_list_of_backends_falls_back_in_order_but_a_pin_is_final(stand_in):
     assert ortpolicy.apply(decide_here(ep, rules=rules)).plan.backend == "migraphx"
     with pytest.raises(ortpolicy.ApplyError):
         ortpolicy.apply(decide_here(ep, rules=rules, backend="hip"))
+
+
+@pytest.mark.isolated
+def test_a_release_that_has_neither_model_arch_nor_hip_still_gets_a_session(stand_in):
+    refusals = [standin.Fault("fail_create", when=each) for each in (("model_arch", "llm"), ("profile", "5"))]
+    ep = stand_in(name="AMDGPUExecutionProvider", devices=[standin.gpu(device_id=0x1586)], fault=refusals)
+    rules = policy(with_plugins(ep) + "include: [builtin:amdgpu-routing]")
+    inventory, llm = ortpolicy.discover(rules), ortpolicy.load_model(onnx_file(), arch="llm")
+    assert not ortpolicy.apply(rules.decide(inventory, llm, backend="migraphx")).degraded
+    assert not any("model_arch" in key for key in ep.sessions()[-1].config)
+    routed = ortpolicy.apply(rules.decide(inventory, llm))
+    assert [attempt.plan.backend for attempt in routed.attempts] == ["hip", "migraphx"]
+    assert routed.session.get_providers()[0] == ep.name
+
+
+def test_the_options_of_release_2610_pass_a_strict_check():
+    options = "{compute_mode: maximum, cpu_control_flow: true}"
+    policy(f"options: [{{id: a, when: {{ep.name: amdgpu}}, provider_options: {options}}}]", default=True)
+    result = CliRunner().invoke(main, ["check", "--strict", "site.yaml"])
+    assert result.exit_code == 0, result.output
 
 
 @pytest.mark.parametrize(

@@ -477,8 +477,13 @@ static Status *create_ep(OrtFactory *self, const Hardware *const *hardware,
   TRY(check_devices(&ep));
   if (fault(&ep, "crash_create")) crash();
   if (fault(&ep, "hang_create")) hang();
-  if (fault(&ep, "fail_create"))
-    return ort->CreateStatus(ORT_FAIL, "the stand-in was told to fail at creation");
+  const Fault *failure = fault(&ep, "fail_create");
+  if (failure) {
+    char text[MAX_TEXT];
+    snprintf(text, sizeof text, "the stand-in was told to fail at creation%s%s",
+             *failure->option ? ", for its option " : "", failure->option);
+    return ort->CreateStatus(ORT_FAIL, text);
+  }
   *created = memcpy(malloc(sizeof ep), &ep, sizeof ep);
   return NULL;
 }
