@@ -1,4 +1,4 @@
-"""`ortpolicy export`."""
+"""This module is the command `ortpolicy export`."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ from .output import warn
     help=" ".join(f"{name}: {exporter.summary}." for name, exporter in EXPORTERS.items()),
 )
 @click.option("--json", is_flag=True, help="Short for --format json.")
-@click.option("--genai-config", type=PATH, help="The file to merge into. [default: the one beside the model]")
-@click.option("--output", "-o", type=PATH, help="Replace this file, in one step, instead of printing.")
+@click.option("--genai-config", type=PATH, help="The file to merge into. [default: -o, or the model's own]")
+@click.option("--output", "-o", type=PATH, help="Write this file, and keep what you wrote in it.")
 @decision_flags
 @inventory_flag
 @asked_audit_flag
@@ -55,14 +55,14 @@ def command(
     if genai_config is not None and format != "genai":
         raise click.UsageError("--genai-config needs --format genai")
     exporter = EXPORTERS[format] if genai_config is None else genai_exporter(genai_config)
-    decision = exporter.revise(decided(model, **flags))
+    decision = exporter.revise(decided(model, **flags), output)
     if (plan := decision.plan) is None:
         raise ApplyError(decision)
     if flags["inventory"] is None:  # for this machine, whose cache folders can be made now
         decision = under_its_own_env(decision)
         plan = ready_plan(decision)
     open_journal(decision, audit).decided(only=True)
-    export = exporter.write(decision, plan)
+    export = exporter.write(decision, plan, output)
     if output is None:
         click.echo(export.encoded(), nl=False)
     else:

@@ -1,1 +1,1 @@
-"""Plans and tables in the formats of other tools, one format a file."""
+"""This package writes plans and tables in the formats of other tools, one format a file."""

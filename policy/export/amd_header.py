@@ -1,4 +1,4 @@
-"""AMD's routing table in its C++ form: the array `kArchModelBackend`, to and from a `backends` table."""
+"""This module converts AMD's C++ routing table, `kArchModelBackend`, to and from a `backends` table."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _PROFILES = {
 }
 _BACKENDS = {profile.lower(): name for name, profile in _PROFILES.items()} | {"directml": "directx"}
 _ARCH = ("device.arch", "prefix")
-_KEYS = {  # from a cell to the route key
+_KEYS = {  # These turn a cell into the route key.
     "model.amd_route_key": lambda key: key,
     "model.signature": amd_route_key,
     "model.sha256": lambda sha256: amd_route_key(sha256[:16]),
@@ -48,20 +48,20 @@ _ROW = re.compile(
 
 
 class _HeaderRow(NamedTuple):
-    arch_prefix: str  # empty for every architecture
+    arch_prefix: str  # An empty one matches every architecture.
     key: str
     backend: str
 
 
 def import_header(path: Path) -> str:
-    """The header's rows as CSV, in their order. Keys carry `0x`, so that a spreadsheet leaves them alone."""
+    """Return the header's rows as CSV, in order. Keys carry `0x`, so that a spreadsheet leaves them alone."""
     routes = _Header(path).routes()
     rows = (f"{route.arch_prefix or WILDCARD},0x{route.key},{route.backend}\n" for route in routes)
     return "device.arch:prefix,model.amd_route_key,backend\n" + "".join(rows)
 
 
 def export_header(path: Path, catalog: Catalog) -> str:
-    """A table's rows as C++, in their order. Only hashes appear: no model's name, and no note."""
+    """Return a table's rows as C++, in order. Only hashes appear, and no model's name or note."""
     report = Report()
     text = read_text(path, limits.TABLE_BYTES)
     table = TableParser(str(path), text, "backends", Vocabulary({}, catalog), report).table()
@@ -127,7 +127,7 @@ class _Header:
 
 
 def _table_routes(table: Table, report: Report) -> Iterator[_HeaderRow]:
-    """What the header cannot express goes to the report."""
+    """Yield the rows that the header can express, and report the others."""
     for row, line in enumerate(table.lines):
         cells = {(c.fact, c.operator): cell for c in table.columns if (cell := c.cells[row]) is not None}
         prefix = cells.pop(_ARCH, "")

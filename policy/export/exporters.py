@@ -1,11 +1,12 @@
-"""The formats of `ortpolicy export`, by name."""
+"""This module lists the formats of `ortpolicy export` by name."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
+from .env import as_env
 from .genai import genai_exporter
-from .plans import Exporter, as_env, as_json
+from .plans import Exporter, as_json
 from .triton import as_triton
 
 EXPORTERS: Mapping[str, Exporter] = {

@@ -1,6 +1,6 @@
-"""Merging a plan into the `genai_config.json` of onnxruntime-genai.
+"""This module merges a plan into the `genai_config.json` of onnxruntime-genai.
 
-How GenAI names an EP, and spells its options, is in the catalog under `genai`.
+The catalog says, under `genai`, how GenAI names an EP and spells its options.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,13 @@ from ..engine.kinds import ep_key, short_ep
 from ..engine.plan import Plan, Provider
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
+from ..models.folders import GENAI_CONFIG
+from ..models.paths import is_file
 from ..storage.files import read_text, require_regular
 from ..storage.inputs import allow_update
-from .plans import Export, Exporter, inexpressible, settings_of, take_section
+from .plans import Export, Exporter, has_content, inexpressible, settings_of, take_section
 
-_SAME_FIELDS = (
+SAME_FIELDS = (
     "intra_op_num_threads",
     "inter_op_num_threads",
     "enable_cpu_mem_arena",
@@ -34,28 +35,64 @@ _SAME_FIELDS = (
     "log_severity_level",
     "log_verbosity_level",
 )
-_OWN_FIELDS = (*_SAME_FIELDS, "log_id", "enable_profiling", "custom_ops_library", "provider_options")
+OWN_FIELDS = (*SAME_FIELDS, "log_id", "enable_profiling", "custom_ops_library", "provider_options")
 _NO_CPU = "session.disable_cpu_ep_fallback"
-_FILTER = "device_filtering_options"
-_LUID = "luid"  # names a Windows adapter, and would outrank the plan's number for it
+FILTER = "device_filtering_options"
+_LUID = "luid"  # This names a Windows adapter, and would outrank the plan's number for it.
 
 
-def genai_exporter(path: Path | None = None) -> Exporter:
-    """For the file at `path`; by default, the one beside the model."""
-    summary = "a genai_config.json with the plan in it"
-    return Exporter(summary, partial(_merged, path), partial(_with_the_files_backend, path))
+def genai_exporter(source: Path | None = None) -> Exporter:
+    """Return an exporter that merges into `source`, else the file that it writes, else the model's own."""
+
+    def chosen(output: Path | None) -> Path | None:
+        return source or (output if has_content(output) else None)
+
+    return Exporter(
+        "a genai_config.json with the plan in it",
+        lambda decision, plan, output: _merged(decision, plan, chosen(output)),
+        lambda decision, output: with_the_files_backend(decision, chosen(output)),
+    )
 
 
-def _merged(path: Path | None, decision: Decision, plan: Plan) -> Export:
+def _merged(decision: Decision, plan: Plan, path: Path | None) -> Export:
     with _configuration(path, plan) as (path, config):
-        merge = _GenaiMerge(decision, plan, path.absolute().parent)
-        merge.into(config["model"])
-    text = json.dumps(config, indent=4, ensure_ascii=False) + "\n"
-    return Export(text, (*merge.warnings, *inexpressible("GenAI", merge.left)))
+        # A copy under another name describes the model's folder, wherever it is kept.
+        folder = (path.absolute() if path.name == GENAI_CONFIG else _models_own(plan)).parent
+        warnings = merge_plan(decision, plan, config, folder)
+    plugins = (each for each in plan.providers if each.library)
+    warnings += tuple(
+        f"the program must first register `{each.library}` as `{each.name}`" for each in plugins
+    )
+    return Export(json.dumps(config, indent=4, ensure_ascii=False) + "\n", warnings)
 
 
-def _with_the_files_backend(path: Path | None, decision: Decision) -> Decision:
-    """A backend that the file names counts as a pin, unless a rule, a pin or the variant names one."""
+def merge_plan(decision: Decision, plan: Plan, config: dict[str, Any], folder: Path) -> tuple[str, ...]:
+    """Write a plan into the parsed configuration of the model in `folder`, and return the warnings.
+
+    Raises InputError if GenAI cannot use the plan's EP.
+    """
+    merge = _GenaiMerge(decision, plan, folder)
+    merge.into(config["model"])
+    return (*merge.warnings, *inexpressible("GenAI", merge.left))
+
+
+def out_of_reach(decision: Decision, plan: Plan) -> str | None:
+    """Return why GenAI would not run on the plan's device, whatever its configuration says."""
+    provider = plan.providers[0]
+    ep = ruleset_of(decision.policy).catalog.find(provider.name)
+    if not (ep and ep.genai and ep.genai.visible and ep.address):
+        return None
+    if (ordinal := provider.options.get(ep.address.option, "0")) == "0":
+        return None
+    uuid = next(each.uuid for each in decision.inventory.devices if each.id == plan.device)
+    return (
+        f"GenAI always takes the first device that {short_ep(ep.name)} can see; "
+        f"to use {plan.device}, start the program with `{ep.genai.visible}={uuid or ordinal}`"
+    )
+
+
+def with_the_files_backend(decision: Decision, path: Path | None) -> Decision:
+    """Count a backend that the file names as a pin, unless a rule, a pin or the variant names one."""
     plan, catalog = decision.plan, ruleset_of(decision.policy).catalog
     if plan is None or (ep := catalog.find(plan.ep)) is None or (umbrella := ep.backends) is None:
         return decision
@@ -77,11 +114,17 @@ def _with_the_files_backend(path: Path | None, decision: Decision) -> Decision:
     return Decision(decision.policy, decision.inventory, decision.model, replace(request, backend=backend))
 
 
+def _models_own(plan: Plan) -> Path:
+    """Return the configuration beside the model's first file, or above it if each part has a folder."""
+    near = [folder / GENAI_CONFIG for folder in Path(plan.files[0].path).parents[:2]]
+    return next(filter(is_file, near), near[0])
+
+
 @contextmanager
 def _configuration(path: Path | None, plan: Plan) -> Iterator[tuple[Path, Any]]:
-    """The file and its content. A block that finds the content of another shape ends in an InputError."""
+    """Yield the file and its content. If the block finds content of another shape, raise InputError."""
     if path is None:
-        require_regular(path := Path(plan.files[0].path).with_name("genai_config.json"))
+        require_regular(path := _models_own(plan))
     config = _read(path)
     allow_update(path)
     try:
@@ -104,19 +147,19 @@ def _read(path: Path) -> Any:
 
 
 def _providers(options: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
-    """The options of the file's providers, by the EP's key."""
+    """Return the options of the file's providers, by the EP's key."""
     entries = (entry.items() for entry in options.get("provider_options", []))
     return {catalog.key(name): own for each in entries for name, own in each}
 
 
 class _GenaiMerge:
-    """What the file has stays, unless the plan sets it or it would undo the plan.
+    """A merge keeps what the file has, unless the plan sets it or it would undo the plan.
 
-    Merging takes what GenAI can express out of `left`.
+    It takes what GenAI can express out of `left`.
     """
 
     def __init__(self, decision: Decision, plan: Plan, folder: Path) -> None:
-        self.warnings: list[str] = []
+        self.warnings = [why] if (why := out_of_reach(decision, plan)) else []
         self.left = settings_of(plan)
         self._inventory, self._catalog = decision.inventory, ruleset_of(decision.policy).catalog
         self._plan, self._folder = plan, folder
@@ -139,7 +182,7 @@ class _GenaiMerge:
         ]
 
     def _drop_what_would_undo_the_plan(self, options: dict[str, Any]) -> None:
-        """Such as what an earlier export wrote for another EP."""
+        """Remove settings such as those that an earlier export wrote for another EP."""
         plan, catalog = self._plan, self._catalog
         starts = tuple(ep.backends.mirror for ep in catalog.eps if ep.backends and ep.backends.mirror)
         unwanted = [name for name in options if name.startswith(starts) and name not in plan.config]
@@ -161,7 +204,7 @@ class _GenaiMerge:
 
     def _session(self) -> dict[str, Any]:
         session, options = take_section(self.left, "session"), dict[str, Any]()
-        if "enable_profiling" in session:  # which in GenAI is the file's prefix
+        if "enable_profiling" in session:  # In GenAI, its value is the file's prefix.
             prefix = session.pop("profile_file_prefix", "onnxruntime_profile_")
             options |= {"enable_profiling": prefix} if session.pop("enable_profiling") else {}
         for name, value in session.items():
@@ -169,7 +212,7 @@ class _GenaiMerge:
                 options["log_id"] = value
             elif name == CUSTOM_OPS_LIBRARIES and len(value) == 1:
                 options["custom_ops_library"] = self._library(Path(value[0]))
-            elif name in _SAME_FIELDS and value != "ORT_ENABLE_LAYOUT":
+            elif name in SAME_FIELDS and value != "ORT_ENABLE_LAYOUT":
                 options[name] = value
             else:
                 self.left["session", name] = value
@@ -183,12 +226,12 @@ class _GenaiMerge:
 
     def _config(self) -> dict[str, Any]:
         """Any key that GenAI does not take for one of its own fields is a config entry."""
-        keys = [key for key in self.left if key[0] == "config" and key[1] not in _OWN_FIELDS]
+        keys = [key for key in self.left if key[0] == "config" and key[1] not in OWN_FIELDS]
         config = {key[1]: self.left.pop(key) for key in keys}
         return config if self.left.pop(("cpu_nodes",), True) else config | {_NO_CPU: "1"}
 
     def _provider(self, provider: Provider, had: dict[str, Any]) -> dict[str, Any]:
-        if provider.name == CPU_EP:  # always there, and an error with options
+        if provider.name == CPU_EP:  # It is always there, and GenAI refuses options for it.
             self.warnings += [f"GenAI takes no `{name}` for the CPU EP" for name in provider.options]
             return {}
         ep = self._catalog.find(provider.name) or Ep(provider.name)
@@ -197,21 +240,19 @@ class _GenaiMerge:
             raise bad_input(f"GenAI cannot use {short_ep(ep.name)}: it refuses that name", help)
         dialect = ep.genai or GenaiDialect(provider.name)
         addresses = {form.address.option for form in (ep.form(False), ep.form(True)) if form.address}
-        stale = (_FILTER, dialect.address, *addresses, _LUID)
+        stale = (FILTER, dialect.address, *addresses, _LUID)
         options = {name: value for name, value in had.items() if name not in stale}
         options |= self._spelt(provider, ep, dialect, addresses)
         addressed = not addresses.isdisjoint(provider.options)
         if provider.hardware:
-            options[_FILTER] = self._filter(provider)
+            options[FILTER] = self._filter(provider)
         self._warn_of_other_devices(provider, addressed=addressed)
-        if provider.library:
-            self.warnings.append(f"the program must first register `{provider.library}` as `{provider.name}`")
         return {dialect.name: options}
 
     def _spelt(
         self, provider: Provider, ep: Ep, dialect: GenaiDialect, addresses: set[str]
     ) -> dict[str, str]:
-        """The plan's options for an EP, as GenAI reads them."""
+        """Return the plan's options for an EP, as GenAI reads them."""
         known = {} if provider.library else ep.form(False).options
         numbered = {name: option.values for name, option in known.items() if name in dialect.numbered}
         options, given = {}, dict(provider.options)
@@ -222,10 +263,10 @@ class _GenaiMerge:
         }
         for name, value in given.items():
             if name in addresses:
-                options[dialect.address or name] = value
+                options[dialect.address or name] = "0" if dialect.visible else value
             elif dialect.only and name not in dialect.only:
                 self.left["provider_options", name] = value
-            elif dialect.only and value in ep.booleans:  # GenAI reads it itself, and knows only digits
+            elif dialect.only and value in ep.booleans:  # GenAI's own parser knows only digits.
                 options[name] = "1" if value == ep.booleans[0] else "0"
             elif value in numbered.get(name, ()):
                 options[name] = str(numbered[name].index(value))
@@ -259,7 +300,7 @@ class _GenaiMerge:
 
 
 def _sessions(value: Any, route: str) -> Iterator[str]:
-    """The routes of all maps that have session options."""
+    """Yield the routes of all maps that have session options."""
     if isinstance(value, dict) and "session_options" in value:
         yield route
     if isinstance(value, dict | list) and route.count(".") < limits.NESTING:

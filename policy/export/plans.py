@@ -1,19 +1,23 @@
-"""What all exports of a plan share, and the two formats that are ortpolicy's own: `json` and `env`."""
+"""This module has what all exports of a plan share, and ortpolicy's own format, `json`."""
 
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..engine import limits
 from ..engine.errors import bad_input
 from ..engine.plan import Plan
 from ..engine.policy import Decision
 from ..engine.settings import Key
+from ..models.paths import is_file
+from ..storage.files import read_text
+from ..storage.inputs import allow_update
 
-_NO_SETTINGS = ("model_digest", "folders", "cache_dir")  # fields of a plan that no rule sets
+_NO_SETTINGS = ("model_digest", "folders", "cache_dir")  # No rule sets these fields of a plan.
 
 
 class Export(NamedTuple):
@@ -30,18 +34,33 @@ class Export(NamedTuple):
 
 
 class Exporter(NamedTuple):
-    """One format. `write` warns of what the format cannot express, or raises InputError.
+    """An exporter writes one format. `write` warns of what the format cannot express, or raises InputError.
 
-    `revise` may decide again first, if the tool's own file has a say.
+    `revise` may decide again first, if the tool's own file has a say. Both get the path that the export
+    goes to, unless it is printed. What a user wrote in that file must stay.
     """
 
     summary: str
-    write: Callable[[Decision, Plan], Export]
-    revise: Callable[[Decision], Decision] = lambda decision: decision
+    write: Callable[[Decision, Plan, Path | None], Export]
+    revise: Callable[[Decision, Path | None], Decision] = lambda decision, path: decision
+
+
+def has_content(path: Path | None) -> bool:
+    """Return whether writing here would replace something. A pipe or a terminal has nothing to lose."""
+    return path is not None and is_file(path) and path.stat().st_size > 0
+
+
+def old_text(path: Path | None) -> str:
+    """Return the text that an export must carry into the file that it writes."""
+    if path is None or not has_content(path):
+        return ""
+    text = read_text(path, limits.DOCUMENT_BYTES)
+    allow_update(path)
+    return text
 
 
 def settings_of(plan: Plan) -> dict[Key, Any]:
-    """All that a plan sets beside its providers, such as `("session", "logid")` or `("probe",)`.
+    """Return all that a plan sets beside its providers, such as `("session", "logid")` or `("probe",)`.
 
     A format removes what it can express and warns of the rest, so no new field of a plan is lost in silence.
     """
@@ -61,14 +80,14 @@ def take_section(settings: dict[Key, Any], section: str) -> dict[str, Any]:
 
 
 def inexpressible(tool: str, keys: Iterable[Key]) -> list[str]:
-    """The warnings for what a format left."""
+    """Return the warnings for the settings that a format left out."""
     names = dict.fromkeys(key[0] if key[0] in ("env", "hints") else ".".join(key) for key in keys)
     advice = {"env": "; start it with `ortpolicy exec`"}
     return [f"{tool} cannot express `{name}`{advice.get(name, '')}" for name in names]
 
 
-def as_json(decision: Decision, plan: Plan) -> Export:
-    """The winner's plan, whole, with the plans to try if it fails."""
+def as_json(decision: Decision, plan: Plan, path: Path | None = None) -> Export:
+    """Return the winner's whole plan, with the plans to try if it fails. It replaces an old file."""
     fallbacks = [each.to_dict() for each in decision.fallbacks]
     document = {
         "version": 1,
@@ -78,26 +97,3 @@ def as_json(decision: Decision, plan: Plan) -> Export:
         "fallbacks": fallbacks,
     }
     return Export(json.dumps(document, indent=2) + "\n")
-
-
-def as_env(decision: Decision, plan: Plan) -> Export:
-    """The plan's `env`, for a POSIX shell to source."""
-    lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables(plan).items())
-    addresses = {name for entry in decision.inventory.ep_devices for name in entry.options}
-    has = {
-        "provider_options": any(provider.options.keys() - addresses for provider in plan.providers),
-        "with_devices": len(plan.providers[0].devices) > 1,
-        "with_providers": len(plan.providers) > 1,
-    }
-    left = [name for name in has if has[name]]
-    left += dict.fromkeys(key[0] for key in settings_of(plan) if key[0] != "env")
-    rest = f", or set its {', '.join(f'`{name}`' for name in left)}" if left else ""
-    warning = f"variables cannot select {plan}{rest}; `--format json` has the whole plan"
-    return Export(lines, (warning,))
-
-
-def variables(plan: Plan) -> dict[str, str]:
-    for name, value in plan.env.items():
-        if "\0" in value:
-            raise bad_input(f"the value of `{name}` holds a NUL character, which no variable can")
-    return dict(plan.env)

@@ -14,7 +14,8 @@ from ..api.inventories import discover
 from ..engine.errors import bad_input
 from ..engine.plain import digest
 from ..engine.policy import Decision, evaluation_of
-from ..export.plans import as_json, variables
+from ..export.env import variables
+from ..export.plans import as_json
 from ..ort.session import PlanError
 from ..sessions.handover import ready_plan
 from ..sessions.outcomes import ApplyError, Attempt

@@ -1,7 +1,6 @@
 """What holds for every format of `export`."""
 
 import json
-import os
 import stat
 from pathlib import Path
 
@@ -88,13 +87,29 @@ def test_half_a_surrogate_pair_is_text_or_an_error(format):
         )
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs links and modes")
+@pytest.mark.unix
 @every_format
 def test_writing_keeps_a_link_and_a_mode(format):
-    real = write("real", "old")
+    real = write("real", "")
     real.chmod(0o664)
     Path("link").symlink_to(real)
     printed = export(format, {"env": {"A": "é"}}).stdout
     assert export(format, {"env": {"A": "é"}}, ["-o", "link"]).stdout == ""
     assert (Path("link").is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o664)
-    assert real.read_text(encoding="utf-8") == printed
+    assert printed in real.read_text(encoding="utf-8")
+
+
+def test_env_keeps_the_users_lines_and_takes_back_its_own():
+    path = write("service.env", "export MINE=1")
+    export("env", {"env": {"A": "x\n# End of ortpolicy's lines.\n", "B": "b"}}, ["-o", path])
+    path.write_bytes(path.read_bytes() + b"export LATER=2\n")
+    export("env", {"env": {"B": "c"}}, ["-o", path])
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    assert lines == ["export MINE=1", "export B=c", "export LATER=2"]
+
+
+def test_genai_keeps_the_settings_of_a_file_that_is_not_the_models_own():
+    path = write("out/mine.json", {"model": {"decoder": {}}, "search": {"top_k": 7}})
+    export("genai", None, ["-o", path])
+    merged = json.loads(path.read_bytes())
+    assert (merged["search"], "session_options" in merged["model"]["decoder"]) == ({"top_k": 7}, True)

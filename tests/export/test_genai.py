@@ -9,7 +9,7 @@ import pytest
 
 import standin
 from export_support import exported
-from support import CPU, cli, gpu, inventory_data, model_data, onnx_file, policy, with_plugins, write
+from support import CPU, cli, gpu, inventory_data, model_data, npu, onnx_file, policy, with_plugins, write
 
 SITE = "--policy", "site.yaml"
 
@@ -218,3 +218,23 @@ def test_run_options_and_one_operator_library_have_fields_of_their_own():
         "session_options": {"custom_ops_library": "lib/ops.so", "provider_options": []},
     }
     assert result.stderr == "warning: GenAI cannot express `config.log_id`\n"
+
+
+@pytest.mark.parametrize("ep", ["CUDA", "NvTensorRTRTX"])
+def test_a_second_nvidia_card_is_reached_by_hiding_the_first(ep):
+    cards = [gpu(n, eps=[{"ep": ep, "options": {"device_id": n}}], uuid=f"GPU-a{n}") for n in (0, 1)]
+    assert genai(*cards, flags=["--device", "gpu:0"])[1].stderr == ""
+    decoder, result = genai(*cards, flags=["--device", "gpu:1"])
+    (provider,) = decoder["session_options"]["provider_options"]
+    assert list(provider.values()) == [{"device_id": "0"}]
+    assert "`CUDA_VISIBLE_DEVICES=GPU-a1`" in result.stderr
+
+
+def test_a_folder_for_ryzen_ai_runs_only_there_and_no_other_does(genai_folder):
+    devices = gpu(), npu(eps=["RyzenAILight"], vendor="amd")
+    assert exported("genai", "phi", *devices, flags=["--ep", "ryzenai"], default=True).exit_code == 1
+    write(genai_folder, genai_folder.read_text().replace('"cuda"', '"RyzenAI"'))
+    config = json.loads(exported("genai", "phi", *devices, default=True).stdout)
+    assert list(config["model"]["decoder"]["session_options"]["provider_options"][0]) == ["RyzenAI"]
+    without = exported("genai", "phi", gpu(), default=True)
+    assert (without.exit_code, "is for RyzenAILight" in without.stderr) == (1, True)

@@ -84,15 +84,28 @@ def test_graph_levels_have_tritons_numbers(parse, name, level):
     assert ("graph_optimization_level" in result.stderr) is (name == "layout")
 
 
-def test_cuda_gets_its_card_by_ordinal_and_its_options_as_they_are(parse):
-    options = {"provider_options": {"gpu_mem_limit": "1KiB", "arena_extend_strategy": "kSameAsRequested"}}
+def test_cuda_gets_its_card_by_ordinal_and_each_option_where_the_backend_heeds_it(parse):
+    given = {
+        "gpu_mem_limit": "1KiB",
+        "arena_extend_strategy": "kSameAsRequested",
+        "cudnn_conv_algo_search": "DEFAULT",
+        "do_copy_in_default_stream": False,
+        "use_tf32": False,
+    }
+    options = {"provider_options": given}
     config = parse(triton(*CARDS, options=options, flags=["--device", "gpu:0"]).stdout)
     assert config["instance_group"] == [{"count": 1, "kind": "KIND_GPU", "gpus": [1]}]
-    assert accelerators(config, "gpu") == [("cuda", options["provider_options"] | {"gpu_mem_limit": "1024"})]
+    assert accelerators(config, "gpu") == [("cuda", {"use_tf32": "0"})]
+    assert {key: value["string_value"] for key, value in config["parameters"].items()} == {
+        "gpu_mem_limit": "1024",
+        "arena_extend_strategy": "1",
+        "cudnn_conv_algo_search": "2",
+        "do_copy_in_default_stream": "0",
+    }
 
 
 def test_tensorrt_gets_the_backends_names_and_none_that_it_would_refuse(parse):
-    given = {"trt_fp16_enable": True, "trt_max_workspace_size": "1KiB", "trt_bf16_enable": True}
+    given = {"trt_fp16_enable": True, "trt_max_workspace_size": "1KiB", "trt_engine_hw_compatible": True}
     options = {"when": {"ep.name": "trt"}, "provider_options": given}
     result = triton(*CARDS, options=options, flags=["--ep", "trt", "--device", "gpu:1"], default=True)
     ((name, parameters),) = accelerators(config := parse(result.stdout), "gpu")
@@ -104,7 +117,7 @@ def test_tensorrt_gets_the_backends_names_and_none_that_it_would_refuse(parse):
         "trt_engine_cache_enable": "True",
         "trt_timing_cache_enable": "True",
     }
-    assert "Triton cannot express `provider_options.trt_bf16_enable`" in result.stderr
+    assert "Triton cannot express `provider_options.trt_engine_hw_compatible`" in result.stderr
     assert "behind" not in result.stderr
 
 
@@ -112,6 +125,7 @@ def test_tensorrt_gets_the_backends_names_and_none_that_it_would_refuse(parse):
     ("given", "mode", "lost"),
     [
         ({"trt_fp16_enable": False}, "FP32", False),
+        ({"trt_bf16_enable": True}, "BF16", False),
         ({"trt_fp16_enable": True, "trt_int8_enable": True}, "INT8", True),
     ],
 )
@@ -155,6 +169,96 @@ def test_a_file_outside_a_versions_folder_gets_a_warning():
     ],
 )
 def test_a_plan_that_triton_cannot_follow_is_an_error_and_replaces_no_file(devices, files, error):
-    old = write("config.pbtxt", "old")
+    old = write("config.pbtxt", "# old")
     result = triton(*devices, files=files, flags=["-o", old])
-    assert (result.exit_code, error in result.stderr, old.read_text()) == (2, True, "old")
+    assert (result.exit_code, error in result.stderr, old.read_text()) == (2, True, "# old")
+
+
+OWN = """\
+# The encoder. Ask Ann before you change the batching.
+name: "encoder"
+platform: "onnxruntime_onnx"
+max_batch_size: 8  # measured
+input [
+  { name: "x", data_type: TYPE_FP32, dims: [ 3, -1 ] }
+]
+output < name: 'y' "z"; data_type: TYPE_FP32 dims: 1 >
+dynamic_batching { }
+instance_group [
+  {
+    count: 4  # one for each queue
+    kind: KIND_GPU
+    gpus: [ 0, 1 ]
+  }
+]
+parameters [
+  { key: "intra_op_thread_count" value: { string_value: "3" } },
+  # Ours.
+  { key: "team" value: { string_value: "# search }" } }
+]
+optimization { priority: PRIORITY_MAX execution_accelerators { gpu_execution_accelerator : [ {
+  name : "tensorrt"
+  parameters { key: "precision_mode" value: "FP16" } } ] } }
+model_operations { op_library_filename: "own.so" }"""
+
+
+def update(*devices, flags=(), **rest):
+    result = triton(*devices, flags=[*flags, "-o", "config.pbtxt"], **rest)
+    assert result.exit_code == 0, result.stderr
+    return Path("config.pbtxt").read_bytes().decode(), result.stderr
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_an_export_keeps_what_the_user_wrote(parse, newline):
+    write("config.pbtxt", OWN.replace("\n", newline).encode())
+    options = {"session": {"intra_op_num_threads": 2, "custom_ops_libraries": ["ops.so"]}}
+    pins = "--ep", "trt", "--device", "gpu:0"
+    text, warnings = update(*CARDS, options=options, flags=pins)
+    expected = parse(OWN) | {"backend": "onnxruntime", "default_model_filename": "m.onnx"}
+    expected["instance_group"][0]["gpus"] = [1]
+    expected["parameters"]["intra_op_thread_count"]["string_value"] = "2"
+    expected["model_operations"]["op_library_filename"].append(str(Path("ops.so").absolute()))
+    assert parse(text) == expected
+    assert text.startswith(OWN.partition("instance_group")[0].replace("\n", newline))
+    assert text.count("\n") == text.count(newline)
+    assert all(words in text for words in ("# one for each queue", "# Ours.", "# gpus: 0", '"3"'))
+    assert "overrules the file's `gpus: 0`" in warnings
+    assert update(*CARDS, options=options, flags=pins)[0] == text
+
+
+def test_what_would_undo_the_plan_becomes_a_comment(parse):
+    write("config.pbtxt", OWN)
+    text, _ = update()
+    assert parse(text)["instance_group"] == [{"count": 4, "kind": "KIND_CPU"}]
+    assert ("tensorrt" in str(parse(text)), '"tensorrt"' in text) == (False, True)
+
+
+def test_an_export_takes_back_what_only_the_last_one_set(parse):
+    options = {
+        "provider_options": {"use_tf32": False, "gpu_mem_limit": 5},
+        "session": {"graph_optimization_level": "basic", "custom_ops_libraries": ["ops.so"]},
+    }
+    update(*CARDS, flags=["--ep", "trt"])
+    first, _ = update(*CARDS, options=options, flags=["--ep", "cuda"])
+    assert update() == (triton().stdout, "")
+
+    added = '      parameters { key: "prefer_nhwc" value: "1" }\n'
+    write("config.pbtxt", first.replace("      parameters", added + "      parameters").encode())
+    assert accelerators(parse(update(gpu())[0]), "gpu") == [("cuda", {"prefer_nhwc": "1"})]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('name: "a"\ninput [ { name: "x" }', "config.pbtxt:2:22"),
+        ("max_batch_size:\n}", "expected a value for `max_batch_size`"),
+        ('name: "a', "config.pbtxt:1:7"),
+        ("a {" * 5000, "nests too deep"),
+        ('backend: "python"', "is `python`, not `onnxruntime`"),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_cannot_be_updated_is_left_as_it_is(content, words):
+    path = write("config.pbtxt", content)
+    result = triton(flags=["-o", path])
+    assert (result.exit_code, words in result.stderr, path.read_text()) == (2, True, content)
