@@ -1,1 +1,1 @@
-"""The audit log: writing, verifying and reading it."""
+"""This package writes, verifies and reads audit logs."""

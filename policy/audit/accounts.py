@@ -1,4 +1,4 @@
-"""Why a model runs where it does, and what has changed, worked out from its stays and stored inputs."""
+"""An account says why a model runs where it does and what has changed, from its stays and inputs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Loss = Literal["lost", "denied"]
 
 
 class Account:
-    """The account of one use's stays, which are in order.
+    """This is the account of one use's stays, which are in order.
 
     Attributes:
         now: The latest stay.

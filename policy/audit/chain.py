@@ -1,4 +1,4 @@
-"""The hash chain: how a line is sealed, and how a seal is read.
+"""The hash chain seals each line of a log, and ties it to the one before.
 
 A line ends `,"seq":N,"prev":P,"hash":"H"}`. H is the SHA-256 of the bytes before `,"hash"`, so checking it
 depends on no way of writing JSON. In a signed log, `,"mac":"M"` or `,"key":"K","signature":"S"` follows H.
@@ -26,7 +26,7 @@ _PURPOSE = b"ortpolicy audit 1 "  # so that a key which also signs other things 
 
 
 class Link(NamedTuple):
-    """A record, as the next one names it."""
+    """A link is how a record is named by the next one."""
 
     seq: int
     hash: str | None
@@ -36,7 +36,7 @@ START = Link(0, None)
 
 
 class Seal(NamedTuple):
-    """What the end of a line states. `intact`: the line still has that hash."""
+    """A seal is what the end of a line states. It is `intact` if the line still has that hash."""
 
     seq: int
     hash: str
@@ -56,7 +56,7 @@ class Seal(NamedTuple):
 
 
 def sealed(fields: Mapping[str, Any], last: Link, key: bytes | PrivateKey | None) -> bytes:
-    """The line that follows `last`. A key that is bytes is an HMAC secret."""
+    """Return the line that follows `last`. A key that is bytes is an HMAC secret."""
     body = render({**fields, "seq": last.seq + 1, "prev": last.hash}).encode().removesuffix(b"}")
     own = hashlib.sha256(body).hexdigest()
     if key is None:
@@ -69,7 +69,7 @@ def sealed(fields: Mapping[str, Any], last: Link, key: bytes | PrivateKey | None
 
 
 def seal_of(line: bytes) -> Seal | None:
-    """None if the line does not end as a record does."""
+    """Return None if the line does not end as a record does."""
     line = bare(line)
     if (match := _SEAL.search(line, max(0, len(line) - _SEAL_BYTES))) is None:
         return None
@@ -79,7 +79,7 @@ def seal_of(line: bytes) -> Seal | None:
 
 
 def is_torn(rest: bytes) -> bool:
-    """Whether what follows the last line break can be the work of a writer that died in mid-line.
+    """Tell whether what follows the last line break can be the work of a writer that died in mid-line.
 
     Such a line closes no object, so no reader of JSON counts it. A power cut may leave zeros behind it.
     """
@@ -95,7 +95,7 @@ def is_torn(rest: bytes) -> bool:
 
 
 def bare(line: bytes) -> bytes:
-    """Without what a copy through Windows or git adds, which is no part of a record."""
+    """Strip what a copy through Windows or git adds, which is no part of a record."""
     return line.removeprefix(b"\xef\xbb\xbf").strip()
 
 

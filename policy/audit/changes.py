@@ -1,4 +1,4 @@
-"""What differs between two starts of a model: facts, as rules name them, and the plan's settings."""
+"""Two starts of a model may differ in facts, which go by their names in rules, and in settings."""
 
 from __future__ import annotations
 

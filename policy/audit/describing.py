@@ -1,4 +1,4 @@
-"""What a record says about a decision and its attempts."""
+"""A describer turns a decision and its attempts into events."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _summaries: WeakKeyDictionary[Decision, tuple[tuple[str, ...], tuple[PassedOver,
 
 
 class Describer:
-    """Makes the events of one `apply`."""
+    """This makes the events of one `apply`."""
 
     def __init__(self, decision: Decision) -> None:
         self._decision = decision
@@ -104,12 +104,12 @@ class Describer:
 
 
 def fields(event: Event) -> dict[str, Any]:
-    """As JSON data, without the fields that do not apply."""
+    """Return the event as JSON data, without the fields that do not apply."""
     return dict(to_plain(event, sparse=True))
 
 
 def _deciding_rules(decision: Decision) -> tuple[str, ...]:
-    """Those that removed or outranked a candidate, chose the winner's backend, or set one of its options."""
+    """List the rules that removed or outranked a candidate, or gave the winner its backend or an option."""
     ranking = [standing.rule for standing in decision.candidates if standing.rule]
     shaping = [
         step.rule

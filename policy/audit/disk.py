@@ -1,4 +1,4 @@
-"""Writing so that it survives a power cut."""
+"""These functions write so that the result survives a power cut."""
 
 from __future__ import annotations
 

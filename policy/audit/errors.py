@@ -1,4 +1,4 @@
-"""What `apply` raises when it cannot keep its record."""
+"""`apply` raises this error when it cannot keep its record."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Events for the program's own logging, which nothing here configures.
+"""Events go to the program's own logging, which nothing here configures.
 
 A warning that its logging would not show is printed on stderr, once. Only a setting of the logger
 `ortpolicy` itself silences one, since any other was made with the program's own messages in mind.

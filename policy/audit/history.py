@@ -1,4 +1,4 @@
-"""An audit log as text for people: a row for each start, and the whole story of one decision."""
+"""`audit show` prints a row for each start, or the whole story of one decision."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def _asked(provider: AskedProvider) -> str:
 
 
 class _Rows:
-    """Makes the table's rows. It remembers each use's last start, shown or not, to say what has changed."""
+    """This makes the rows. It remembers each use's last start, shown or not, to say what has changed."""
 
     def __init__(self, query: Query) -> None:
         self._query, self._archive = query, Archive()

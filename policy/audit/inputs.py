@@ -1,4 +1,4 @@
-"""A decision's inputs, each stored once under the SHA-256 of its file.
+"""Each of a decision's inputs is stored once, under the SHA-256 of its file.
 
 That is not the policy's digest, which leaves out the file names and lines that an explanation needs.
 """
@@ -42,7 +42,7 @@ _encoded: dict[int, _Encoded] = {}  # by the `id` of a value, for as long as it 
 
 @immutable
 class StoredInput:
-    """A file in an audit folder's `inputs/`. It holds one of `policy`, `inventory` and `model`."""
+    """A file in an audit folder's `inputs/` holds one of `policy`, `inventory` and `model`."""
 
     version: Literal[1]
     kind: Literal["audit-input"]
@@ -56,7 +56,7 @@ class LostInputError(InputError):
 
 
 def store(folder: Path, decision: Decision) -> InputHashes:
-    """Returns once they are on the disk, so that no record names an input that is not. Raises OSError."""
+    """Put the inputs on the disk, so that no record names one that is not there. Raises OSError."""
     return InputHashes(
         _encode("policy", ruleset_of(decision.policy)).keep(folder),
         _encode("inventory", decision.inventory).keep(folder),
@@ -65,7 +65,7 @@ def store(folder: Path, decision: Decision) -> InputHashes:
 
 
 def read(folder: Path, role: str, name: str) -> bytes:
-    """A stored input. Raises LostInputError unless it is as it was written."""
+    """Read a stored input. Raises LostInputError unless it is as it was written."""
     if not _NAME.fullmatch(name):
         raise LostInputError(Diagnostic(f"the name of the stored {role} is not a SHA-256"))
     path = _path(folder, name)
@@ -90,7 +90,7 @@ def remove_others(folder: Path, named: Container[str]) -> int:
 
 
 class Archive:
-    """Makes past decisions again. It keeps the inputs that it read last, of which hosts share many.
+    """An archive makes past decisions again. It keeps the inputs that it read last, since hosts share many.
 
     Its methods raise InputError. Call them, and read the result, within `distrusting`.
     """
@@ -134,7 +134,7 @@ def distrusting(decision_id: str, release: str) -> Iterator[None]:
 
 
 class _Encoded:
-    """A value as its file, and the state of that file in each folder where it was found whole."""
+    """This holds a value's file, and the state of that file in each folder where it was found whole."""
 
     def __init__(self, role: str, value: Any) -> None:
         plain = to_plain(StoredInput(1, "audit-input", **{role: value}), sparse=True)

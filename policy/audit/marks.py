@@ -1,4 +1,4 @@
-"""The two files that say where a log begins and ends, so that a cut at either end shows.
+"""Two files say where a log begins and ends, so that a cut at either end shows.
 
 Each is one line, sealed and signed as if it were the record behind the one that it marks.
 """

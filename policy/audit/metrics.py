@@ -1,4 +1,4 @@
-"""The `/metrics` endpoint of `audit status --listen`. It needs the extra `metrics`."""
+"""`audit status --listen` serves `/metrics`. It needs the extra `metrics`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _LABELS = ("host", "service", "model")
 
 
 class StatusCollector(Collector):
-    """Reads what is new in the folders at each scrape. It reports each damaged line and error once."""
+    """This reads what is new in the folders at each scrape, and reports each damaged line and error once."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Records about a process, which belong to no decision."""
+"""A notice is a record about a process, and belongs to no decision."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Removing a log's oldest records while others write to it.
+"""A prune removes a log's oldest records while others write to it.
 
 Every step leaves a log that verifies, so a prune may be killed at any point and run again: first the
 checkpoint, then the old files from the oldest on, then the inputs that no record names any more. Only

@@ -1,4 +1,4 @@
-"""Reading a log line by line, in little memory. It takes no lock and writes nothing."""
+"""A log is read line by line, in little memory, with no lock and no write."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class LogLine(NamedTuple):
 
 @dataclass(slots=True)
 class Bookmark:
-    """How far one file has been read."""
+    """A bookmark says how far one file has been read."""
 
     start: bytes = b""  # its first bytes, which change when it is pruned
     offset: int = 0

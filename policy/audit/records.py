@@ -1,4 +1,4 @@
-"""Format 1 of the log's records. Every later release reads it: a new field needs a default."""
+"""This is format 1 of the log's records. Every later release reads it, so a new field needs a default."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TEXT = 1000  # characters of an error or a note that a record keeps
 
 @immutable
 class InputHashes:
-    """The SHA-256 of each stored input, which is also its name in `inputs/`."""
+    """Each stored input goes by its SHA-256, which is also its name in `inputs/`."""
 
     policy: str
     inventory: str
@@ -29,7 +29,7 @@ class InputHashes:
 
 @immutable
 class PassedOver:
-    """An EP on a device that `rule` removed, or else ranked behind the winner."""
+    """`rule` removed this EP on this device, or else ranked it behind the winner."""
 
     ep: str
     device: str
@@ -39,7 +39,7 @@ class PassedOver:
 
 @immutable
 class Setback(CandidateId):
-    """A plan that gave no session."""
+    """This plan gave no session, or a session left it."""
 
     plan_id: str
     outcome: str
@@ -50,7 +50,7 @@ class Setback(CandidateId):
 
 @immutable
 class Mismatch:
-    """What a guard saw. Never the tensors."""
+    """This is what a guard saw. It never holds a tensor."""
 
     call: int | None = None  # which call of `run` was wrong, from 1
     output: str | None = None
@@ -62,7 +62,7 @@ class Mismatch:
 
 @immutable
 class Event:
-    """A step in a session's life, or a notice about a process.
+    """An event is a step in a session's life, or a notice about a process.
 
     Each step names its host, model and plan, so that it can be read alone. A notice has an empty
     `decision_id`, and an empty `model` unless it is about one.
@@ -81,7 +81,7 @@ class Event:
     ort_version: str | None = None
     decision_id: str
     policy_digest: str
-    revision: str | None = None  # of the policy's bundle
+    revision: str | None = None  # the revision of the policy's bundle
     model: str
     request: Request = field(default_factory=Request)
     rules: tuple[str, ...] = ()
@@ -107,14 +107,28 @@ class Event:
     notes: tuple[str, ...] = ()
     error: str | None = None
     warnings: tuple[str, ...] = ()  # why the session is not where it should be
-    evidence: Mismatch | None = None  # of a guard's `moved` or `failed`
-    usage: Usage | None = None  # of a `usage` record, whose `run` is its own
+    evidence: Mismatch | None = None
+    usage: Usage | None = None
     unchecked: str | None = None  # why the session's guard compares nothing
 
 
 @immutable
 class Record(Event):
     """One line of an audit log is an event with its link in the hash chain.
+
+    A start writes a `decision`, an `attempt` for each plan that it tries, and then `applied` or `failed`.
+    Its session may later add attempts, `moved`, `failed` or `unchecked`. All those share one `run`. A `usage`
+    record has the calls of up to an hour, under a `run` of its own. The events `run`, `policy_failed`,
+    `policy_reloaded` and `ungoverned` are about a process, and have an empty `decision_id`.
+
+    A key with nothing to say is left out, and times are UTC. `request` has the context, the pins, the worker
+    and a governed program's wishes. `rules` are those that removed or outranked a candidate, or gave the
+    winner its backend or an option. `plan_id`, `ep`, `device`, `variant` and `backend` name the plan that is
+    tried or in use, and otherwise the winner's. A `decision` names its stored `inputs`, up to five EPs or
+    devices that were `passed_over`, and up to ten `problems` of discovery; with `decided_only`, no session
+    was asked for. `setbacks` are the plans that failed so far, and one that a session left comes last.
+    `providers`, `nodes` and `seconds` are the session's EPs, the nodes that each took, and the time to build
+    it. `degraded` says that there was a winner and it is not in use, and `evidence` is what a guard saw.
 
     `hash` is the SHA-256 of the line's bytes before `,"hash"`, and `prev` is that of the record before.
     `mac` is the HMAC-SHA-256 of the hex digits of `hash`. `signature` is, in hex, the Ed25519 signature of

@@ -1,4 +1,4 @@
-"""Deciding again from an audit log's stored inputs, under the policy of the time or under a new one."""
+"""A replay decides again from stored inputs, under the policy of the time or under a new one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .starts import PlanSummary, summary
 
 @dataclass(kw_only=True)
 class Difference:
-    """A decision that comes out otherwise. With no `now`, it cannot be made again and `details` say why."""
+    """This decision comes out otherwise. With no `now`, it cannot be made again and `details` say why."""
 
     decision_id: str
     host: str

@@ -1,4 +1,4 @@
-"""Finding records in several folders."""
+"""A query finds records in several folders."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Key files: which key signs a log's next record, and which ones an auditor accepts."""
+"""Key files say which key signs a log's next record, and which keys an auditor accepts."""
 
 from __future__ import annotations
 

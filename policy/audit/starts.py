@@ -1,4 +1,4 @@
-"""Putting the records of one start together, and saying in one word how it ended."""
+"""The records of one start are put together here, and one word says how it ended."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _LONGEST_BUILD = timedelta(hours=1)  # TensorRT takes many minutes over a large 
 
 @dataclass(frozen=True)
 class PlanSummary:
-    """A plan in brief. With no `plan_id`, nothing is eligible."""
+    """This is a plan in brief. With no `plan_id`, nothing is eligible."""
 
     plan_id: str | None
     ep: str | None
@@ -48,7 +48,7 @@ class PlanSummary:
 
 
 class Start(NamedTuple):
-    """The records of one start, or of one later move. Any other record makes up a start by itself."""
+    """This holds the records of one start, or of one later move. Any other record stands by itself."""
 
     number: int
     folder: Path
@@ -93,7 +93,7 @@ class Start(NamedTuple):
 
 
 class Grouper:
-    """Takes records in order, and holds the starts that have not ended, by their `run`."""
+    """A grouper takes records in order, and holds the starts that have not ended, by their `run`."""
 
     def __init__(self) -> None:
         self.open: dict[str, Start] = {}

@@ -1,4 +1,4 @@
-"""Who is not where they should be, since when and why, and what each model costs."""
+"""A fleet's status says who is not where they should be, since when and why, and what models cost."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _NOTICES: dict[str, tuple[State, str]] = {
 
 @dataclass(kw_only=True, slots=True)
 class ModelStatus:
-    """One model of one service on one host. A row about the service itself has an empty `model`.
+    """A row describes one model of one service on one host, or with an empty `model` the service itself.
+
+    Folders with the same host name count as one host. Each worker, context, set of pins and calling package
+    is followed apart, and the row shows the latest of them that is degraded, or else the latest.
 
     Attributes:
         service: It is null for the records of release 0.1.0.
@@ -94,7 +97,7 @@ class FleetStatus:
 
 @dataclass(slots=True)
 class Entry:
-    """A row, with all its calls and the time of its first record, which metrics need."""
+    """An entry is a row with all its calls and the time of its first record, which metrics need."""
 
     row: ModelStatus
     tally: Tally

@@ -1,4 +1,4 @@
-"""A fleet's status as a table for people, and as gauges for Prometheus."""
+"""A fleet's status is shown as a table for people, and as gauges for Prometheus."""
 
 from __future__ import annotations
 

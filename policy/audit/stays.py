@@ -1,4 +1,4 @@
-"""Starts boiled down to where each service has run each model, for how long, and at what cost."""
+"""Stays say where each service has run each model, for how long, and at what cost."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _requests: WeakValueDictionary[str, Request] = WeakValueDictionary()
 
 
 class Use(NamedTuple):
-    """One way in which a service uses a model. Another context or worker may rightly run it elsewhere."""
+    """A use is one way in which a service runs a model. Another context or worker may rightly differ."""
 
     host: str
     service: str  # empty in the records of release 0.1.0
@@ -52,7 +52,7 @@ class Use(NamedTuple):
 
 @dataclass(slots=True)
 class Stay:
-    """Starts of one decision, one after another, that came to the same end."""
+    """A stay is a row of starts of one decision that came to the same end."""
 
     outcome: Outcome
     plan: PlanSummary | None  # None if there is no session
@@ -113,7 +113,7 @@ _inputs = lru_cache(maxsize=64)(InputHashes)
 
 
 class Running(NamedTuple):
-    """A process that uses a model. `live` is None for one of the past."""
+    """This process uses a model. `live` is None for one of the past."""
 
     process: str
     policy: str  # its revision, or else its digest
@@ -122,7 +122,7 @@ class Running(NamedTuple):
 
 @dataclass(slots=True)
 class History:
-    """All that is known of one use.
+    """A history is all that is known of one use.
 
     Attributes:
         began: The time of its first record.

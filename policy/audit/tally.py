@@ -1,4 +1,4 @@
-"""Adding up the calls of many periods and processes, in little memory."""
+"""A tally adds up the calls of many periods and processes, in little memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _POSITIONS = {bound: position for position, bound in enumerate(BUCKETS)}
 
 @dataclass(frozen=True, slots=True)
 class UsageSummary:
-    """The calls of a period, those that failed included. The percentiles are right to 7%."""
+    """These are the calls of a period, those that failed included. The percentiles are right to 7%."""
 
     calls: int
     errors: int
@@ -28,7 +28,7 @@ class UsageSummary:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """The part of a `Usage` that a fleet's status needs. A map of buckets would take ten times the memory."""
+    """This is the part of a `Usage` that a status needs. A map of buckets would take far more memory."""
 
     calls: int = 0
     errors: int = 0

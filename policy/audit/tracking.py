@@ -1,4 +1,4 @@
-"""Following one folder: its log, its live processes, and the records that could not be written."""
+"""A tracker follows one folder: its log, its live processes, and the records that it lacks."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LONGEST_HISTORY = 2 * WINDOW  # stays of one use, beyond which they are condens
 
 
 class Notice(NamedTuple):
-    """What a service last said of one kind, and under which policy."""
+    """This is what a service last said of one kind, and under which policy."""
 
     time: str
     message: str = ""
@@ -31,7 +31,7 @@ class Notice(NamedTuple):
 
 @dataclass(slots=True)
 class Service:
-    """What is known of one service on one host, apart from its models' starts.
+    """This is what is known of one service on one host, apart from its models' starts.
 
     Attributes:
         notices: The latest of each event, for each model that it names.
@@ -55,7 +55,7 @@ class Service:
 
 @dataclass
 class Findings:
-    """What one or more folders say. Services go by their host and name."""
+    """Findings are what one or more folders say. Services go by their host and name."""
 
     histories: dict[Use, History] = field(default_factory=dict)
     services: dict[tuple[str, str], Service] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Findings:
 
 
 class Tracker:
-    """Keeps what a folder's log has said, so that each look reads only what is new.
+    """A tracker keeps what a folder's log has said, so that each look reads only what is new.
 
     The query's `until` is the time to look from, and calls are counted from its `since`.
     """

@@ -1,4 +1,4 @@
-"""The trace that a writer leaves when it cannot add a record, so that `audit status` knows of the gap.
+"""A writer that cannot add a record leaves a trace, so that `audit status` knows of the gap.
 
 It is an empty file whose name says everything, since a full disk still takes that. The next good start
 of the same model removes it.

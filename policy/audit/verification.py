@@ -1,4 +1,4 @@
-"""Checking a log's chain, signatures and stored inputs, and naming the first thing that is wrong."""
+"""Verifying checks a log's chain, signatures and stored inputs, and names the first fault."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class LogFault:
 
 @dataclass
 class KeyUse:
-    """The first and the last record that an Ed25519 key signed."""
+    """An Ed25519 key signed the records from `first` to `last`."""
 
     key: str
     first: int
@@ -47,7 +47,7 @@ class KeyUse:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The last record that was pruned, and when that was done."""
+    """A checkpoint names the last record that was pruned, and says when that was done."""
 
     seq: int
     hash: str | None
@@ -56,7 +56,7 @@ class Checkpoint:
 
 @dataclass(kw_only=True)
 class Verification:
-    """What `ortpolicy audit verify --json` prints for a folder. `records` and `head` stop at a fault."""
+    """`ortpolicy audit verify --json` prints this for a folder. `records` and `head` stop at a fault."""
 
     version: Literal[1]
     kind: Literal["audit-verification"]
@@ -90,7 +90,7 @@ def verify(
 
 
 class Inspection:
-    """One walk along a log."""
+    """An inspection is one walk along a log."""
 
     def __init__(self, folder: Path, keyring: Keyring, head: str | None, after: str | None) -> None:
         self._folder, self._head, self._after = folder, head, after
@@ -314,7 +314,7 @@ class _Signatures:
 
 
 def _layout(folder: Path) -> list[object]:
-    """What changes when a log is pruned, or gets a new key."""
+    """Return what changes when a log is pruned, or gets a new key."""
     head = read_mark(folder, HEAD)
     layout: list[object] = [read_mark(folder, CHECKPOINT), head and head.seal.key]
     for path in log_files(folder):

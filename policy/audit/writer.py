@@ -1,4 +1,4 @@
-"""Appending to a log that many processes share.
+"""Many processes may append to one log.
 
 The files are the only state. Under the folder's lock, a writer reads the end of the last file and
 adds one line, so no crash leaves anything to rebuild and the cost does not grow with the log.

@@ -1,4 +1,4 @@
-"""`ortpolicy audit`."""
+"""`ortpolicy audit` reads, checks, replays and prunes audit folders."""
 
 from __future__ import annotations
 
