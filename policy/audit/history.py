@@ -18,9 +18,9 @@ from ..engine.text import columns, printable
 from .changes import RESTLESS, Change, changes, former_policy, short
 from .inputs import Archive, distrusting
 from .live import read_live
-from .records import InputHashes, PassedOver, Record
+from .records import PassedOver, Record
 from .search import FoundRecord, OnDamage, Query, find
-from .starts import HEALTHY, Start, in_order, where
+from .starts import HEALTHY, Outcome, Start, in_order, where
 from .stays import Stay, Use
 from .tally import Tally
 
@@ -125,7 +125,7 @@ class _Rows:
     def __init__(self, query: Query) -> None:
         self._query, self._archive = query, Archive()
         self._processes = lru_cache(maxsize=64)(read_live)
-        self._latest: dict[Use, tuple[Start, InputHashes | None]] = {}
+        self._latest: dict[Use, Stay] = {}
 
     def of(self, folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[list[str], list[str]]]:
         every = find(folders, Query(hosts=self._query.hosts, services=self._query.services), on_damage)
@@ -136,19 +136,25 @@ class _Rows:
                     yield _row_of_other(last)
                 continue
             outcome = start.outcome(() if start.finished else self._processes(start.folder))
-            use = Use.of(first)
-            earlier = self._latest.get(use)
-            same = earlier and earlier[0].records[0].decision_id == first.decision_id
-            self._latest[use] = latest = start, first.inputs or (earlier[1] if earlier and same else None)
+            earlier, now = self._remember(start, outcome)
             # What went wrong is known only at the end, but belongs to the plans before it too.
             if any(self._query.matches(each, troubled=outcome not in HEALTHY) for each in start.records):
                 details = [*start.reasons(outcome), *self._details(start)]
-                if earlier and not same:
-                    details += (f"changed {each}" for each in self._changes(earlier, latest))
+                if earlier:
+                    details += (f"changed {each}" for each in self._changes(earlier, now))
                 plan = (
                     last.error if last.event == "failed" and last.error and not last.evidence else where(last)
                 )
                 yield _cells(first, outcome, plan), [each for each in details if each != plan]
+
+    def _remember(self, start: Start, outcome: Outcome) -> tuple[Stay | None, Stay]:
+        """Return the stay of the last decision, if this start has another one, and this start's."""
+        first = start.records[0]
+        earlier = self._latest.get(use := Use.of(first))
+        if earlier and earlier.decision_id == first.decision_id and earlier.revision == first.revision:
+            return None, earlier
+        now = self._latest[use] = Stay.of(start, outcome, first.inputs)
+        return earlier, now
 
     def _details(self, start: Start) -> Iterator[str]:
         """Say who asked, and then why the others were not chosen."""
@@ -165,8 +171,7 @@ class _Rows:
         yield from (f"{cause}: {', '.join(rivals)}" for cause, rivals in by_cause.items())
         yield from (f"problem: {problem}" for problem in first.problems if problem not in last.warnings)
 
-    def _changes(self, *starts: tuple[Start, InputHashes | None]) -> Iterator[Change]:
-        then, now = (Stay.of(start, start.outcome(), inputs) for start, inputs in starts)
+    def _changes(self, then: Stay, now: Stay) -> Iterator[Change]:
         if plan := now.wanted or now.plan:
             with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that
                 yield from (

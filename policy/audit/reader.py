@@ -62,6 +62,8 @@ def log_files(folder: Path) -> list[Path]:
 def read_log(folder: Path, batch: int = BATCH, bookmarks: Bookmarks | None = None) -> Iterator[LogLine]:
     """Yield every line that is not blank, behind the bookmarks. What is pruned meanwhile may be left out."""
     paths, bookmarks = log_files(folder), {} if bookmarks is None else bookmarks
+    for gone in bookmarks.keys() - {path.name for path in paths}:
+        del bookmarks[gone]
     for path in paths:
         hidden, mark = path.name.startswith("."), bookmarks.setdefault(path.name, Bookmark())
         for number, raw in _raw_lines(path, batch, mark):
