@@ -238,7 +238,7 @@ def _time_with_new_rules(
         if not any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models):
             return _Comparison("no_gain", "the program gains nothing: no model has a better configuration")
         if first.status is None:
-            return _not_timed("it did not end by itself")
+            return _not_timed("it was stopped, by Ctrl+C or after a third of the `--budget`")
         try:
             environments = environment(job), environment(job, rules)
         except InputError as error:  # as when only signed bundles may load
@@ -247,7 +247,8 @@ def _time_with_new_rules(
         limit = job.method.timeout + _ALLOWED_SLOWDOWN * first.wall
         before, after = times = list[Ended](), list[Ended]()
         for new in [True, False, False, True] * job.method.rounds:
-            if len(times[new]) == job.method.rounds:
+            expected = max((each.wall for each in times[new]), default=first.wall)
+            if len(times[new]) == job.method.rounds or expected > job.seconds_left():
                 break
             job.progress(f"timing the whole program {'with' if new else 'without'} the new rules")
             ended = run(command, environments[new], min(limit, job.seconds_left()))

@@ -116,31 +116,15 @@ class RowWriter:
         running = self._running(tables)
         running += [each for each in backends if each not in running]
         if winner := self._choose(running):
-            best, candidate = winner.report, self._candidates[winner.report.id]
-            if best.options:
-                key, evidence = self._keys.options(candidate), Winner(best, best).evidence(self._goal)
-                self._put(
-                    tables["options"], key, best.options | self._guard(candidate, best.tolerance), evidence
-                )
-            if key := self._prefer_key(winner, running):
-                self.prefer(tables, candidate, best.tolerance, winner.evidence(self._goal), key)
+            self._put_winner(tables, winner, self._prefer_key(winner, running))
         return winner
 
-    def prefer(
-        self,
-        tables: Tables,
-        candidate: Candidate,
-        tolerance: float | None,
-        why: str,
-        key: Cells | None = None,
-    ) -> None:
-        """Add the row that makes a candidate win, and a guard that matches wherever that row does."""
-        key, needs = key or self._keys.prefer(candidate), ""
-        if self._sibling_of not in (None, candidate.variant.digest):
-            needs = f"{candidate.variant.name} is {sibling_note(self._sibling_of or '')}"
-        self._put(tables["devices"], key, {"prefer": _inert(why)}, needs)
-        if guard := self._guard(candidate, tolerance):
-            self._put(tables["options"], key, guard)
+    def prefer(self, tables: Tables, candidate: Candidate, why: str, key: Cells | None = None) -> None:
+        """Add the row that makes a candidate win."""
+        needs = ""
+        if self._sibling_of and self._sibling_of != candidate.variant.digest:
+            needs = f"{candidate.variant.name} is {sibling_note(self._sibling_of)}"
+        self._put(tables["devices"], key or self._keys.prefer(candidate), {"prefer": _inert(why)}, needs)
 
     def decide(self, tables: Tables) -> Decision:
         return decide_again(self._decision, with_tables(self._decision.policy, tables))
@@ -193,6 +177,19 @@ class RowWriter:
                 chosen.append(winner.report)
             settled.append(key)  # devices of one architecture share a row, and the fastest decides it
         return chosen
+
+    def _put_winner(self, tables: Tables, winner: Winner, key: Cells) -> None:
+        """Only the first matching row of options applies, so the guard is in both, and alone in the wider."""
+        best, candidate = winner.report, self._candidates[winner.report.id]
+        guard = self._guard(candidate, best.tolerance)
+        if best.options:
+            evidence = Winner(best, best).evidence(self._goal)
+            self._put(tables["options"], self._keys.options(candidate), best.options | guard, evidence)
+        if key:
+            self.prefer(tables, candidate, winner.evidence(self._goal), key)
+        before = self._decision.plan
+        if guard and (key or before is None or before.ep != best.ep):  # a `deny` changes the EP too
+            self._put(tables["options"], key or self._keys.prefer(candidate), guard)
 
     def _choose(self, running: Sequence[CandidateReport]) -> Winner | None:
         if not running or (winner := choose(running[0], running, self._goal)) is None:

@@ -111,12 +111,11 @@ class TunedModel:
         return search
 
     def _check(self, configuration: Configuration) -> Finding:
-        tolerance = configuration.tolerance(self._job.method.tolerance)
         with trial_rules(self._job) as rules:
             with rules.editing(write=True) as tables:
                 for model in self._earlier:
                     model.record(tables, written=False)
-                self._rows.prefer(tables, configuration.candidate, tolerance, "it is being checked")
+                self._rows.prefer(tables, configuration.candidate, "it is being checked")
             return check(self._job, rules, configuration.plan)
 
     def record(self, tables: Tables, *, written: bool) -> Tuning:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from standin import gpu
 from support import cli, onnx_file, schema_errors, write
@@ -131,6 +131,63 @@ def test_sequences_maps_and_lists_are_given_as_the_program_gave_them_and_rebuild
     assert "no sample of `odd` is kept" in report["warnings"][0]
 
 
+USERS = """
+import sys, numpy as np, onnxruntime
+options = onnxruntime.SessionOptions()
+options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession("users.onnx", options, providers=["CPUExecutionProvider"])
+for user in sys.argv[1:]:
+    feed = {"user": np.array([int(user)], "int64"), "x": np.ones((1, 512), "float32")}
+    print(session.run(None, feed)[0].item())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("openvino")
+def test_an_id_past_32_bits_gets_the_right_answer_under_the_command_that_tune_advises():
+    """OpenVINO wins surely, since it folds a product of weights that the CPU EP here computes on each run."""
+    weights = np.random.default_rng(0).random((512, 512), "float32")
+    nodes = [
+        helper.make_node("Mod", ["user", "thousand"], ["bucket"]),
+        helper.make_node("MatMul", ["w", "w"], ["square"]),
+        helper.make_node("MatMul", ["x", "square"], ["y"]),
+    ]
+    wires = [
+        [
+            helper.make_tensor_value_info(whole, TensorProto.INT64, [1]),
+            helper.make_tensor_value_info(real, TensorProto.FLOAT, [1, 512]),
+        ]
+        for whole, real in (("user", "x"), ("bucket", "y"))
+    ]
+    constants = [
+        numpy_helper.from_array(weights, "w"),
+        numpy_helper.from_array(np.array([1000], "int64"), "thousand"),
+    ]
+    graph = helper.make_graph(nodes, "g", *wires, constants)
+    write(
+        "users.onnx",
+        helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9
+        ).SerializeToString(),
+    )
+    write("app.py", USERS)
+    write("unguarded.yaml", "version: 1\noptions: [{id: trust, guard: false}]")
+
+    done = invoke(*QUICK, "--", sys.executable, "app.py", 42, 42, 42)
+
+    assert "ortpolicy run --policy tuned/rules.yaml -- " in done.stdout
+    assert "OpenVINO on cpu" in done.stdout.partition(" wins: ")[0].splitlines()[-1]
+
+    def answers(*policies):
+        flags = [word for each in policies for word in ("--policy", each)]
+        return cli("run", *flags, "--", sys.executable, "app.py", 1, 2, 3, 4, 5, 5000000123).stdout.split()
+
+    assert answers("unguarded.yaml", "tuned/rules.yaml")[-1] == "832"
+    assert answers("tuned/rules.yaml") == ["1", "2", "3", "4", "5", "123"]
+    assert answers("tuned/rules.yaml", "builtin:guarded")[-1] == "123"
+
+
 @pytest.mark.unix
 def test_inputs_that_cannot_be_written_down_name_the_cause():
     site()
@@ -194,7 +251,7 @@ def test_ctrl_c_ends_a_server_and_tuning_goes_on(stand_in):
         tuner.send_signal(signal.SIGINT)
         out, _ = tuner.communicate(timeout=300)
     assert "ortpolicy run --policy tuned/rules.yaml --policy site.yaml -- " in out
-    assert "did not end by itself" in out
+    assert "not timed: it was stopped" in out
     assert len(rows()) == 1
 
 

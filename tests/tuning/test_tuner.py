@@ -113,6 +113,13 @@ def test_a_row_that_changes_the_ep_is_guarded_by_the_tolerance_that_judged_it(
     assert (plan.probe is not None) is (behind == ("builtin:guarded",))
 
 
+def test_the_ep_that_a_deny_leaves_first_is_guarded_too(bench):
+    here = bench(CPU, gpu(), npu(), cuda="crashed", openvino=10, cpu=10)
+    tune("--tolerance", 0.2)
+    assert [row["prefer"] for row in rows()] == [""]
+    assert (planned(here).device, planned(here).guard.tolerance) == ("npu:0", 0.2)
+
+
 def test_the_policys_own_guard_gives_the_tolerance_and_keeps_its_count(bench):
     here = bench(XEON, cpu=10, openvino=5, rules="options: [{id: g, guard: {compare: 9, tolerance: 0.2}}]")
     assert {each["tolerance"] for each in tune()["candidates"]} == {0.2}
