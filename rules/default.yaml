@@ -103,15 +103,17 @@ options:
   - id: builtin.threads
     description: ONNX Runtime counts the machine's cores, not the container's or the worker's share.
     when: {host.cpus_limited: true}
-    session: {intra_op_num_threads: "${host.cpus_per_worker}"}
+    session: {intra_op_num_threads: "${host.threads}"}
 
   # After a run, ONNX Runtime's threads spin for tens of milliseconds, on cores that the program needs.
   - id: builtin.brief-spinning
     description: Waking threads would cost a small model more than its run.
     when: {model.size: {lt: 4MiB}, host.ort_version: {gte: 1.26}}
+    yields_to: &spinning [config.session.*spin*]  # any word on spinning, from the program or a rule of yours
     config: {session.intra_op.spin_duration_us: 100}  # on some CPUs the spin lasts six times as long
   - id: builtin.stop-spinning
     when: {model.size: {gte: 4MiB}}
+    yields_to: *spinning
     config: {session.force_spinning_stop: true}
 
   - id: builtin.probe-doubtful-cuda
@@ -126,21 +128,22 @@ options:
         - {host.libraries.cudnn: {known: false}}
     probe: true
   - id: builtin.cuda-behind-tensorrt
-    description: Nodes that TensorRT refuses would go to the CPU.
-    when: {ep.name: tensorrt}
+    description: Nodes that TensorRT refuses would go to the CPU. A program that asks for it has its own list.
+    when: {ep.name: tensorrt, caller.rank: {known: false}}
     with_providers: [cuda]
 
   - id: builtin.webgpu-discrete
     description: WebGPU picks its own GPU, and only this option sways it.
-    when: {ep.name: webgpu, device.discrete: true}
+    when: {ep.name: webgpu, device.discrete: true, caller.rank: {known: false}}
     provider_options: {powerPreference: high-performance}
   - id: builtin.webgpu-integrated
-    when: {ep.name: webgpu, device.discrete: false}
+    when: {ep.name: webgpu, device.discrete: false, caller.rank: {known: false}}
     provider_options: {powerPreference: low-power}
 
   - id: builtin.openvino-precision
     description: On these CPUs OpenVINO would compute an fp32 model in bf16, without a word.
     when: {ep.name: openvino, device.type: cpu, host.cpu_flags: [avx512_bf16, amx_bf16]}
+    yields_to: [provider_options.precision, provider_options.load_config.*.EXECUTION_MODE_HINT]
     provider_options: {load_config: {CPU: {INFERENCE_PRECISION_HINT: f32}}}
 
   # AMD's EP stays on `auto`, and routes by a table of its own that is keyed on this option.
@@ -162,6 +165,11 @@ options:
   # ${cache_dir} changes with the weights, EP, driver and options, so a cache is never stale.
   - id: builtin.tensorrt-cache
     when: {ep.name: tensorrt}
+    yields_to:  # the EP finds these files from its cache path
+      - provider_options.trt_int8_calibration_table_name
+      - provider_options.trt_dump_ep_context_model
+      - provider_options.trt_engine_decryption_enable
+      - config.ep.context_enable
     provider_options:
       trt_engine_cache_enable: true
       trt_engine_cache_path: ${cache_dir}
@@ -172,12 +180,14 @@ options:
     provider_options: {nv_runtime_cache_path: "${cache_dir}"}
   - id: builtin.openvino-cache
     when: {ep.name: openvino, device.type: [gpu, npu]}
+    yields_to: provider_options.cache_dir
     provider_options: {load_config: {GPU: {CACHE_DIR: "${cache_dir}"}, NPU: {CACHE_DIR: "${cache_dir}"}}}
   - id: builtin.migraphx-wheel-cache
     when: {ep.name: migraphx, ep.plugin: false}
     provider_options: {migraphx_model_cache_dir: "${cache_dir}"}
   - id: builtin.amd-cache
     when: {any: [{ep.name: [amdgpu, vitisai]}, {ep.name: migraphx, ep.plugin: true}]}
+    yields_to: provider_options.cacheDir  # VitisAI's older spelling
     provider_options: {cache_dir: "${cache_dir}"}
   - id: builtin.vitisai-cache-on-disk
     when: {ep.name: vitisai}

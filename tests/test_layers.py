@@ -22,7 +22,19 @@ LAYERS = [
 ]
 PURE = {
     *("__future__", "collections", "dataclasses", "difflib", "fnmatch", "functools", "hashlib", "itertools"),
-    *("json", "operator", "re", "types", "typing", "bisect", "contextlib", "heapq", "unicodedata", "weakref"),
+    *(
+        "json",
+        "math",
+        "operator",
+        "re",
+        "types",
+        "typing",
+        "bisect",
+        "contextlib",
+        "heapq",
+        "unicodedata",
+        "weakref",
+    ),
 }
 PACKAGE = ROOT / "policy"
 MODULES = sorted(path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem in LAYERS)

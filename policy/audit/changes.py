@@ -17,7 +17,14 @@ from .starts import PlanSummary
 from .stays import Stay
 
 # These only repeat the change of another.
-_DERIVED = {"host.cpus_per_worker", "host.bucket", "model.signature", "model.amd_route_key", "cache_dir"}
+_DERIVED = {
+    "host.cpus_per_worker",
+    "host.threads",
+    "host.bucket",
+    "model.signature",
+    "model.amd_route_key",
+    "cache_dir",
+}
 RESTLESS = {"device.free_memory"}  # these differ from start to start, and so are no news while all is well
 _DIGEST = 12  # the digits that stand for a hash
 
@@ -79,7 +86,7 @@ def _planned(archive: Archive, stay: Stay, wanted: PlanSummary) -> Plan | None:
 
 def _settings(plan: Plan) -> dict[str, str]:
     """Flatten a plan. The fields of `SessionOptions` go by their own names, as in a program."""
-    plain = to_plain(plan, without={"files", "model_digest", "folders", "hardware"})
+    plain = to_plain(plan, masked=True, without={"files", "model_digest", "folders", "hardware"})
     plain["providers"] = {each.pop("name"): each for each in plain["providers"]}
     settings = dict(_flattened("", plain.pop("session") | plain))
     if folder := plan.cache_dir:

@@ -12,7 +12,8 @@ from ..engine.candidates import FIT, PIN
 from ..engine.errors import Error, InputError
 from ..engine.plain import to_plain
 from ..engine.plan import Plan
-from ..engine.policy import Decision, evaluation_of, ruleset_of
+from ..engine.policy import Decision, ruleset_of, stored_request
+from ..engine.redaction import redact_text
 from ..engine.release import VERSION
 from ..sessions.outcomes import ApplyError, Attempt, RunFailure, warnings_about
 from ..storage.environment import host_name, service
@@ -97,7 +98,7 @@ class Describer:
             policy_digest=decision.policy.digest,
             revision=ruleset_of(decision.policy).revision,
             model=decision.model.name,
-            request=evaluation_of(decision).request,
+            request=stored_request(decision),
             rules=self._rules,
             **details,
         )
@@ -138,7 +139,7 @@ def _guards_findings(attempts: Sequence[Attempt], left: Attempt, failure: RunFai
     return {
         "setbacks": _setbacks([*(each for each in attempts if each.plan is not left.plan), left]),
         "degraded": True,
-        "error": shortened(failure.message),
+        "error": shortened(redact_text(failure.message, left.plan)),
         "evidence": Mismatch(
             failure.call, failure.output, failure.error, failure.tolerance, shapes, failure.served
         ),

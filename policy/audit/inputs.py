@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
@@ -25,6 +25,7 @@ from ..engine.limits import AUDIT_INPUT_BYTES
 from ..engine.model import Model
 from ..engine.plain import from_plain, to_plain
 from ..engine.policy import Decision, Policy, ruleset_of
+from ..engine.redaction import redact_model, redact_ruleset
 from ..engine.release import VERSION
 from ..engine.request import Request
 from ..engine.rules import Ruleset
@@ -35,6 +36,11 @@ from .records import InputHashes
 
 _NAME = re.compile(r"[0-9a-f]{64}")
 _FILE = re.compile(r"([0-9a-f]{64})\.json|\..*\.tmp")  # an input, or the draft of a writer that was killed
+_REDACT: dict[str, Callable[[Any], Any]] = {
+    "policy": redact_ruleset,
+    "model": redact_model,
+    "inventory": lambda inventory: inventory,
+}
 
 # A program may build a session for every query, so a decision that was stored before costs three `stat`s.
 _encoded: dict[int, _Encoded] = {}  # by the `id` of a value, for as long as it lives
@@ -137,7 +143,7 @@ class _Encoded:
     """This holds a value's file, and the state of that file in each folder where it was found whole."""
 
     def __init__(self, role: str, value: Any) -> None:
-        plain = to_plain(StoredInput(1, "audit-input", **{role: value}), sparse=True)
+        plain = to_plain(StoredInput(1, "audit-input", **{role: _REDACT[role](value)}), sparse=True)
         # No line break, which a copy through Windows or git could change.
         self._content = json.dumps(plain, separators=(",", ":")).encode()
         self._name = hashlib.sha256(self._content).hexdigest()

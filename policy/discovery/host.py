@@ -15,6 +15,7 @@ from ..storage.cache import cache_root, recall, remember
 from ..storage.environment import host_name, pairs
 from ..storage.limits import cpu_limit, memory_limit
 from .survey import Sighting
+from .sysfs import read
 
 _SYSTEMS = {"win32": "windows", "darwin": "macos", "linux": "linux"}
 _MACHINES = {"amd64": "x86_64", "aarch64": "arm64"}
@@ -30,6 +31,7 @@ def host(root: Path, cpu_flags: tuple[str, ...] | None, libraries: Mapping[str, 
         os=_SYSTEMS.get(sys.platform),
         arch=_MACHINES.get(machine, machine) or None,
         cpus=cpus,
+        cores=_cores(root),
         cpus_limited=cpus < installed,
         memory=min(filter(None, (installed_memory(), memory_limit(root))), default=None),
         cpu_flags=cpu_flags,
@@ -39,6 +41,17 @@ def host(root: Path, cpu_flags: tuple[str, ...] | None, libraries: Mapping[str, 
         cache_root=str(cache) if (cache := cache_root()) else None,
         labels=dict(sorted(pairs("ORTPOLICY_LABELS").items())),
     )
+
+
+def _cores(root: Path) -> int | None:
+    """Count the physical cores of the whole machine, as ONNX Runtime does to size its pool of threads."""
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.cpu_count(logical=False)
+    # Loading psutil would take longer than this.
+    lists = root.glob("sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list")
+    return len(set(map(read, lists))) or None
 
 
 if sys.platform == "win32":

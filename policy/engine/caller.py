@@ -6,31 +6,46 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from math import inf
 from typing import Any
 
 from .catalog import CPU_EP, Catalog, Ep, Form
 from .conditions import Condition
+from .evaluator import Evaluator
+from .facts import DEVICE_TYPES
 from .inventory import Target
 from .kinds import ep_key, fold
-from .request import AskedProvider, Caller
+from .request import AskedProvider, Caller, Request
 from .rules import Rule, Setting
 from .settings import DISABLED_OPTIMIZERS, Key, Offer
 
 CALLER = "@caller"
 
+_MICROSOFT = 0x1414  # its Basic Render Driver is no GPU, and an EP never takes it by default
 _UNLISTED = Ep("")
+_UNASKED = AskedProvider("")
 _RULE = Rule(CALLER, "", 0, "options")
 
 
-def ranks(caller: Caller, targets: Sequence[Target], catalog: Catalog) -> dict[Target, int]:
-    """`caller.rank`."""
-    return {target: rank for rank, _, named in asked_targets(caller, targets, catalog) for target in named}
+def ranks(request: Request, targets: Sequence[Target], evaluator: Evaluator) -> dict[Target, int]:
+    """Return `caller.rank` for each target that the program asked for."""
+    if request.caller is None:
+        return {}
+    found: dict[Target, int] = {}
+    for rank, asked, named in asked_targets(request.caller, targets, evaluator.catalog):
+        found |= dict.fromkeys(named, rank)
+        spread = request.worker is not None and not evaluator.first_edition
+        if spread and named and not _names_device(asked, _form(named[0], evaluator.catalog)):
+            found |= {target: rank for target in targets if _kind(target) == _kind(named[0])}
+    return found
 
 
 def asked_targets(
     caller: Caller, targets: Sequence[Target], catalog: Catalog
 ) -> Iterator[tuple[int, AskedProvider, list[Target]]]:
-    """Each provider whose EP is here, with its rank and the devices that it names.
+    """Yield each provider whose EP is here, with its rank and the devices that it names.
 
     As in ONNX Runtime, an EP counts where it is first listed, and the CPU EP ends a list that lacks it.
     """
@@ -41,21 +56,49 @@ def asked_targets(
             yield rank, asked, _named(asked, own, _form(own[0], catalog))
 
 
+def leaves_device_to_ep(caller: Caller, target: Target, catalog: Catalog) -> bool:
+    """Whether the program lets the EP choose, and the target's address would narrow that choice.
+
+    An ordinal names the very device that the EP would take. A word such as Core ML's `CPUAndGPU` does not.
+    """
+    asked, form = _asked(caller, target, catalog), _form(target, catalog)
+    if asked.devices or not form.default_device or form.address is None or target.entry.plugin:
+        return False
+    if form.address.ordinal is None:
+        return True
+    takes = _takes(asked, form)
+    return not _names_device(asked, form) and takes in DEVICE_TYPES and takes != target.device.type
+
+
 def asked_options(caller: Caller | None, target: Target, catalog: Catalog) -> Mapping[str, str]:
-    """The provider options that the program gave an EP."""
-    providers = caller.providers if caller else ()
-    return next((asked.options for asked in providers if _is_for(asked, target, catalog)), {})
+    """Return the provider options that the program gave an EP."""
+    return _asked(caller, target, catalog).options if caller else {}
 
 
 def offers(caller: Caller, target: Target, facts: Mapping[str, Any], catalog: Catalog) -> list[Offer]:
-    """The program's options, as if a rule had set them."""
-    form = _form(target, catalog)
-    settings = list(option_settings(asked_options(caller, target, catalog), form))
+    """Return the program's options, as if a rule had set them."""
+    form, options = _form(target, catalog), asked_options(caller, target, catalog)
+    if "caller.rank" not in facts:  # these would steer the EP back to the device that it was moved from
+        options = {name: value for name, value in options.items() if name not in form.steering}
+    settings = list(option_settings(options, form))
     if facts["ep.primary"]:
         settings += _session(caller.session)
         settings += _leaves(("config",), caller.config)
         settings += _companions(caller.providers[facts.get("caller.rank", len(caller.providers)) :], catalog)
     return [Offer(_RULE, setting, {}, literal=True) for setting in settings]
+
+
+def _asked(caller: Caller, target: Target, catalog: Catalog) -> AskedProvider:
+    return next((each for each in caller.providers if _is_for(each, target, catalog)), _UNASKED)
+
+
+def _kind(target: Target) -> tuple[object, ...]:
+    """Return what equal devices of one EP have in common."""
+    return target.toolchain, target.device.discrete, target.device.memory
+
+
+def _names_device(asked: AskedProvider, form: Form) -> bool:
+    return bool(asked.devices or (form.address and asked.options.get(form.address.option)))
 
 
 def _is_for(asked: AskedProvider, target: Target, catalog: Catalog) -> bool:
@@ -68,10 +111,13 @@ def _form(target: Target, catalog: Catalog) -> Form:
 
 
 def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Target]:
-    """Those of an EP's devices that the program named, else the one that the EP takes by default."""
+    """Return those of an EP's devices that the program named, else the one that the EP takes by default."""
     if asked.devices:
         return [target for target in own if target.device.id in asked.devices]
-    if (address := form.address) is None:
+    address = form.address
+    if form.default_device and not (address and address.ordinal and _names_device(asked, form)):
+        return [min(own, key=partial(_preference, _takes(asked, form)))]
+    if address is None:
         return [min(own, key=_default_first)]
     given = fold(asked.options.get(address.option, ""))
     by_address = {fold(target.entry.options.get(address.option, "")): target for target in reversed(own)}
@@ -83,6 +129,27 @@ def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Targ
     if any(word.partition(".")[0] in map(fold, address.by_type.values()) for word in words):
         return []  # it names a device that is not here
     return [min(own, key=lambda target: (target.device.type != "cpu", *_default_first(target)))]
+
+
+def _takes(asked: AskedProvider, form: Form) -> str | None:
+    for each in form.default_device:
+        given = "" if each.option is None else asked.options.get(each.option)
+        if given is not None and fnmatchcase(fold(given), fold(each.matches)):
+            return each.takes
+    return None
+
+
+def _preference(takes: str | None, target: Target) -> tuple[object, ...]:
+    """Sort first the device that the catalog's word stands for."""
+    device = target.device
+    if takes not in ("high-performance", "low-power"):
+        return device.type != takes, *_default_first(target)
+    # Windows states its own order. Elsewhere a discrete GPU is the faster one.
+    index = device.metadata.get("DxgiHighPerformanceIndex", "")
+    speed = int(index) if index.isdecimal() else inf, not device.discrete
+    software = bool(device.virtual) or device.vendor_id == _MICROSOFT
+    order = speed if takes == "high-performance" else tuple(-each for each in speed)
+    return software, target.type_rank, order, _default_first(target)
 
 
 def _default_first(target: Target) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Any
 
 from . import limits
@@ -24,13 +25,23 @@ _WORST_FIRST = ("unsupported", None, "not_applicable", "prefer_recompilation", "
 class Candidate:
     """One EP on one device with one variant and one backend."""
 
-    __slots__ = ("backend", "backend_position", "denied_by", "facts", "target", "unfit", "variant_facts")
+    __slots__ = (
+        "backend",
+        "backend_position",
+        "caller_rank",
+        "denied_by",
+        "facts",
+        "target",
+        "unfit",
+        "variant_facts",
+    )
 
     def __init__(
         self, target: Target, variant: VariantFacts, facts: Facts, backend: str | None, position: int
     ) -> None:
         self.target, self.variant_facts, self.facts = target, variant, facts
         self.backend, self.backend_position = backend, position
+        self.caller_rank = inf  # as it breaks ties
         self.unfit: tuple[str, str] | None = None  # `@pin` or `@fit`, and why
         self.denied_by: Matcher | None = None
 
@@ -52,7 +63,7 @@ def list_candidates(
         raise bad_input(f"{pairs} pass the limit of {limits.CANDIDATES:,} candidates")
     asked = _request_facts(evaluator, inventory, request)
     pinned = bool(request.ep or request.device or request.variant or request.backend)
-    caller_ranks = ranks(request.caller, targets, evaluator.catalog) if request.caller else {}
+    caller_ranks = ranks(request, targets, evaluator)
     candidates: list[Candidate] = []
     for target in targets:
         if target.ep in evaluator.catalog.group_keys:
@@ -109,6 +120,8 @@ def judged(
     for position, backend in enumerate(backends):
         own = facts if backend is None else {**facts, "backend": backend}
         candidate = Candidate(target, variant, own, backend, position)
+        if not evaluator.first_edition:
+            candidate.caller_rank = facts.get("caller.rank", inf)
         for deny in rules.denies:
             if deny.match(own):
                 candidate.denied_by = deny
@@ -137,7 +150,8 @@ def _request_facts(evaluator: Evaluator, inventory: Inventory, request: Request)
     if request.workers is not None and request.workers > 1:
         facts["host.cpus_limited"] = True
         if inventory.host.cpus is not None:
-            facts["host.cpus_per_worker"] = max(1, inventory.host.cpus // request.workers)
+            facts["host.cpus_per_worker"] = share = max(1, inventory.host.cpus // request.workers)
+            facts["host.threads"] = min(share, inventory.host.cores or share)
     return facts
 
 

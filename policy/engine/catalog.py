@@ -15,7 +15,11 @@ CPU_EP = "CPUExecutionProvider"
 
 @immutable
 class Option:
-    """A provider option: `text`, `integer`, `number`, `size`, `boolean`, `file`, `folder` or `json`."""
+    """A provider option.
+
+    Its type is `text`, `integer`, `number`, `size`, `boolean`, `file`, `folder`, `json` or `pointer`.
+    A `pointer` has a meaning only in the process that gave it.
+    """
 
     type: str = "text"
     values: tuple[str, ...] = ()
@@ -31,6 +35,15 @@ class Address:
     ordinal: str | None = None  # `cuda`, `hip` or `dxgi`
     by_type: Mapping[str, str] = field(default_factory=dict)
     several: str | None = None  # its value for several devices, in which `{}` stands for their words
+
+
+@immutable
+class DefaultDevice:
+    """The device that an EP takes when a program names none, if an option matches a pattern or always."""
+
+    takes: str  # a type of device, `high-performance` or `low-power`
+    option: str | None = None
+    matches: str = "*"
 
 
 @immutable
@@ -54,6 +67,19 @@ class Form:
     address: Address | None = None
     threads: str | None = None  # the option that sizes the EP's own thread pool; dots lead into JSON
     tune: tuple[Tunable, ...] = ()
+    default_device: tuple[DefaultDevice, ...] = ()  # the first that applies counts
+
+    @lazy
+    def pointers(self) -> frozenset[str]:
+        return frozenset(name for name, option in self.options.items() if option.type == "pointer")
+
+    @lazy
+    def steering(self) -> frozenset[str]:
+        """The options, beside the address, by which a program sways the EP's choice of device."""
+        address = self.address and self.address.option
+        return frozenset(
+            each.option for each in self.default_device if each.option and each.option != address
+        )
 
 
 @immutable
@@ -126,6 +152,7 @@ class Ep:
     tune: tuple[Tunable, ...] = ()
     needs: Mapping[str, str] = field(default_factory=dict)  # by system, a library that is installed apart
     cache_variables: tuple[str, ...] = ()  # environment variables that change what it compiles
+    default_device: tuple[DefaultDevice, ...] = ()
     narrows_int64: bool = False  # it may compute 64-bit integers in 32 bits
     genai: GenaiDialect | None = None  # None: GenAI reaches the EP only if ORT lists its devices
 
@@ -143,6 +170,7 @@ class Ep:
                 form.address or self.address,
                 form.threads or self.threads,
                 self.tune + form.tune,
+                form.default_device or self.default_device,
             )
             for form in (self.builtin or Form(), self.plugin or Form())
         )

@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .caller import CALLER, offers, option_settings
+from .caller import CALLER, leaves_device_to_ep, offers, option_settings
 from .candidates import Candidate, umbrella_choice
 from .catalog import Address, Ep
 from .evaluator import Evaluator
 from .inventory import Inventory
 from .kinds import fold, parse_size, short_ep, show_boolean
+from .model import content_hash
+from .redaction import redact_variant
 from .request import Caller
 from .settings import Key, Offer
 from .templates import CACHE_DIR, MissingFactError
@@ -21,6 +23,8 @@ from .templates import CACHE_DIR, MissingFactError
 _PLAIN_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._+-]+")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 _NOT_COMPILED = frozenset({"guard", "probe", "run_options"})  # these change nothing that an EP compiles
+_THREADS = "session", "intra_op_num_threads"
+_AFFINITIES = "config", "session.intra_op_thread_affinities"
 UNLISTED = Ep("")  # an EP that the catalog lacks
 
 
@@ -42,17 +46,21 @@ class EpSettings:
         self.candidate, self._host = candidate, inventory.host
         self.ep = evaluator.catalog.by_key.get(candidate.target.ep, UNLISTED)
         self.form = self.ep.form(candidate.target.entry.plugin)
-        self._not_compiled = _NOT_COMPILED - {"probe"} if evaluator.first_edition else _NOT_COMPILED
+        self._first_edition = evaluator.first_edition
         self._address = self.form.address.option if self.form.address else None
         self.primary: bool = candidate.facts["ep.primary"]
         self.left_out: dict[Key, str] = {}  # and why
         self.config: dict[str, str] = {}  # switches that look like provider options, but are config entries
         self.cache_dir: str | None = None  # until a setting uses it
         self.merge = evaluator.about(candidate.target).options(candidate.facts)
+        self.chooses = False  # the EP is attached by name, as the program did, and chooses its own device
         if caller is not None:
-            self.merge = self.merge.with_program(
-                offers(caller, candidate.target, candidate.facts, evaluator.catalog)
-            )
+            own = offers(caller, candidate.target, candidate.facts, evaluator.catalog)
+            self.merge = self.merge.with_program([each for each in own if not self._is_cut(each, own)])
+            if "caller.rank" in candidate.facts and leaves_device_to_ep(
+                caller, candidate.target, evaluator.catalog
+            ):
+                self.chooses = not self._must_avoid_a_device()
         self.chosen = self.merge.chosen
         self.beside = self._beside()
         self.group_name = None if _by_name(candidate) else self.ep.group_name
@@ -64,12 +72,15 @@ class EpSettings:
             raise MissingFactError("the host has no cache folder (the inventory's `host.cache_root`)")
         if self.cache_dir is None:
             candidate = self.candidate
-            parts = (
-                candidate.variant_facts.content,
-                candidate.target.toolchain,
-                candidate.backend,
-                self.merge.digest(self._not_compiled),
-            )
+            if self._first_edition:
+                content, settings = (
+                    candidate.variant_facts.content,
+                    self.merge.digest(_NOT_COMPILED - {"probe"}, masked=False),
+                )
+            else:
+                content = content_hash(redact_variant(candidate.variant))
+                settings = self.merge.digest(_NOT_COMPILED | self.form.pointers, masked=True)
+            parts = content, candidate.target.toolchain, candidate.backend, settings
             name = hashlib.sha256(ascii((*parts, *self._companions())).encode()).hexdigest()[:32]
             separator = "\\" if self._host.os == "windows" else "/"
             self.cache_dir = self._cache_root.rstrip("/\\") + separator + name
@@ -128,15 +139,49 @@ class EpSettings:
         fixed = dict(candidate.target.entry.options)
         if umbrella is not None and candidate.backend is not None:
             fixed[umbrella.option] = umbrella.choices[candidate.backend].value
-        # The program's own spelling may be `AUTO:GPU,CPU`, which must not reach a device that is denied.
-        if "caller.rank" in candidate.facts and self._address and self._is_the_programs(self._address):
-            siblings = (each for each in self._candidates if each.target.ep == candidate.target.ep)
-            if self._address not in fixed or not any(each.removed for each in siblings):
-                fixed[self._address] = given[self._address]
+        if "caller.rank" in candidate.facts and self._address:
+            self._address_as_asked(self._address, fixed, given)
         if self.beside and _by_name(candidate) and (address := self.form.address) and address.several:
             words = (_word(address, each) for each in (candidate, *self.beside))
             fixed[address.option] = address.several.replace("{}", ",".join(dict.fromkeys(words)))
         return fixed
+
+    def _address_as_asked(self, option: str, fixed: dict[str, str], given: Mapping[str, Any]) -> None:
+        """Address a device that the program asked for as the program did, where that is safe."""
+        # The program's own spelling may be `AUTO:GPU,CPU`, which must not reach a device that is denied.
+        if self._is_the_programs(option):
+            if option not in fixed or not self._must_avoid_a_device():
+                fixed[option] = given[option]
+        elif self.chooses or (self._is_steered() and not (self.form.address and self.form.address.ordinal)):
+            fixed.pop(option, None)  # QNN refuses `backend_type` beside `backend_path`
+
+    def _is_steered(self) -> bool:
+        return any(map(self._is_the_programs, self.form.steering))
+
+    def _must_avoid_a_device(self) -> bool:
+        """Whether this variant may not run on one of the EP's other devices."""
+        own = self.candidate
+        return any(
+            each.removed and each.target.ep == own.target.ep and each.variant is own.variant
+            for each in self._candidates
+        )
+
+    def _is_cut(self, offer: Offer, programs: Sequence[Offer]) -> bool:
+        """Whether this is the program's count of threads, and a built-in limit on the CPUs is below it.
+
+        With affinities, ONNX Runtime insists on one for each thread, so the count must then stand.
+        """
+        limit, cpus = self.merge.chosen.get(_THREADS), self.candidate.facts.get("host.cpus_per_worker")
+        if (
+            offer.key != _THREADS
+            or limit is None
+            or not limit.rule.builtin
+            or cpus is None
+            or self._first_edition
+        ):
+            return False
+        count = offer.setting.value
+        return isinstance(count, int) and count > cpus and all(each.key != _AFFINITIES for each in programs)
 
     def _was_heeded(self, name: str, value: Any) -> bool:
         """Whether an option that names a device or a backend had its say when the candidate was chosen."""

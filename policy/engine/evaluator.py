@@ -17,7 +17,7 @@ from .table import NO_ROW, Index
 
 _POSITIONS = {"prefer": 0, "avoid": 2}  # what matches neither is 1
 _MERGES_KEPT = 1024
-_SET_BY_REQUEST = ("host.cpus_limited", "host.cpus_per_worker", "ep.primary")
+_SET_BY_REQUEST = ("host.cpus_limited", "host.cpus_per_worker", "host.threads", "ep.primary")
 
 
 class Matcher:

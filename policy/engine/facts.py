@@ -40,6 +40,8 @@ FACTS: Mapping[str, Fact] = {
     "host.arch": Fact(TEXT, "The processor family, such as x86_64 or arm64"),
     "host.cpus": Fact(INTEGER, "CPUs that the process may use, after affinity and cgroup limits"),
     "host.cpus_per_worker": Fact(INTEGER, "host.cpus divided by `workers`, rounded down, at least 1"),
+    "host.cores": Fact(INTEGER, "The machine's physical cores; ONNX Runtime starts a thread for each"),
+    "host.threads": Fact(INTEGER, "host.cpus_per_worker, but at most host.cores"),
     "host.cpus_limited": Fact(BOOLEAN, "Whether affinity, a cgroup or `workers` limits the CPUs"),
     "host.cpu_flags": Fact(TEXT, "Instruction sets, such as avx2 or avx512_vnni", many=True),
     "host.memory": Fact(SIZE, "Memory, within a container's limit"),

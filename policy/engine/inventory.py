@@ -30,6 +30,7 @@ class Host:
     libraries: Mapping[str, str] = field(default_factory=dict)
     cache_root: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    cores: int | None = None
 
     @property
     def bucket(self) -> int | None:
@@ -46,6 +47,8 @@ class Host:
             "host.arch": self.arch,
             "host.cpus": self.cpus,
             "host.cpus_per_worker": self.cpus,
+            "host.cores": self.cores,
+            "host.threads": self.cpus and min(self.cpus, self.cores or self.cpus),
             "host.cpus_limited": self.cpus_limited,
             "host.cpu_flags": self.cpu_flags,
             "host.memory": self.memory,

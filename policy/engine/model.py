@@ -142,14 +142,13 @@ class Model:
         if sources := [text for text in (stated["model.signature"], self.arch) if text]:
             stated["model.amd_route_key"] = [amd_route_key(text) for text in sources]
         strings = tuple(file.compatibility_info for file in variant.files)
-        hashes = variant.digest or [file.sha256 or file.path for file in variant.files]
         return VariantFacts(
             variant,
             position,
             strings if any(strings) else (),
             stated,
             normalise(stated),
-            digest([hashes, variant.provider_options, variant.config, variant.session]),
+            content_hash(variant),
             tuple(PlanFile(file.path, file.role, file.sha256) for file in variant.files),
         )
 
@@ -164,6 +163,12 @@ class Model:
 
 def variant_facts_of(model: Model) -> tuple[VariantFacts, ...]:
     return model._variant_facts
+
+
+def content_hash(variant: Variant) -> str:
+    """Hash a variant's files and its own options."""
+    hashes = variant.digest or [file.sha256 or file.path for file in variant.files]
+    return digest([hashes, variant.provider_options, variant.config, variant.session])
 
 
 def choice_key(model: Model) -> str:

@@ -14,17 +14,19 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
+from .masking import Masked
+
 T = TypeVar("T")
 
 _SCALARS = frozenset({str, int, float, bool, NoneType})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-def to_plain(value: Any, *, sparse: bool = False, without: Collection[str] = ()) -> Any:
+def to_plain(value: Any, *, sparse: bool = False, masked: bool = False, without: Collection[str] = ()) -> Any:
     """Turn dataclasses into maps and tuples into lists.
 
     `sparse` leaves out fields that hold their default, so a field added in a later release changes
-    no digest. `without` names fields to leave out, at any depth.
+    no digest. `without` names fields to leave out, at any depth. `masked` hides a plan's secrets.
     """
 
     def convert(item: Any) -> Any:
@@ -33,7 +35,7 @@ def to_plain(value: Any, *, sparse: bool = False, without: Collection[str] = ())
         if isinstance(item, tuple | list):
             return [each if type(each) in _SCALARS else convert(each) for each in item]
         if isinstance(item, str):  # of a subclass, which holds more than is saved
-            return str(item)
+            return item.mask if masked and isinstance(item, Masked) else str(item)
         if isinstance(item, Mapping):
             return {key: convert(each) for key, each in item.items()}
         return {

@@ -11,6 +11,7 @@ from .immutable import immutable
 from .inventory import Hardware
 from .kinds import short_ep
 from .lazy import lazy
+from .masking import Pointer
 from .plain import digest, to_plain
 
 PROBE_TIMEOUT = 60.0
@@ -39,12 +40,9 @@ def candidate_id(named: Any) -> CandidateId:
 def describe_candidate(name: CandidateId, device_name: str | None = None) -> str:
     """Name a candidate for people. The CPU EP's device and the default variant go without saying."""
     device = f"{device_name} ({name.device})" if device_name else name.device
-    parts = (
-        short_ep(name.ep) + ("" if name.ep == CPU_EP else f" on {device}"),
-        name.variant != DEFAULT_VARIANT and f"variant {name.variant}",
-        name.backend and f"backend {name.backend}",
-    )
-    return ", ".join(filter(None, parts))
+    where = "" if name.ep == CPU_EP else f" on {device}"
+    variant = "" if name.variant == DEFAULT_VARIANT else f", variant {name.variant}"
+    return short_ep(name.ep) + where + variant + (f", backend {name.backend}" if name.backend else "")
 
 
 @immutable
@@ -119,7 +117,7 @@ class Plan(CandidateId):
     @lazy
     def id(self) -> str:
         """Changes only when the plan does. Moving the model, or a reboot, is no change."""
-        return digest(to_plain(self, sparse=True, without={"path", "hardware"}))[:16]
+        return digest(to_plain(self, sparse=True, masked=True, without={"path", "hardware"}))[:16]
 
     def to_dict(self) -> dict[str, Any]:
         return {"id": self.id, **to_plain(self)}
@@ -144,3 +142,13 @@ def prepares(plan: Plan) -> bool | None:
     if plan.ep != CPU_EP or plan.never_prepare:
         return False
     return plan.compile or None
+
+
+def without_pointers(plan: Plan) -> Plan:
+    """Return the plan for another process, to which this one's streams and allocators mean nothing."""
+
+    def portable(options: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in options.items() if not isinstance(value, Pointer)}
+
+    providers = tuple(replace(each, options=portable(each.options)) for each in plan.providers)
+    return replace(plan, providers=providers, config=portable(plan.config))

@@ -10,7 +10,8 @@ from .catalog import CPU_EP
 from .ep_settings import UNLISTED, EpSettings, Surroundings
 from .inventory import Hardware
 from .kinds import ep_key
-from .plain import EMPTY, ReadOnlyDict, read_only
+from .masking import marked
+from .plain import EMPTY, read_only
 from .plan import GUARD_COMPARISONS, GuardSettings, Plan, ProbeSettings, Provider, default_tolerance
 from .request import Request
 from .settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS
@@ -34,7 +35,7 @@ class Planner:
         candidate, values = self.candidate, own.values
         entry, variant = candidate.target.entry, candidate.variant
         compiles = "compile" in values and self._compiles(own)
-        session, config = self._session(own), dict(_as_text(own.section("config", variant.config)))
+        session, config = self._session(own), _as_text(own.section("config", variant.config))
 
         providers = []
         folders: dict[str, None] = {}
@@ -56,9 +57,9 @@ class Planner:
             files=candidate.variant_facts.files,
             model_digest=variant.digest,
             session=session,
-            config=ReadOnlyDict(config),
-            env=_as_text(values.get("env")),
-            hints=read_only(values["hints"]) if "hints" in values else EMPTY,
+            config=self._marked(config),
+            env=self._marked(_as_text(values.get("env"))),
+            hints=self._marked(values.get("hints")),
             folders=tuple(folders),
             cache_dir=own.cache_dir,
             cpu_nodes=candidate.target.ep == _CPU or values.get("cpu_nodes", True),
@@ -67,9 +68,15 @@ class Planner:
             probe=ProbeSettings(values["probe"]) if "probe" in values else None,
             compile=compiles,
             guard=_guard(values["guard"], candidate) if "guard" in values else None,
-            run_options=_as_text(values.get("run_options")),
+            run_options=self._marked(_as_text(values.get("run_options"))),
             never_prepare=self._may_prepare() and values.get("compile") is False,
         )
+
+    def _marked(self, values: dict[str, Any] | None) -> Mapping[str, Any]:
+        """Return a section of the plan that cannot change, with its secrets and pointers marked."""
+        if values and not self._surroundings.evaluator.first_edition:
+            values = marked("", values, frozenset().union(*(each.form.pointers for each in self.stack)))
+        return read_only(values) if values else EMPTY
 
     def _session(self, own: EpSettings) -> Mapping[str, Any]:
         session, caller = own.section("session", self.candidate.variant.session), self._surroundings.caller
@@ -99,12 +106,12 @@ class Planner:
         entry = options.candidate.target.entry
         name = entry.ort_name or entry.ep
         devices: tuple[str, ...] = (entry.device,)
-        hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware else ()
+        hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware and not options.chooses else ()
         for other in options.beside:
             name = options.group_name or name
             devices += (other.target.entry.device,)
             hardware += (other.target.entry.hardware,) if other.target.entry.hardware else ()
-        values, known = ReadOnlyDict(options.provider_options(threads)), options.form.options
+        values, known = self._marked(options.provider_options(threads)), options.form.options
         optional = tuple(key for key in values if key in known and known[key].optional)
         return Provider(entry.ep, devices, values, name, entry.library, hardware, optional)
 
@@ -138,9 +145,5 @@ def _guard(given: Mapping[str, Any], candidate: Candidate) -> GuardSettings:
     return GuardSettings(given.get("compare", GUARD_COMPARISONS), tolerance)
 
 
-def _as_text(values: Mapping[str, Any] | None) -> Mapping[str, str]:
-    if not values:
-        return EMPTY
-    return ReadOnlyDict(
-        {key: each if isinstance(each, str) else str(int(each)) for key, each in values.items()}
-    )
+def _as_text(values: Mapping[str, Any] | None) -> dict[str, str]:
+    return {key: each if isinstance(each, str) else str(int(each)) for key, each in (values or {}).items()}

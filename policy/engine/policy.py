@@ -13,6 +13,7 @@ from .lazy import lazy
 from .model import Model
 from .plain import digest, to_plain
 from .plan import Plan
+from .redaction import redact_request
 from .request import (
     ContextValues,
     Pin,
@@ -121,7 +122,7 @@ class Policy(_Unchanging):
             None if backend is None else read_backend(backend, evaluator.catalog),
             None if worker is None else read_count("worker", worker, 0),
             None if workers is None else read_count("workers", workers, 1),
-            None if caller is None else read_caller(caller),
+            None if caller is None else read_caller(caller, evaluator.first_edition),
         )
         return Decision(self, inventory, model, request)
 
@@ -149,8 +150,9 @@ class Decision(_Unchanging):
     @lazy
     def id(self) -> str:
         """A hash of the policy, inventory, model facts, context and pins; not of file locations."""
-        request = to_plain(self._evaluation.request, sparse=True)
-        return digest([self.policy.digest, self.inventory._digest, self.model._digest, request])[:16]
+        request = self._evaluation.request if self.policy._evaluator.first_edition else stored_request(self)
+        parts = [self.policy.digest, self.inventory._digest, self.model._digest]
+        return digest([*parts, to_plain(request, sparse=True)])[:16]
 
     @lazy
     def fallbacks(self) -> tuple[Plan, ...]:
@@ -223,3 +225,8 @@ def evaluator_of(policy: Policy) -> Evaluator:
 
 def evaluation_of(decision: Decision) -> Evaluation:
     return decision._evaluation
+
+
+def stored_request(decision: Decision) -> Request:
+    """Return the request as a record holds it, without its secrets."""
+    return redact_request(decision._evaluation.request, decision.policy._ruleset)

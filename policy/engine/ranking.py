@@ -28,9 +28,10 @@ def deciding_key(keys: Sequence[SortKey], one: Candidate, other: Candidate) -> S
     return next((key for key in keys if key.value(one.facts) != key.value(other.facts)), None)
 
 
-def tie_breakers(candidate: Candidate) -> tuple[int, int, str, str, int]:
+def tie_breakers(candidate: Candidate) -> tuple[float, int, int, str, str, int]:
     target = candidate.target
     return (
+        candidate.caller_rank,
         target.type_rank,
         candidate.variant_facts.position,
         target.device.id,
@@ -40,6 +41,7 @@ def tie_breakers(candidate: Candidate) -> tuple[int, int, str, str, int]:
 
 
 TIE_BREAKERS = (
+    "the program's order of providers",
     "device type",
     "the variant's position in its manifest",
     "device id",
@@ -74,6 +76,7 @@ def _turn(tied: list[Candidate], worker: int) -> Candidate:
 
     def kind(candidate: Candidate) -> tuple[object, ...]:
         return (
+            candidate.caller_rank,
             candidate.target.type_rank,
             candidate.target.ep,
             candidate.variant_facts.position,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .catalog import Catalog
+from .catalog import CPU_EP, Catalog
 from .conditions import Context
 from .errors import bad_input, suggest
 from .immutable import immutable
@@ -101,10 +101,10 @@ def read_backend(pin: str, catalog: Catalog) -> str | None:
     return backend
 
 
-def read_caller(given: Mapping[str, Any]) -> Caller:
-    """The fields of `Caller`. A provider may be only its name."""
+def read_caller(given: Mapping[str, Any], first_edition: bool = False) -> Caller:
+    """Read the fields of `Caller`. A provider may be only its name, and none at all means the CPU EP."""
     with suppress(AttributeError, KeyError, TypeError):
-        listed = given.get("providers", ())
+        listed = given.get("providers") or (() if first_edition else (CPU_EP,))
         providers = [{"name": each} if isinstance(each, str) else each for each in listed]
         caller = from_plain(Caller, {**given, "providers": providers})
         texts = [caller.package or "", *caller.config.values(), *caller.session.keys()]

@@ -64,6 +64,7 @@ class Rule:
     review_by: str | None = None
     locked: bool = False
     row_settings: tuple[tuple[Setting, ...], ...] = ()  # of an `options` rule's table, for each row
+    yields_to: tuple[str, ...] = ()  # globs of the keys beside which an `options` rule sets nothing
 
     @property
     def builtin(self) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from .conditions import Context, compile_condition
 from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
 from .plain import digest, to_plain
+from .redaction import mask_setting
 from .rules import Rule, Setting
 from .templates import LookUp, template
 
@@ -99,23 +101,49 @@ class Merge:
     """All that some rules offer, and the offer that wins each key."""
 
     def __init__(self, offers: Sequence[Offer]) -> None:
-        self.offers, self.chosen = offers, _choose(offers)
+        self.offers, self.yielded = offers, _yielding(offers)
+        self.chosen = _choose(each for each in offers if each not in self.yielded)
         self.setting_values = [offer for offer in self.chosen.values() if offer.setting.value is not None]
-        self._digests: dict[frozenset[str], str] = {}
+        self._digests: dict[object, str] = {}
 
     def with_program(self, own: Sequence[Offer]) -> Merge:
-        """A program's own offers come behind the user's rules, and before the built-in ones."""
-        yielding = [each for each in self.offers if each.rule.builtin and any(map(each.overlaps, own))]
-        return Merge([*(each for each in self.offers if each not in yielding), *own, *yielding])
+        """Add a program's own offers, behind the user's rules and before the built-in ones."""
+        behind = [each for each in self.offers if each.rule.builtin and any(map(each.overlaps, own))]
+        return Merge([*(each for each in self.offers if each not in behind), *own, *behind])
 
-    def digest(self, without: frozenset[str]) -> str:
-        """Hash the chosen settings as they were written, but for the sections in `without`."""
-        if without not in self._digests:
-            settings = (self.chosen[key].setting for key in sorted(self.chosen) if key[0] not in without)
-            self._digests[without] = digest(
-                [[each.key, each.value, to_plain(each.condition)] for each in settings]
+    def digest(self, without: frozenset[str], *, masked: bool) -> str:
+        """Hash the chosen settings as they were written, but for the sections and options in `without`."""
+        if (without, masked) not in self._digests:
+            keys = (
+                key for key in sorted(self.chosen) if without.isdisjoint(_ends(key) if masked else key[:1])
             )
-        return self._digests[without]
+            settings = [self.chosen[key].setting for key in keys]
+            self._digests[without, masked] = digest(
+                [
+                    [each.key, mask_setting(each) if masked else each.value, to_plain(each.condition)]
+                    for each in settings
+                ]
+            )
+        return self._digests[without, masked]
+
+
+def _ends(key: Key) -> tuple[str, str]:
+    """Return a key's section and its last word."""
+    return key[0], key[-1].rpartition(".")[2]
+
+
+def _yielding(offers: Sequence[Offer]) -> dict[Offer, Offer]:
+    """Return the offers of rules that have `yields_to`, each with the offer of another that it yields to."""
+    found = {}
+    for offer in (each for each in offers if each.rule.yields_to):
+        for other in offers:
+            # Built-in rules are written to fit together, so only the user's word or the program's counts.
+            counts = (
+                other.rule is not offer.rule and not other.rule.builtin and other.setting.value is not None
+            )
+            if counts and any(fnmatchcase(".".join(other.key), glob) for glob in offer.rule.yields_to):
+                found[offer] = other
+    return found
 
 
 def _choose(offers: Iterable[Offer]) -> dict[Key, Offer]:

@@ -30,6 +30,11 @@ def names(value: Any) -> Iterator[str]:
             yield from names(item)
 
 
+def is_placeholder(value: Any) -> bool:
+    """Whether a value is one `${name}` and nothing else."""
+    return isinstance(value, str) and bool((whole := _PLACEHOLDER.fullmatch(value)) and whole[2])
+
+
 def template(value: Any) -> Callable[[LookUp], Any]:
     """What makes a copy of a value with its templates filled in. The fillings are not expanded again."""
     if isinstance(value, list):
@@ -40,8 +45,8 @@ def template(value: Any) -> Callable[[LookUp], Any]:
         return lambda look_up: {key: item(look_up) for key, item in entries.items()}
     if not isinstance(value, str) or "$" not in value:
         return lambda _: value
-    if (whole := _PLACEHOLDER.fullmatch(value)) and whole[2]:
-        name = whole[2].strip().lower()
+    if is_placeholder(value):
+        (name,) = names(value)
         return lambda look_up: look_up(name)
     return lambda look_up: _PLACEHOLDER.sub(
         lambda match: match[1] or look_up(match[2].strip().lower()), value

@@ -14,6 +14,7 @@ from .evaluator import Evaluator, Matcher, SortKey
 from .evidence import Evidence, describe, evidence, examine
 from .facts import Facts
 from .immutable import immutable
+from .masking import mask_at
 from .plain import read_only
 from .settings import Offer
 
@@ -102,6 +103,8 @@ def _option_steps(evaluator: Evaluator, options: EpSettings) -> Iterator[Step]:
 
 def _fate(options: EpSettings, offer: Offer) -> tuple[str, str | None, Any]:
     key = offer.key
+    if (other := options.merge.yielded.get(offer)) is not None:
+        return "overridden", f"it yields to `{'.'.join(other.key)}` of `{other.rule.id}`", None
     if options.chosen.get(key) is not offer:
         winners = filter(offer.overlaps, options.chosen.values())
         return "overridden", f"`{next(winners).rule.id}` comes first", None
@@ -112,4 +115,4 @@ def _fate(options: EpSettings, offer: Offer) -> tuple[str, str | None, Any]:
     value: Any = options.values
     for part in key:
         value = value[part] if isinstance(value, dict) else True  # a disabled optimizer, by now in a list
-    return "set", None, read_only(value)
+    return "set", None, read_only(mask_at(key, value))

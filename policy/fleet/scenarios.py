@@ -11,7 +11,7 @@ from ..engine import templates
 from ..engine.conditions import Condition, reference
 from ..engine.errors import InputError
 from ..engine.facts import CONTEXT, ContextKey, Facts, context_facts
-from ..engine.inventory import Inventory
+from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import Written, fold
 from ..engine.model import Model
 from ..engine.plain import to_plain
@@ -19,7 +19,7 @@ from ..engine.policy import Decision, Policy, context_of, evaluator_of, ruleset_
 from ..engine.request import Request, read_context
 from ..engine.rules import Rule, Setting
 
-PACKAGE = "caller.package"
+PACKAGE, PROVIDERS = "caller.package", "caller.providers"
 MOST_COMBINATIONS = 64
 
 
@@ -30,7 +30,14 @@ class Scenario:
     given: Mapping[str, str] = field(default_factory=dict)
 
     def decide(self, policy: Policy, inventory: Inventory, model: Model) -> Decision:
-        caller = {"package": self.given[PACKAGE]} if PACKAGE in self.given else None
+        caller = None
+        if PACKAGE in self.given:
+            # Unless the scenario names one, the program asks for every EP that is there, as many do.
+            every = dict.fromkeys(
+                each.ep for each in sorted(targets_of(inventory), key=lambda t: (t.type_rank, t.ep))
+            )
+            providers = [self.given[PROVIDERS]] if PROVIDERS in self.given else list(every)
+            caller = {"package": self.given[PACKAGE], "providers": providers}
         return policy.decide(inventory, model, context=self._context(policy), caller=caller)
 
     def facts(self, policy: Policy) -> Facts:
@@ -43,7 +50,11 @@ class Scenario:
         return other.given.items() <= self.given.items()
 
     def _context(self, policy: Policy) -> dict[str, str]:
-        pairs = {name.removeprefix(CONTEXT): value for name, value in self.given.items() if name != PACKAGE}
+        pairs = {
+            name.removeprefix(CONTEXT): value
+            for name, value in self.given.items()
+            if name.startswith(CONTEXT)
+        }
         return _known_context(policy, pairs)
 
 
@@ -90,6 +101,8 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     axes = {CONTEXT + key: _other_values(key, policies) for key in keys if CONTEXT + key in read}
     axes[PACKAGE] = sorted({package for rule in rules for package in _packages(rule)})
     choices = [[{}, *({name: value} for value in values)] for name, values in axes.items() if values]
+    if axes[PACKAGE]:
+        choices[-1] += [{PACKAGE: package, PROVIDERS: "cpu"} for package in axes[PACKAGE]]
     if len(choices) > 1 and prod(map(len, choices)) > MOST_COMBINATIONS:
         return [PLAIN, *(Scenario(given) for axis in choices for given in axis[1:])], False
     combined = (

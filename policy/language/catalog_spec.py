@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from ..engine.facts import DEVICE_TYPES, OPERATING_SYSTEMS
 from .specs import Boolean, Name, OneOf, Several, Spec, Text, TextMap, defined
 
-OPTION_TYPES = ("text", "integer", "number", "size", "boolean", "file", "folder", "json")
+OPTION_TYPES = ("text", "integer", "number", "size", "boolean", "file", "folder", "json", "pointer")
 SEARCH_SOURCES = ("variable", "path", "module", "genai", "onnxruntime", "executable", "windowsml", "cwd")
 
 
@@ -44,6 +44,15 @@ class AddressSpec(Spec):
     """Its value under `with_devices`. `{}` stands for the devices' words, with commas between them."""
 
 
+class DefaultDeviceSpec(Spec):
+    takes: Annotated[str, OneOf(*DEVICE_TYPES, "high-performance", "low-power")]
+    """A type of device, or the GPU of that kind."""
+    option: Name | None = None
+    """The entry applies only if the program gives this provider option."""
+    matches: Text = "*"
+    """A glob that the option's value must match, in any letter case."""
+
+
 class TunableSpec(Spec):
     option: Name
     """A provider option. Dots lead into its JSON."""
@@ -67,6 +76,7 @@ class FormSpec(Spec):
     address: AddressSpec | None = None
     threads: Name | None = None
     tune: Several[TunableSpec] = Field(default=[])
+    default_device: Several[DefaultDeviceSpec] = Field(default=[])
 
 
 class PluginSpec(FormSpec):
@@ -136,6 +146,8 @@ class EpSpec(Spec):
     options: _Options = Field(default={})
     """Its provider options: a type, or a list of the values allowed."""
     address: AddressSpec | None = None
+    default_device: Several[DefaultDeviceSpec] = Field(default=[])
+    """The device that it takes when a program names none. The first entry that applies counts."""
     steerable: Boolean = True
     """False if it picks a device itself, whichever entry it is given."""
     several_devices: Boolean | None = None

@@ -23,6 +23,7 @@ class HostSpec(Spec):
     os: Annotated[str, OneOf(*OPERATING_SYSTEMS)] | None = None
     arch: Text | None = None
     cpus: Integer | None = None
+    cores: Integer | None = None
     cpus_limited: Boolean | None = None
     memory: Size | None = None
     cpu_flags: list[Text] | None = None

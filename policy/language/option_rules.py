@@ -8,7 +8,7 @@ from typing import Any
 
 from ..engine import templates
 from ..engine.errors import suggest
-from ..engine.kinds import parse_boolean, parse_integer
+from ..engine.kinds import INTEGER, SIZE, parse_boolean, parse_integer
 from ..engine.plan import PROBE_TIMEOUT
 from ..engine.rules import Setting
 from ..engine.settings import (
@@ -26,11 +26,16 @@ from .vocabulary import Vocabulary, WordError
 from .when import WhenParser, reported
 
 OPTION_KEYS = tuple(
-    key for key in OptionsRuleSpec.model_fields if key not in (*RuleSpec.model_fields, "table")
+    key for key in OptionsRuleSpec.model_fields if key not in (*RuleSpec.model_fields, "table", "yields_to")
 )
 SESSION_KEYS = (*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS, CUSTOM_OPS_LIBRARIES)
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# Numbers, with units or in functions, and at least one operator. In `0-3`, the dash marks a range.
+_FORMULA = re.compile(
+    r"(?=.*([*/+%^(]|\s-|-\s))(?:[-+*/%^(),.$=\s\d]|[kmgt]i?b|min|max|int|round|floor|ceil)+", re.IGNORECASE
+)
+_NO_ARITHMETIC = "write the result; to vary it by a fact, use several rules or a table with ranges"
 
 
 class OptionsParser:
@@ -140,12 +145,35 @@ class OptionsParser:
             for name in names:
                 if name != templates.CACHE_DIR:
                     self._check_template(name)
+            self._check_arithmetic(key, node)
         return Setting(key, node.value, line=node.line)
+
+    def _check_arithmetic(self, key: Key, node: Node) -> None:
+        """Refuse a formula, which would reach the EP as text. It would read only the first number."""
+        for child in (
+            *(each for _, each in node.items()),
+            *(node.each() if isinstance(node.value, list) else ()),
+        ):
+            self._check_arithmetic(key, child)
+        if not isinstance(node.value, str) or key[0] == "hints":
+            return
+        facts = [
+            self._vocabulary.fact(name)[1]
+            for name in templates.names(node.value)
+            if name != templates.CACHE_DIR
+        ]
+        numeric = facts and all(fact.kind in (INTEGER, SIZE) for fact in facts)
+        if numeric and _FORMULA.fullmatch(templates.template(node.value)(lambda _: "1")):
+            raise WordError(
+                f"a template cannot compute, so `{node.text}` would be passed on as text", _NO_ARITHMETIC
+            )
 
     def _check_template(self, name: str) -> None:
         try:
             _, fact = self._vocabulary.fact(name)
         except WordError as error:
+            if re.search(r"[*/+%]| -", name):
+                raise WordError(f"a template cannot compute `{name}`", _NO_ARITHMETIC) from None
             help = "a template holds a fact or `cache_dir`; for a dollar sign, write `$$`"
             near = suggest(name, [templates.CACHE_DIR], or_all=False)
             raise WordError(error.message, near or (error.help if "." in name else help)) from None

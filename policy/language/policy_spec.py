@@ -144,6 +144,8 @@ class OptionsRuleSpec(RuleSpec):
     """Run config entries, for calls of `run` that pass none."""
     compile: Boolean | None = None
     """Compile the model once, and load the result afterwards. On the CPU EP, it is a prepared model."""
+    yields_to: Several[Name] = Field(default=[])
+    """Globs of option keys. The rule sets nothing if the program or another rule of yours sets one."""
     table: Name | None = None
     """A CSV file whose effect columns are option keys, such as `session.intra_op_num_threads`."""
 

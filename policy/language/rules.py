@@ -57,6 +57,7 @@ class RuleParser:
             link=node.text_of("link"),
             review_by=review_by and date.fromisoformat(review_by).isoformat(),
             locked=parse_boolean(node.text_of("locked") or "false"),
+            yields_to=tuple(each.text.strip() for each in node.at("yields_to").each()),
             **self._action(effect, node),
         )
 

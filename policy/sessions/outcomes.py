@@ -11,6 +11,7 @@ from ..engine.immutable import immutable
 from ..engine.plain import ReadOnlyDict, to_plain
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
+from ..engine.redaction import redact_text
 from ..engine.text import printable
 from ..engine.warnings import alarms
 
@@ -42,7 +43,9 @@ class Attempt:
     unchecked: str | None = None
 
     def __post_init__(self) -> None:
-        vars(self)["nodes"] = ReadOnlyDict(self.nodes)
+        vars(self).update(
+            nodes=ReadOnlyDict(self.nodes), error=self.error and redact_text(self.error, self.plan)
+        )
 
     def __str__(self) -> str:
         return printable(": ".join(filter(None, [f"{self.outcome} {self.plan}", self.error])))

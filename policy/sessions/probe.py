@@ -9,7 +9,7 @@ from typing import Any
 
 from ..engine.errors import InputError, bad_input
 from ..engine.model import Variant
-from ..engine.plan import Plan, default_tolerance
+from ..engine.plan import Plan, default_tolerance, without_pointers
 from ..ort.library import brief
 from ..ort.recorder import Setup
 from ..ort.session import PlanError
@@ -38,7 +38,7 @@ def probe(plan: Plan, variant: Variant, device_type: str, setup: Setup) -> tuple
     sizes, compared = list(_SIZES), True
     while True:
         try:
-            arguments = plan, variant, tolerance, setup, sizes, compared
+            arguments = without_pointers(plan), variant, tolerance, setup, sizes, compared
             result = in_child(_examine, *arguments, timeout=plan.probe.timeout)
             break
         except PlanError as error:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..building.plans import build
 from ..engine.model import InMemory
-from ..engine.plan import Plan, PlanFile
+from ..engine.plan import Plan, PlanFile, without_pointers
 from ..ort.session import PlanError
 from .child import printed_by
 
@@ -32,7 +32,7 @@ def why_left_out(plan: Plan) -> str | None:
     """The first error in ONNX Runtime's log, else its first warning."""
     if plan.id not in _known:
         files = (PlanFile(InMemory(_SMALLEST_MODEL), None, None),)
-        trial = replace(plan, files=files, session={}, compile=False, cpu_nodes=True)
+        trial = replace(without_pointers(plan), files=files, session={}, compile=False, cpu_nodes=True)
         try:
             _known[plan.id] = cause_in(printed_by(build, trial, timeout=_TIMEOUT))
         except PlanError:

@@ -73,6 +73,9 @@ catalog:
       package: onnxruntime-migraphx
       options:
         migraphx_arena_extend_strategy: [kNextPowerOfTwo, kSameAsRequested]
+        migraphx_external_alloc: pointer
+        migraphx_external_empty_cache: pointer
+        migraphx_external_free: pointer
         migraphx_mem_limit: size
         migraphx_model_cache_dir: folder
     plugin:
@@ -122,6 +125,11 @@ catalog:
       tunable_op_enable: boolean
       tunable_op_max_tuning_duration_ms: integer
       tunable_op_tuning_enable: boolean
+      has_user_compute_stream: pointer
+      user_compute_stream: pointer
+      gpu_external_alloc: pointer
+      gpu_external_empty_cache: pointer
+      gpu_external_free: pointer
 
   VitisAIExecutionProvider:
     vendor: amd

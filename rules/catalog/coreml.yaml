@@ -7,6 +7,9 @@ catalog:
       - {type: gpu, vendor: apple}
       - {type: npu, vendor: apple}
     address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}, several: ALL}
+    default_device:  # without the option it uses all compute units, and the plan names the GPU
+      - {option: MLComputeUnits, matches: CPUAndNeuralEngine, takes: npu}
+      - {takes: gpu}
     several_devices: true
     narrows_int64: true  # the EP converts int64 inputs and weights to int32
     builtin: {package: onnxruntime}

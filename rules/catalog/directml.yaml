@@ -10,6 +10,10 @@ catalog:
       - {type: gpu, vendor: nvidia, os: windows}
       - {type: gpu, vendor: qualcomm, os: windows}
     address: {option: device_id, ordinal: dxgi}
+    default_device:
+      - {option: device_filter, matches: npu, takes: npu}
+      - {option: performance_preference, matches: minimum_power, takes: low-power}
+      - {takes: high-performance}
     several_devices: false
     booleans: ["true", "false"]
     builtin:

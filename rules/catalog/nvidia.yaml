@@ -32,6 +32,11 @@ catalog:
       tunable_op_tuning_enable: boolean
       use_ep_level_unified_stream: boolean
       use_tf32: boolean
+      has_user_compute_stream: pointer
+      user_compute_stream: pointer
+      gpu_external_alloc: pointer
+      gpu_external_empty_cache: pointer
+      gpu_external_free: pointer
 
   TensorrtExecutionProvider:
     aliases: trt
@@ -87,6 +92,12 @@ catalog:
       trt_timing_cache_enable: boolean
       trt_timing_cache_path: folder
       trt_weight_stripped_engine_enable: boolean
+      has_user_compute_stream: pointer
+      user_compute_stream: pointer
+      trt_external_data_bytestream: pointer
+      trt_external_data_bytestream_size: pointer
+      trt_onnx_bytestream: pointer
+      trt_onnx_bytestream_size: pointer
 
   NvTensorRTRTXExecutionProvider:
     aliases: [tensorrt-rtx, trt-rtx]
@@ -117,3 +128,6 @@ catalog:
       nv_use_external_data_initializer: boolean
       nv_use_sync_gpu_allocator: boolean
       nv_weight_streaming_budget: text
+      has_user_compute_stream: pointer
+      user_compute_stream: pointer
+      user_aux_stream_array: pointer

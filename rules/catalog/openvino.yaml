@@ -31,6 +31,7 @@ catalog:
       address: {option: device_type, by_type: {cpu: CPU, gpu: GPU, npu: NPU}, several: "AUTO:{}"}
       options:
         cache_dir: folder
+        context: pointer
         disable_dynamic_shapes: boolean
         enable_causallm: boolean
         enable_opencl_throttling: boolean
@@ -45,4 +46,9 @@ catalog:
       module: onnxruntime_ep_openvino
       library: onnxruntime_providers_openvino_plugin
       search: [variable, path, module, genai, onnxruntime, executable, windowsml]
+      default_device:  # a program that names the plugin was written for the wheel
+        - {option: device_type, matches: "NPU*", takes: npu}
+        - {option: device_type, matches: "*GPU*", takes: gpu}
+        - {option: device_type, matches: "*NPU*", takes: npu}
+        - {takes: cpu}
       ignores: [cache_dir, device_type, num_of_threads, precision]

@@ -6,6 +6,12 @@ catalog:
     hardware:
       - {type: npu, vendor: qualcomm}
       - {type: gpu, vendor: qualcomm}
+    default_device:
+      - {option: backend_type, matches: gpu, takes: gpu}
+      - {option: backend_type, matches: cpu, takes: cpu}
+      - {option: backend_path, matches: "*QnnGpu.*", takes: gpu}
+      - {option: backend_path, matches: "*QnnCpu.*", takes: cpu}
+      - {takes: npu}
     several_devices: false
     narrows_int64: true  # the EP casts int64 tensors to int32
     builtin:

@@ -5,6 +5,9 @@ catalog:
     vendor: microsoft
     hardware: {type: gpu}
     steerable: false
+    default_device:
+      - {option: powerPreference, matches: low-power, takes: low-power}
+      - {takes: high-performance}
     several_devices: false
     narrows_int64: true  # its shaders read only the low half
     builtin: {package: onnxruntime-webgpu}
@@ -17,9 +20,12 @@ catalog:
     tune: {option: preferredLayout, values: NCHW}
     options:
       dawnBackendType: [D3D12, Vulkan]
+      dawnProcTable: pointer
       enableGraphCapture: boolean
       enableInt64: boolean
       forceCpuNodeNames: text
       powerPreference: [high-performance, low-power]
       preferredLayout: [NCHW, NHWC]
       validationMode: [disabled, wgpuOnly, basic, full]
+      webgpuDevice: pointer
+      webgpuInstance: pointer

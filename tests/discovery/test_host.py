@@ -70,3 +70,12 @@ def test_the_variables_name_and_label_the_host(monkeypatch):
     monkeypatch.setenv("ORTPOLICY_LABELS", "ring=canary, site=oslo")
     found = host(ROOT, None, {})
     assert (found.name, found.labels) == ("edge-7", {"ring": "canary", "site": "oslo"})
+
+
+@linux
+def test_two_threads_of_one_core_count_once():
+    siblings = {
+        f"cpu{cpu}/topology/thread_siblings_list": text for cpu, text in enumerate(["0-1", "0-1", "2"])
+    }
+    files("sys/devices/system/cpu", siblings)
+    assert host(ROOT, None, {}).cores == 2

@@ -126,6 +126,7 @@ def test_discovery_produces_every_fact_about_hosts_eps_and_devices(monkeypatch):
     monkeypatch.setenv("ORTPOLICY_LABELS", "ring=canary")
     fake_nvml(monkeypatch, nvml_card(1))
     pci_device("0000:c1:00.0", NVIDIA, 0x2684, "nvidia")
+    files("sys/devices/system/cpu/cpu0/topology", {"thread_siblings_list": "0"})
     survey = survey_machine(ruleset_of(policy(with_plugins())).catalog, ROOT.absolute())
     plugin = entry("CUDA", NVIDIA, 0x2684, about={"version": "1.0"}, pci_bus_id="0000:c1:00.0")
     inventory = assemble(replace(survey, listing=[*survey.listing, plugin]), catalog())

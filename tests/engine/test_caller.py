@@ -5,7 +5,7 @@ import json
 import pytest
 
 import ortpolicy
-from engine_support import default, warned
+from engine_support import default, first_edition, warned
 from ortpolicy.engine.policy import evaluation_of
 from ortpolicy.engine.warnings import alarms
 from support import CPU, gpu, machine, model, npu, policy, variant
@@ -39,7 +39,7 @@ def asked(name, **options):
 @pytest.mark.parametrize(
     ("devices", "providers", "expected"),
     [
-        (SERVER, [], ["CUDA gpu:0"]),
+        (SERVER, [], ["CPUE cpu"]),
         (SERVER, [ON_CPU], ["CPUE cpu"]),
         (SERVER, [CUDA], ["CUDA gpu:1", "CPUE cpu"]),
         (SERVER, [asked(CUDA, device_id="1")], ["CUDA gpu:0", "CPUE cpu"]),
@@ -49,7 +49,7 @@ def asked(name, **options):
         (SERVER, ["AzureExecutionProvider", OPENVINO], ["CPUE cpu"]),
         (SERVER, [{"name": CUDA, "devices": ["gpu:0"]}], ["CUDA gpu:0", "CPUE cpu"]),
         ((CPU, gpu(0), gpu(1)), [asked(CUDA, device_id="1")], ["CUDA gpu:0", "CPUE cpu"]),
-        ((CPU, gpu(eps=["QNN"]), npu(eps=["QNN"])), ["QNNExecutionProvider"], ["QNNE gpu:0", "CPUE cpu"]),
+        ((CPU, gpu(eps=["QNN"]), npu(eps=["QNN"])), ["QNNExecutionProvider"], ["QNNE npu:0", "CPUE cpu"]),
         ((CPU, gpu(eps=[{"ep": "QNN", "ort_name": "mine"}])), ["mine"], ["QNNE gpu:0", "CPUE cpu"]),
         ((CPU | {"eps": ["CPU", "Other"]}, npu(eps=["Other"])), ["Other"], ["Othe npu:0", "CPUE cpu"]),
         ((CPU, card(0, "1", ["QNN"]), card(1, "0", ["QNN"])), ["QNN"], ["QNNE gpu:1", "CPUE cpu"]),
@@ -281,3 +281,135 @@ def test_every_plan_off_the_cpu_ep_is_guarded_but_the_programs_first_choice(rule
     loaded = policy(rules, default="include" not in rules)
     decision = loaded.decide(machine(*SERVER), model(), caller=providers and {"providers": providers})
     assert [plan.guard is not None for plan in (decision.plan, *decision.fallbacks)] == guarded
+
+
+def entry(ep, **options):
+    return [{"ep": ep, "plugin": False, "options": options}]
+
+
+HYBRID = (
+    CPU,
+    gpu(0, entry("Dml", device_id="0") + entry("WebGpu"), discrete=False),
+    gpu(1, entry("Dml", device_id="1") + entry("WebGpu"), discrete=True),
+)
+SNAPDRAGON = CPU, gpu(eps=entry("QNN", backend_type="gpu")), npu(eps=entry("QNN", backend_type="htp"))
+MAC = (
+    CPU,
+    gpu(eps=entry("CoreML", MLComputeUnits="CPUAndGPU")),
+    npu(eps=entry("CoreML", MLComputeUnits="CPUAndNeuralEngine")),
+)
+
+
+def steering(plan):
+    return plan.device, {
+        name: value for name, value in plan.providers[0].options.items() if "Cache" not in name
+    }
+
+
+@pytest.mark.parametrize(
+    ("devices", "ep", "options", "device", "added"),
+    [
+        (HYBRID, "Dml", {}, "gpu:1", {"device_id": "1"}),
+        (HYBRID, "Dml", {"performance_preference": "high_performance"}, "gpu:1", {"device_id": "1"}),
+        (HYBRID, "Dml", {"performance_preference": "minimum_power"}, "gpu:0", {"device_id": "0"}),
+        (HYBRID, "Dml", {"device_id": "0", "performance_preference": "high_performance"}, "gpu:0", {}),
+        (
+            HYBRID,
+            "Dml",
+            {"device_filter": "npu"},
+            "gpu:0",
+            {},
+        ),  # no NPU is listed, so DirectML must look for it
+        (HYBRID, "WebGpu", {}, "gpu:1", {}),
+        (HYBRID[:2], "WebGpu", {}, "gpu:0", {}),
+        (HYBRID, "WebGpu", {"powerPreference": "low-power"}, "gpu:0", {}),
+        (SNAPDRAGON, "QNN", {}, "npu:0", {}),
+        (SNAPDRAGON, "QNN", {"backend_path": "QnnHtp.dll"}, "npu:0", {}),
+        (SNAPDRAGON, "QNN", {"backend_path": "/opt/libQnnGpu.so"}, "gpu:0", {}),
+        (SNAPDRAGON, "QNN", {"backend_type": "gpu"}, "gpu:0", {}),
+        (MAC, "CoreML", {}, "gpu:0", {}),
+        (MAC, "CoreML", {"MLComputeUnits": "CPUOnly"}, "gpu:0", {}),
+        (MAC, "CoreML", {"MLComputeUnits": "CPUAndNeuralEngine"}, "npu:0", {}),
+        (
+            SERVER,
+            "Tensorrt",
+            {"trt_int8_calibration_table_name": "t.flatbuffers"},
+            "gpu:1",
+            {"device_id": "0"},
+        ),
+    ],
+)
+def test_an_ep_takes_the_device_that_it_would_take_alone_and_gets_no_narrower_option(
+    devices, ep, options, device, added
+):
+    plan = default(*devices, caller={"providers": [asked(ep, **options)]}).plan
+    assert (steering(plan), len(plan.providers)) == ((device, options | added), 1)
+
+
+def test_directml_follows_the_order_that_windows_states():
+    first, second = (
+        {**each, "metadata": {"DxgiHighPerformanceIndex": index}}
+        for each, index in zip(HYBRID[1:], "01", strict=True)
+    )
+    assert default(CPU, first, second, caller={"providers": ["Dml"]}).plan.device == "gpu:0"
+
+
+def test_core_ml_is_attached_by_name_since_a_listed_device_would_narrow_it():
+    listed = gpu(eps=[{**MAC[1]["eps"][0], "hardware": {"type": "gpu"}}])
+    assert default(CPU, listed, caller={"providers": ["CoreML"]}).plan.providers[0].hardware == ()
+    assert default(CPU, listed, ep="coreml").plan.providers[0].hardware != ()
+
+
+@pytest.mark.parametrize(
+    ("devices", "provider", "expected"),
+    [
+        (SNAPDRAGON, asked("QNN", backend_path="QnnHtp.dll"), {"backend_type": "gpu"}),
+        (MAC, asked("CoreML"), {"MLComputeUnits": "CPUAndGPU"}),
+    ],
+)
+def test_its_options_do_not_steer_an_ep_to_a_device_that_is_denied(devices, provider, expected):
+    rules = policy("devices: [{id: d, when: {device.type: [npu, cpu]}, deny: hangs}]", default=True)
+    plan = rules.decide(machine(*devices), model(), caller={"providers": [provider]}).plan
+    assert steering(plan) == ("gpu:0", expected)
+
+
+@pytest.mark.parametrize(("providers", "device"), [([], "cpu"), ([ON_CPU], "cpu"), ([CUDA], "gpu:1")])
+def test_a_policy_that_only_sets_options_moves_nothing(providers, device):
+    rules, arguments = policy("options: [{id: a, config: {b: c}}]"), (machine(*SERVER), model())
+    assert rules.decide(*arguments, caller={"providers": providers}).plan.device == device
+    assert first_edition(rules).decide(*arguments, caller={"providers": providers}).plan.device == "gpu:0"
+
+
+@pytest.mark.parametrize("with_default", [True, False])
+@pytest.mark.parametrize(("options", "expected"), [({}, [0, 1, 0, 1]), ({"device_id": "1"}, [0] * 4)])
+def test_workers_share_the_equal_devices_of_an_ep_that_is_named_without_one(with_default, options, expected):
+    host, caller = machine(*SERVER, card(2, "2") | {"product_id": 7}), {"providers": [asked(CUDA, **options)]}
+    rules = policy(default=with_default)
+    plans = [rules.decide(host, model(), caller=caller, worker=each, workers=4).plan for each in range(4)]
+    assert [(plan.device, plan.guard) for plan in plans] == [(f"gpu:{each}", None) for each in expected]
+
+
+@pytest.mark.parametrize("size", ["1MiB", "100MiB"])
+@pytest.mark.parametrize("key", ["session.intra_op.allow_spinning", "session.intra_op.spin_duration_us"])
+def test_its_word_on_spinning_stands(size, key):
+    decision = default(CPU, variants=[variant(size=size)], caller={"config": {key: "1"}})
+    assert decision.plan.config == {key: "1"}
+    assert f"it yields to `config.{key}` of `@caller`" in decision.explain(full=True)
+
+
+@pytest.mark.parametrize(
+    ("threads", "config", "expected"),
+    [(16, {}, 2), (2, {}, 2), (1, {}, 1), (3, {"session.intra_op_thread_affinities": "1;2"}, 3)],
+)
+def test_its_threads_are_cut_to_the_cpus_that_it_may_use(threads, config, expected):
+    caller = {"session": {"intra_op_num_threads": threads}, "config": config}
+    plan = policy(default=True).decide(machine(CPU, cpus=2, cpus_limited=True), model(), caller=caller).plan
+    assert plan.session["intra_op_num_threads"] == expected
+
+
+@pytest.mark.parametrize(("cores", "workers", "expected"), [(8, None, 8), (8, 2, 6), (None, None, 12)])
+def test_the_limit_on_threads_never_passes_the_cores(cores, workers, expected):
+    host = machine(CPU, cpus=12, cores=cores, cpus_limited=True)
+    assert policy(default=True).decide(host, model(), workers=workers).plan.session == {
+        "intra_op_num_threads": expected
+    }

@@ -17,6 +17,7 @@ HOST = {
     "os": "linux",
     "arch": "x86_64",
     "cpus": 8,
+    "cores": 6,
     "cpus_limited": False,
     "memory": 64,
     "cpu_flags": ["AVX2"],

@@ -52,3 +52,38 @@ def test_a_policy_knows_what_was_disabled_and_where():
 def test_a_guard_cannot_compare_a_negative_number_of_calls():
     with pytest.raises(ortpolicy.InputError, match="expected a whole number from 0 up, found `-1`"):
         policy("options: [{id: always, guard: {compare: -1}}]")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "${device.memory} / 2",
+        "${host.cpus}*2",
+        "${host.cpus} - 1",
+        "0.8 * ${device.memory}",
+        "${device.memory} - 1GiB",
+        "min(${host.cpus}, 4)",
+        "${host.cpus / 2}",
+    ],
+)
+@pytest.mark.parametrize(
+    "key", ["provider_options: {gpu_mem_limit: '@'}", "session: {intra_op_num_threads: '@'}", "env: {A: '@'}"]
+)
+def test_arithmetic_in_a_template_is_an_error(key, value):
+    with pytest.raises(ortpolicy.InputError, match="a template cannot compute"):
+        policy(f"options: [{{id: a, {key.replace('@', value)}}}]")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "${cache_dir}/2",
+        "/tmp/${device.ordinal}",
+        "0-${host.cpus}",
+        "${device.ordinal}/logs",
+        "${device.ordinal},1",
+    ],
+)
+def test_a_path_a_range_or_a_list_is_no_arithmetic(value):
+    (rule,) = ruleset_of(policy(f"options: [{{id: a, env: {{A: '{value}'}}}}]")).options
+    assert rule.settings[0].value == value

@@ -68,7 +68,7 @@ def test_subclasses_pickles_and_set_providers_are_each_a_request(installed):
     )
     assert [caller(record).get("providers") for record in applied()] == [
         [{"name": CPU_EP}],
-        None,
+        [{"name": CPU_EP}],
         [{"name": CPU_EP, "options": {"use_arena": "1"}}],
     ]
     assert audit("verify", "audit").exit_code == audit("replay", "audit").exit_code == 0

@@ -11,6 +11,7 @@ from ...engine import templates
 from ...engine.ep_settings import EpSettings
 from ...engine.inventory import Inventory
 from ...engine.kinds import short_ep
+from ...engine.masking import mask_at
 from ...engine.plain import to_plain
 from ...engine.plan import Provider
 from ...engine.planner import Planner
@@ -80,7 +81,7 @@ def _entries(planner: Planner, inventory: Inventory) -> dict[tuple[str, Key], _E
             offer = options.chosen.get(key)
             if offer is None and key == _threads_option(options):
                 offer = planner.stack[0].chosen.get(_THREADS)
-            entries[provider.name, key] = _Entry(masked, _template(offer) or masked)
+            entries[provider.name, key] = _Entry(masked, mask_at(key, _template(offer) or masked))
     if others := planner.plan.providers[0].devices[1:]:
         types = sorted(device.type for device in inventory.devices if device.id in others)
         entries[planner.plan.ep, _WITH_DEVICES] = _Entry(others, ", ".join(types))

@@ -56,6 +56,13 @@ def test_a_change_for_only_some_callers_is_found_and_listed_once(when, given):
     assert (data["changed"], data["pairs"], data["impacts"]["to_cpu"]) == (1, 1, 1)
 
 
+def test_a_rule_that_moves_a_program_off_the_cpu_that_it_asked_for_is_found():
+    host("rtx", RTX)
+    data = diff("", "devices: [{id: r, when: {device.type: gpu, caller.package: magika}, prefer: idle}]")
+    given = {"caller.package": "magika", "caller.providers": "cpu"}
+    assert [change["given"] for change in data["changes"]] == [given]
+
+
 def test_the_text_says_for_which_context():
     host("rtx", RTX)
     assert "model m, if job=batch: CUDA to CPU" in run(JOB, denied_if("context.job: batch")).stdout

@@ -1,0 +1,76 @@
+"""Values that a session needs, but that no record, id or explanation may hold: secrets and pointers.
+
+A secret is known by the name of its option. Ids are made from the mask, not from the value. So a log that
+holds only masks replays to the same plans, and no hash in it can be used to guess a secret.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+MASK = "<hidden>"
+
+_SECRET = re.compile(
+    r"secret|passw(or)?d|passphrase|credential|authorization|connection_?string"
+    r"|(?<!cache)(?<!cache_)key$|(^|[._-]|auth|access|api|bearer)(?<!pad_)(?<![be]os_)token$"
+)
+
+
+class Masked(str):
+    """Text in a plan that `to_plain(masked=True)` replaces with its `mask`."""
+
+    mask = MASK
+
+
+class Pointer(Masked):
+    """An address in the program's memory. It differs in each process, and would crash any other."""
+
+
+@lru_cache(maxsize=4096)
+def is_secret(name: str) -> bool:
+    """Whether an option of this name holds a secret, as `encryptionKey` and `model.key` do."""
+    return _SECRET.search(name.lower()) is not None
+
+
+def mask(name: str, value: Any) -> Any:
+    """Return an option's value with its secrets replaced, also inside maps, lists and JSON text."""
+    if isinstance(value, Mapping):
+        return {key: mask(name if is_secret(name) else key, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [mask(name, each) for each in value]
+    if not isinstance(value, str):
+        return value
+    if is_secret(name):
+        return MASK
+    if value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            if (masked := mask(name, parsed := json.loads(value))) != parsed:
+                return json.dumps(masked, sort_keys=True)
+    return value
+
+
+def mask_at(key: tuple[str, ...], value: Any) -> Any:
+    """Mask the value of a setting, whose key is a secret's if any part of it is."""
+    return mask(next(filter(is_secret, key), key[-1]), value)
+
+
+def marked(name: str, value: Any, pointers: frozenset[str]) -> Any:
+    """Return the same value, with each secret and pointer in it marked as such."""
+    if isinstance(value, dict):
+        return {key: marked(name if is_secret(name) else key, each, pointers) for key, each in value.items()}
+    if isinstance(value, list):
+        return [marked(name, each, pointers) for each in value]
+    if not isinstance(value, str):
+        return value
+    if name.rpartition(".")[2] in pointers:  # a config entry may spell a provider option, after a prefix
+        return Pointer(value)
+    if (shown := mask(name, value)) == value:
+        return value
+    secret = Masked(value)
+    secret.mask = shown
+    return secret

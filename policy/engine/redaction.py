@@ -1,0 +1,81 @@
+"""The inputs of a decision with their secrets masked, as an audit log stores them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from . import templates
+from .facts import CONTEXT
+from .masking import MASK, Masked, is_secret, mask, mask_at
+from .model import Model, Variant
+from .plan import Plan
+from .request import Request
+from .rules import Rule, Ruleset, Setting
+
+_SHORTEST = 4  # to replace shorter text would garble a message, and give the text away
+
+
+def redact_request(request: Request, ruleset: Ruleset) -> Request:
+    if request.context:
+        hidden = dict.fromkeys(request.context.keys() & _secret_context(ruleset), MASK)
+        request = replace(request, context={**request.context, **hidden})
+    if (caller := request.caller) is None:
+        return request
+    providers = tuple(replace(each, options=mask("", each.options)) for each in caller.providers)
+    return replace(request, caller=replace(caller, providers=providers, config=mask("", caller.config)))
+
+
+def redact_ruleset(ruleset: Ruleset) -> Ruleset:
+    context = dict(ruleset.context)
+    for name in _secret_context(ruleset):
+        context[name] = replace(context[name], default=context[name].default and MASK)
+    return replace(ruleset, context=context, options=tuple(map(_rule, ruleset.options)))
+
+
+def redact_model(model: Model) -> Model:
+    return replace(model, variants=tuple(map(redact_variant, model.variants)))
+
+
+def redact_variant(variant: Variant) -> Variant:
+    return replace(
+        variant, provider_options=mask("", variant.provider_options), config=mask("", variant.config)
+    )
+
+
+def redact_text(text: str, plan: Plan) -> str:
+    """Mask a plan's secrets in a message, since an EP's error may quote its options."""
+    sections = (plan.config, plan.env, plan.run_options, *(each.options for each in plan.providers))
+    for value in (value for section in sections for value in section.values()):
+        if type(value) is Masked and len(value) >= _SHORTEST:
+            text = text.replace(value, value.mask)
+    return text
+
+
+def _rule(rule: Rule) -> Rule:
+    def settings(found: tuple[Setting, ...]) -> tuple[Setting, ...]:
+        return tuple(replace(each, value=mask_setting(each)) for each in found)
+
+    return replace(
+        rule, settings=settings(rule.settings), row_settings=tuple(map(settings, rule.row_settings))
+    )
+
+
+def mask_setting(setting: Setting) -> Any:
+    """Mask a rule's value. One that is only a template stays: it says when the option is left out."""
+    return setting.value if templates.is_placeholder(setting.value) else mask_at(setting.key, setting.value)
+
+
+def _secret_context(ruleset: Ruleset) -> set[str]:
+    """Return the keys of free text that are named as secrets are, or that fill a secret option."""
+    free = {name for name, key in ruleset.context.items() if key.type == "text" and not key.values}
+    filling = set(_filling_secrets(ruleset)) if free else set()
+    return {name for name in free if is_secret(name) or CONTEXT + name in filling}
+
+
+def _filling_secrets(ruleset: Ruleset) -> Iterator[str]:
+    for rule in ruleset.options:
+        for setting in (each for row in (rule.settings, *rule.row_settings) for each in row):
+            if any(map(is_secret, setting.key)):
+                yield from templates.names(setting.value)
