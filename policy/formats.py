@@ -75,6 +75,7 @@ class SavedAttempt(CandidateId):
     error: str | None
     providers: list[str]
     nodes: dict[str, int]
+    cpu_operators: dict[str, int]
     seconds: float
     notes: list[str]
     unchecked: str | None = None

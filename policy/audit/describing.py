@@ -52,6 +52,10 @@ class Describer:
     def unchecked(self, attempt: Attempt) -> Event:
         return self._event("unchecked", attempt.plan, unchecked=shortened(attempt.unchecked or ""))
 
+    def usage(self, attempt: Attempt) -> Event:
+        """Describe the plan whose calls a `usage` record counts."""
+        return self._event("usage", attempt.plan, cpu_operators=attempt.cpu_operators)
+
     def moved(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> Event:
         return self._in_use("moved", attempts, **_guards_findings(attempts[:-1], left, failure))
 
@@ -71,6 +75,7 @@ class Describer:
             last.plan,
             providers=last.providers,
             nodes=last.nodes,
+            cpu_operators=last.cpu_operators,
             seconds=last.seconds,
             unchecked=last.unchecked and shortened(last.unchecked),
             notes=tuple(map(shortened, last.notes)),

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 from ..engine.errors import Error
 from ..engine.lazy import lazy
-from ..engine.plan import Plan
+from ..engine.model import InMemory
+from ..engine.plan import Plan, PlanFile
 from ..engine.policy import Decision
 from ..sessions.outcomes import Attempt, RunFailure, setback_of, warnings_about
+from ..sessions.usage import Meter
+from ..storage.environment import SUMMARY_VARIABLE, variable
 from ..storage.files import expand_home
 from .errors import AuditError
 from .events import ERROR, INFO, WARNING, listener, report
@@ -21,10 +24,15 @@ if TYPE_CHECKING:
 
 
 class Journal:
-    """With no folder and no listener, it works nothing out and imports nothing."""
+    """With no folder and no listener, it works nothing out and imports nothing.
 
-    def __init__(self, decision: Decision, folder: Path | None, *, best_effort: bool = False) -> None:
-        self._decision, self._best_effort = decision, best_effort
+    With `live`, the folder shows that this process is alive before its first attempt.
+    """
+
+    def __init__(
+        self, decision: Decision, folder: Path | None, *, best_effort: bool = False, live: bool = False
+    ) -> None:
+        self._decision, self._best_effort, self._live = decision, best_effort, live
         self._folder = folder and expand_home(str(folder), "audit").absolute()
         self._unwritable = False  # one start or move waits for a stuck folder once, not for each record
 
@@ -33,6 +41,16 @@ class Journal:
 
     def attempting(self, plan: Plan, earlier: Sequence[Attempt] = ()) -> None:
         self._tell(INFO, lambda: self._describe.attempt(plan, earlier))
+
+    def meter(self, attempt: Attempt, file: PlanFile) -> Meter:
+        """Return what counts the calls of one of a plan's files, for the audit folder and for a summary."""
+        path, summary = None if isinstance(file.path, InMemory) else file.path, variable(SUMMARY_VARIABLE)
+        if not (self._folder or summary):
+            return Meter(path)
+        from .usage import published_meter
+
+        event = self._describe.usage(attempt)
+        return published_meter(self._decision, event, path, self._folder, Path(summary) if summary else None)
 
     def applied(self, attempts: Sequence[Attempt]) -> None:
         self._in_use("applied", "fell back to" if attempts[:-1] else "runs on", attempts)
@@ -95,6 +113,10 @@ class Journal:
 
         try:
             event = record(folder, event, self._decision)
+            if self._live and event.event == "decision":
+                from .usage import announce
+
+                announce(folder, event)
         except AuditError as error:
             self._unwritable = True
             level = WARNING if self._best_effort else ERROR

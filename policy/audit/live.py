@@ -97,9 +97,13 @@ class Process:
     alive: bool = False
 
 
-def read_live(folder: Path) -> list[Process]:
-    """Return the processes that have a file in a folder, alive or not. A damaged file is left out."""
-    return list(filter(None, (_read_process(folder, name) for name in _process_ids(folder))))
+def read_live(folder: Path, *, to_the_moment: bool = False) -> list[Process]:
+    """Return the processes that have a file in a folder, alive or not. A damaged file is left out.
+
+    `to_the_moment` adds the calls since each file was written even if its process runs. That suits only a
+    folder without a log, since the process may have begun another period meanwhile.
+    """
+    return list(filter(None, (_read_process(folder, name, to_the_moment) for name in _process_ids(folder))))
 
 
 def _process_ids(folder: Path) -> list[str]:
@@ -109,13 +113,13 @@ def _process_ids(folder: Path) -> list[str]:
         return []
 
 
-def _read_process(folder: Path, process_id: str) -> Process | None:
+def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) -> Process | None:
     """Return one process, with its last calls if it was killed, or None if its file is gone or damaged."""
     try:
         locked = is_locked(_lock_file(folder, process_id))  # first, since only then is the file the last one
         with open_regular(live_file(folder, process_id)) as file:
             process = _parse(file.read(_FILE_BYTES))
-        if locked:
+        if locked and not to_the_moment:
             return replace(process, alive=True)
         with suppress(InputError), open_regular(counters_file(process_id)) as file:
             counters = file.read()

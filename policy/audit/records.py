@@ -109,6 +109,7 @@ class Event:
     warnings: tuple[str, ...] = ()  # why the session is not where it should be
     evidence: Mismatch | None = None
     usage: Usage | None = None
+    cpu_operators: Mapping[str, int] = field(default_factory=dict)  # the nodes left to the CPU EP
     unchecked: str | None = None  # why the session's guard compares nothing
 
 

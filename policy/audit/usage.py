@@ -33,6 +33,7 @@ from .writer import record
 LIVE_SECONDS, RECORD_SECONDS = 10.0, 3600.0
 
 _FIRST_SECONDS = 0.25  # the wait doubles from this, so that a short-lived worker reports its shapes too
+_KEPT_FOLDERS = 8  # a program may give each job an audit folder of its own
 _CROWD = 100  # with more meters than this, the period ends early for those that have no session
 
 
@@ -108,7 +109,9 @@ class _Publisher:
 
     def announce(self, destination: Destination, event: Event) -> None:
         if destination not in self._files:
-            self._open(destination, event).write(self._slots)
+            file = self._open(destination, event)
+            file.may_warn = True
+            file.write(self._slots)
 
     def add(self, meter: Meter) -> None:
         """Publish a meter before it counts, so that a kill loses nothing."""
@@ -176,6 +179,10 @@ class _Publisher:
             self._counters.touch()
         for file in list(self._files.values()):
             file.tend_log()
+        with self.lock:
+            for destination, file in list(self._files.items())[:-_KEPT_FOLDERS]:
+                if file.has_log and not (file.periods or file.ended):
+                    self._files.pop(destination).close()
 
     def _end_period(self, meter: Meter) -> None:
         counts = tuple(meter.counts)
@@ -239,7 +246,7 @@ class _LiveFile:
         self.id, self._started = os.urandom(8).hex(), _now()
         self._lock = FileLock(live_file(self._folder, self.id).with_suffix(".lock"))
         self.latest = latest  # which names the host, the service and the policy
-        self._warned = False
+        self.may_warn = False  # Only a folder that took a record gets a warning here, and only one.
 
     def write(self, slots: Mapping[Meter, int | None]) -> None:
         models = (*self.ended, *(_live_model(*each, slots) for each in list(self.periods.items())))
@@ -286,8 +293,8 @@ class _LiveFile:
         try:
             yield
         except (OSError, Error) as error:
-            if self.has_log and not self._warned and not isinstance(error, FileNotFoundError):
-                self._warned, why = True, error.reason if isinstance(error, AuditError) else reason(error)
+            if self.may_warn and not isinstance(error, FileNotFoundError):
+                self.may_warn, why = False, error.reason if isinstance(error, AuditError) else reason(error)
                 message = f"usage figures are not reaching `{self._folder}`: {why}"
                 report("audit_failed", WARNING, folder=str(self._folder), error=why, message=message)
 
@@ -299,7 +306,7 @@ def _live_model(meter: Meter, period: _Period, slots: Mapping[Meter, int | None]
         sessions=len(meter.sessions),
         running_seconds=meter.running_seconds(),
         hung=meter.is_hung(),
-        stale=meter.stale,
+        stale=meter.stale if meter.sessions else None,
         forked=meter.forked,
         slot=slots.get(meter),
         counts=counts,

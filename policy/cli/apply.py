@@ -14,7 +14,7 @@ from ..audit.events import INFO, WARNING, print_json, redirected
 from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
 from ..sessions.applied import Applied
-from ..sessions.outcomes import ApplyError
+from ..sessions.outcomes import ApplyError, describe_operators
 from .flags import PATH, audit_flag, decided, decision_flags, json_flag
 from .output import show, show_json, warn
 
@@ -85,4 +85,5 @@ def _report(applied: Applied) -> Iterator[str]:
     last = applied.attempts[-1]
     nodes = ", ".join(f"{short_ep(ep)} took {counted(count, 'node')}" for ep, count in last.nodes.items())
     built = "; ".join(filter(None, [f"built in {last.seconds:.2f} s", nodes]))
-    yield from (printable(f"  {line}") for line in (built, *last.notes))
+    left = [f"left to the CPU: {describe_operators(last.cpu_operators)}"] if last.cpu_operators else []
+    yield from (printable(f"  {line}") for line in (built, *left, *last.notes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -36,9 +36,13 @@ def named_program() -> list[str]:
     return list(context.meta["program"])
 
 
-def start(program: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+def start(
+    program: Sequence[str],
+    env: Mapping[str, str],
+    how: Callable[[Sequence[str], Mapping[str, str]], NoReturn] = exec_program,
+) -> NoReturn:
     try:
-        exec_program(program, env)
+        how(program, env)
     except (OSError, ValueError) as error:  # ValueError: an empty name
         note(printable(f"error: cannot run `{program[0]}`: {reason(error)}"))
         if program[0].endswith(".py") and Path(program[0]).is_file():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ from ..programs.launch import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.environment import variable
 from .flags import audit_flag, context_flag, policy_flag
-from .output import warn
+from .output import note, warn
 from .program import TakesProgram, named_program, start
 
 
@@ -30,15 +31,17 @@ from .program import TakesProgram, named_program, start
 )
 @audit_flag
 @click.option("--audit-best-effort", is_flag=True, help="Carry on if a record cannot be written.")
+@click.option("--summary", is_flag=True, help="When the program ends, show what each model cost, on stderr.")
 @click.option("--explain", is_flag=True, help="Print each decision on stderr, as it is made.")
-def command(policies: tuple[str, ...], **flags: Any) -> None:
+def command(policies: tuple[str, ...], summary: bool, **flags: Any) -> None:
     """Run a Python program, unchanged, under the policy.
 
     Each InferenceSession that it or its Python children build is decided, verified and audited.
     With no rules of yours, it runs where it asks to. Signals and the exit status are the program's own.
 
     \b
-    Example:
+    Examples:
+      ortpolicy run --summary -- python app.py
       ortpolicy run --policy site.yaml --audit audit/ -- python app.py
     """
     program = named_program()
@@ -47,4 +50,8 @@ def command(policies: tuple[str, ...], **flags: Any) -> None:
     settings = read_settings(policies, **flags)
     env = governed_environment(settings)
     settings.record_start()
+    if summary:
+        from ..programs.summary import run_with_summary
+
+        start(program, env, partial(run_with_summary, policies=policies, show=note))
     start(program, env)

@@ -34,16 +34,21 @@ _hiding: list[str] = []
 
 @immutable
 class Observation:
-    """What sessions say of themselves: the EPs that they hold, and how many nodes each took."""
+    """What sessions say of themselves: the EPs that they hold, and how many nodes each took.
+
+    `cpu_operators` counts, by operator, the nodes that another EP left to the CPU EP.
+    """
 
     providers: tuple[str, ...] = ()
     nodes: Mapping[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    cpu_operators: Mapping[str, int] = field(default_factory=dict)
 
     def __add__(self, other: Observation) -> Observation:
         providers = tuple(dict.fromkeys(self.providers + other.providers))
         nodes = dict(Counter(self.nodes) + Counter(other.nodes))
-        return Observation(providers, nodes, self.warnings + other.warnings)
+        operators = dict((Counter(self.cpu_operators) + Counter(other.cpu_operators)).most_common())
+        return Observation(providers, nodes, self.warnings + other.warnings, operators)
 
     def share(self, plan: Plan) -> float | None:
         """The part of the nodes that the plan's EPs took; None if unknown, as for a `.ort` file.
@@ -165,10 +170,13 @@ def compile_model(plan: Plan, source: str, target: str, setup: Setup) -> None:
 
 
 def observe(session: InferenceSession) -> Observation:
-    nodes: Counter[str] = Counter()
+    nodes, operators = Counter[str](), Counter[str]()
+    providers = tuple(native_of(session).get_providers())
     for part in native_of(session).get_provider_graph_assignment_info():
-        nodes[part.ep_name] += len(part.get_nodes())
-    return Observation(tuple(native_of(session).get_providers()), dict(nodes))
+        nodes[part.ep_name] += len(taken := part.get_nodes())
+        if part.ep_name == CPU_EP and providers[0] != CPU_EP:
+            operators.update(node.op_type for node in taken)
+    return Observation(providers, dict(nodes), cpu_operators=dict(operators.most_common()))
 
 
 def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:

@@ -107,7 +107,7 @@ class Governor:
         if self._warned_of_fork:
             return
         for governed in filter(None, map(Governed.of, list(self.sessions.values()))):
-            if not _survives_fork(governed.decision):
+            if not survives_fork(governed.decision):
                 self._warned_of_fork = True
                 message = (
                     f"the process forked after it built a session for {governed.decision.model.name}, so the "
@@ -172,7 +172,7 @@ def _is_first_choice(decision: Decision) -> bool:
     return any(winner.facts.get("caller.first_choice") for winner in evaluation_of(decision).ranked[:1])
 
 
-def _survives_fork(decision: Decision) -> bool:
+def survives_fork(decision: Decision) -> bool:
     """Only a session that runs on its caller's thread has nothing to lose."""
     assert decision.plan is not None
     settings = decision.plan.session

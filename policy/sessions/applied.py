@@ -11,6 +11,7 @@ from ..engine.policy import Decision
 from ..ort.options import memory_info
 from .moving import Mover
 from .outcomes import Attempt, report, warnings_about
+from .usage import Usage
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, OrtMemoryInfo
@@ -59,6 +60,14 @@ class Applied:
     def warnings(self) -> tuple[str, ...]:
         """These say why the sessions are not where they should be. A healthy start has none."""
         return warnings_about(self.decision, self.attempts)
+
+    @property
+    def usage(self) -> Mapping[str, Usage]:
+        """This is what each role has cost on the plan in use.
+
+        With an audit folder, the sessions of equal decisions in one process share their figures.
+        """
+        return {role: meter.usage() for role, meter in self._mover.meters.items()}
 
     @property
     def memory_info(self) -> OrtMemoryInfo | None:

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from ..engine.catalog import CPU_EP
 from ..engine.errors import Error
 from ..engine.kinds import fold
-from ..engine.plan import Plan
+from ..engine.plan import Plan, PlanFile
 from ..engine.policy import Decision
 from ..ort.library import brief
 from ..ort.private import Wrapper, adopt, is_ep_failure, native_of, will_retry
@@ -23,6 +23,7 @@ from ..storage.locks import Lock
 from .attempts import Attempts
 from .outcomes import ApplyError, Attempt, RunFailure, as_unchecked
 from .placement import Placement, Sessions, State
+from .usage import Meter
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -43,6 +44,7 @@ class MoveListener(Protocol):
     def unchecked(self, attempt: Attempt) -> None: ...
     def following(self, decision: Decision) -> MoveListener: ...
     def followed(self, attempts: Sequence[Attempt]) -> None: ...
+    def meter(self, attempt: Attempt, file: PlanFile) -> Meter: ...
 
 
 class Mover:
@@ -53,6 +55,7 @@ class Mover:
     Attributes:
         attempts: Those of the decision in force.
         placement: The plan in use.
+        meters: They count the calls of the plan in use, by role.
         tied: Why the program depends on the present native sessions, so that only a failure may move them.
         wrap: Is put around what each new `Runner` calls, for whoever must see the runs after a move too.
     """
@@ -67,6 +70,7 @@ class Mover:
         programs_own: bool,
     ) -> None:
         self.attempts, self.placement = attempts, placement
+        self.meters: dict[str, Meter] = {}
         self.tied: str | None = None
         self.wrap: Callable[[Any], Any] = lambda inner: inner
         self._listener, self._lock = listener, Lock()
@@ -89,6 +93,16 @@ class Mover:
     def degraded(self) -> bool:
         """Tell whether the plan in use is another than the decision's winner."""
         return self.attempts.log[0].plan is not self.placement.plan
+
+    @property
+    def stale(self) -> str | None:
+        """This is why the sessions could not follow a reloaded policy. It shows in the live figures."""
+        return next(iter(self.meters.values())).stale
+
+    @stale.setter
+    def stale(self, why: str | None) -> None:
+        for meter in self.meters.values():
+            meter.stale = why
 
     @staticmethod
     def of(session: InferenceSession) -> Mover | None:
@@ -193,7 +207,9 @@ class Mover:
         first = placement is self.placement
         self.attempts.settle(placement, built)
         self.placement, self.tied, placement.state = placement, None, State.SERVING
-        for role, session in built.items():
+        for (role, session), file in zip(built.items(), placement.plan.files, strict=True):
+            meter = self.meters[role] = self._listener.meter(placement.attempt, file)
+            meter.built(placement.attempt.seconds / len(built))
             shell = self.shell(role)
             if shell is not None and (first or Mover.of(shell) is self):  # else `set_providers` has taken it
                 adopt(shell, session, Runner(self, role, session), programs_own=self._programs_own)
@@ -214,36 +230,69 @@ class Runner(Wrapper):
             inner = Guard(inner, native_of(built).inputs_meta, role, placement, mover)
         super().__init__(mover.wrap(inner))
         self.mover, self._placement, self._role = mover, placement, role
+        self._meter = mover.meters[role]
+        self._meter.sessions.add(self)
 
     def run(self, names: Any, feed: Any, options: Any) -> Any:
+        meter = self._meter
+        started = meter.begin(feed)
         try:
-            return self.inner.run(names, feed, options)
-        except Exception as error:
-            self.mover.run_failed(self._placement, self._role, error)
+            answer = self.inner.run(names, feed, options)
+        except BaseException as error:
+            self._failed(started, error, may_retry=True)
             raise
+        meter.end(started)
+        return answer
 
     def run_with_ort_values(self, feed: Any, names: Any, options: Any) -> Any:
-        return self._call(self.inner.run_with_ort_values, feed, names, options)
+        return self._call(feed, self.inner.run_with_ort_values, feed, names, options)
 
-    def run_async(self, *arguments: Any) -> Any:
+    def run_async(self, names: Any, feed: Any, callback: Any, user_data: Any, options: Any) -> Any:
         if self._placement.guard is None:  # Freeing a native session under its own threads would deadlock.
             self.mover.tied = "it is called with `run_async`"
-        return self.inner.run_async(*arguments)
+        meter = self._meter
+
+        def done(outputs: Any, data: Any, problem: str) -> None:
+            meter.end(started, failed=bool(problem))
+            callback(outputs, data, problem)
+
+        started = meter.begin(feed)
+        try:
+            return self.inner.run_async(
+                names, feed, done if callable(callback) else callback, user_data, options
+            )
+        except BaseException:
+            meter.end(started, failed=True)
+            raise
 
     def run_with_iobinding(self, *arguments: Any) -> Any:
         self.mover.tied = "it uses IO binding"
-        return self._call(self.inner.run_with_iobinding, *arguments)
+        return self._call(None, self.inner.run_with_iobinding, *arguments)
 
     def run_with_ortvaluevector(self, *arguments: Any) -> Any:
         self.mover.tied = "it uses IO binding"
-        return self._call(self.inner.run_with_ortvaluevector, *arguments)
+        return self._call(None, self.inner.run_with_ortvaluevector, *arguments)
 
-    def _call(self, run: Any, *arguments: Any) -> Any:
+    def _call(self, feed: Any, run: Any, *arguments: Any) -> Any:
+        started = self._meter.begin(feed)
         try:
-            return run(*arguments)
-        except Exception as error:
-            self.mover.run_failed(self._placement, self._role, error)
+            answer = run(*arguments)
+        except BaseException as error:
+            self._failed(started, error, may_retry=feed is not None)
             raise
+        self._meter.end(started)
+        return answer
+
+    def _failed(self, started: int, error: BaseException, *, may_retry: bool) -> None:
+        """Count a call that raised, unless ONNX Runtime is about to make it again for the program."""
+        if not isinstance(error, Exception):  # It is a signal's, such as KeyboardInterrupt.
+            self._meter.end(started)
+            return
+        if may_retry and is_ep_failure(error) and will_retry(self.mover.shell(self._role)):
+            self._meter.cancel(started)
+        else:
+            self._meter.end(started, failed=True)
+        self.mover.run_failed(self._placement, self._role, error)
 
 
 def _first_that_works(attempts: Attempts, listener: MoveListener) -> tuple[Placement, Sessions]:

@@ -30,6 +30,7 @@ class Attempt:
         notes: What the probe, the cache and the guard did or could not do.
         warnings: What is amiss with its sessions, though they are in use.
         unchecked: Why its guard compares nothing, if that is so.
+        cpu_operators: How many nodes of each operator its EPs left to the CPU EP, the commonest first.
     """
 
     plan: Plan
@@ -41,6 +42,7 @@ class Attempt:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     unchecked: str | None = None
+    cpu_operators: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -94,6 +96,12 @@ class ApplyError(Error):
 
 def as_unchecked(attempt: Attempt, why: str) -> Attempt:
     return replace(attempt, notes=(*attempt.notes, f"not compared: {why}"), unchecked=why)
+
+
+def describe_operators(operators: Mapping[str, int], most: int = 6) -> str:
+    """List operators with their numbers of nodes, as in `12 Gather, 1 Shape`."""
+    named = ", ".join(f"{count:,} {name}" for name, count in list(operators.items())[:most])
+    return named + f" and {len(operators) - most} more" * (len(operators) > most)
 
 
 def setback_of(attempt: Attempt) -> str:

@@ -108,7 +108,7 @@ class Placement:
             return self._with_or_without_cache(loadable)
 
         def note(seen: Observation, **outcome: Any) -> None:
-            outcome |= {"providers": seen.providers, "nodes": seen.nodes}
+            outcome |= {"providers": seen.providers, "nodes": seen.nodes, "cpu_operators": seen.cpu_operators}
             self.attempt = replace(self.attempt, seconds=round(time.perf_counter() - started, 3), **outcome)
 
         checked = check_hashes or plan.cache_dir or plan.probe or self.guard

@@ -164,6 +164,7 @@ class Meter:
         self._largest = 0  # the elements of the last input whose call was watched
         self._watched: tuple[int, _ShapeKey, int] | None = None  # a call, and the memory in use before it
         self._peak: Peak | None = None
+        self._taken = Usage()  # all that `take_details` has returned
 
     def move_counts(self, memory: memoryview) -> None:
         """Go on counting in other memory, of `COUNTER_BYTES`."""
@@ -210,11 +211,19 @@ class Meter:
         if self._watched:
             self._end_watched(started, took)
 
+    def cancel(self, started: int) -> None:
+        """Do not count a call that has begun."""
+        self._running.pop(started, None)
+
+    def usage(self) -> Usage:
+        """Return the figures so far."""
+        return self._taken + self._details(self._shapes, self._peak) + counted_between((), self.counts)
+
     def take_details(self) -> Usage:
         """Return the shapes and the peak that were seen since this was last called."""
         shapes, peak, self._shapes, self._peak = self._shapes, self._peak, {}, None
-        seen = commonest(_as_shape(key, calls) for key, calls in shapes.copy().items())
-        return Usage(file=self.file, shapes=seen, peak=peak)
+        self._taken += (details := self._details(shapes, peak))
+        return details
 
     def running_seconds(self) -> float | None:
         """Return how long the oldest call in flight has run."""
@@ -225,6 +234,10 @@ class Meter:
         """Tell whether a call has run for far longer than any before it. A first call may take any time."""
         earlier = [bound / 1e9 for bound, count in zip(_BOUNDS, self.counts, strict=False) if count]
         return bool(earlier) and (self.running_seconds() or 0) > max(HUNG_SECONDS, _HUNG_FACTOR * earlier[-1])
+
+    def _details(self, shapes: dict[_ShapeKey, int], peak: Peak | None) -> Usage:
+        seen = commonest(_as_shape(key, calls) for key, calls in shapes.copy().items())
+        return Usage(file=self.file, shapes=seen, peak=peak)
 
     def _wake(self) -> None:
         wake, self.wake = self.wake, None

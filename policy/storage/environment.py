@@ -10,6 +10,9 @@ from pathlib import Path
 
 from ..engine.errors import bad_input
 
+SUMMARY_VARIABLE = "ORTPOLICY_SUMMARY"
+"""`run --summary` sets this to the folder in which each process leaves its figures."""
+
 
 def variable(name: str) -> str | None:
     """A variable's value. An empty one counts as unset, as deployment templates often leave it."""

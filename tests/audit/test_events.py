@@ -18,6 +18,10 @@ from session_support import program
 pytestmark = pytest.mark.each_ort
 
 
+def last_outcome():
+    return next(each for each in reversed(records()) if each["event"] != "usage")
+
+
 @pytest.fixture
 def heard():
     capture = structlog.testing.LogCapture()
@@ -139,7 +143,7 @@ def test_with_no_logging_set_up_trouble_is_one_line_on_stderr(stand_in, fault, o
     (line,) = start_on(stand_in(fault=fault), rules=rules, ops=ops, before="import logging")
     assert line.startswith(f"ortpolicy: warning: model {start}")
     assert cause in line
-    assert cause in records()[-1]["warnings"][0]
+    assert cause in last_outcome()["warnings"][0]
 
 
 def test_a_plugin_that_does_not_load_is_a_warning(stand_in):
@@ -147,7 +151,7 @@ def test_a_plugin_that_does_not_load_is_a_warning(stand_in):
     ep.path.write_bytes(b"not a library")
     (line,) = start_on(ep)
     assert ep.path.name in line
-    assert (records()[-1]["degraded"], len(records()[-1]["warnings"])) == (False, 1)
+    assert (last_outcome()["degraded"], len(last_outcome()["warnings"])) == (False, 1)
 
 
 FILE = "logging.basicConfig(filename='log')"

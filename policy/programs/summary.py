@@ -1,0 +1,205 @@
+"""`run --summary` stays beside a program, and says what each of its models cost when it ends."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from ..audit.live import counters_file, read_live
+from ..engine.errors import bad_input
+from ..engine.text import counted, printable
+from ..sessions.outcomes import describe_operators
+from ..storage.environment import SUMMARY_VARIABLE
+from ..storage.files import reason
+from .advice import advise
+from .costs import ModelCost, costs_of, show_seconds, show_shape
+
+WIDTH = 100
+
+_HEADINGS = ("model", "package", "runs on", "calls", "errors", "p50", "p95", "total", "share", "built")
+_NAMES = 3  # the first columns hold names, and the others figures
+_MOST_ROWS = 30
+
+
+def run_with_summary(
+    command: Sequence[str], env: Mapping[str, str], policies: Sequence[str], show: Callable[[str], None]
+) -> NoReturn:
+    """Run a program, show its summary, and end as it did. Raises OSError if it cannot be started."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="ortpolicy-summary-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise bad_input(f"`--summary` needs a temporary folder: {reason(error)}", "set `TMPDIR`") from None
+    with scratch as folder:
+        began = time.monotonic()
+        status = _wait_for(command, {**env, SUMMARY_VARIABLE: folder})
+        seconds, processes = time.monotonic() - began, read_live(Path(folder), to_the_moment=True)
+        for process in processes:
+            with suppress(OSError):
+                counters_file(process.id).unlink()
+        costs = costs_of(Path(folder), processes)
+        with suppress(OSError):  # stderr may be closed or broken
+            show(summary(costs, seconds, command, policies))
+    _end_as(status)
+
+
+def summary(
+    costs: Sequence[ModelCost], seconds: float, command: Sequence[str], policies: Sequence[str]
+) -> str:
+    """Return the table of what each model cost, and the advice beneath it."""
+    if not costs:
+        return "\nortpolicy: the program built no ONNX Runtime session."
+    blocks = [_headline(costs, seconds), "\n".join(_table(costs))]
+    for advice in advise(costs, command, policies):
+        text = textwrap.wrap(
+            printable(advice.text), WIDTH, initial_indent="help: ", subsequent_indent=" " * 6
+        )
+        blocks.append("\n".join([*text, *(f"        {printable(line)}" for line in advice.to_copy)]))
+    return "\n" + "\n\n".join(blocks)
+
+
+def _headline(costs: Sequence[ModelCost], seconds: float) -> str:
+    models, processes = (
+        len({cost.name for cost in costs}),
+        len({pid for cost in costs for pid in cost.builds}),
+    )
+    where = f" in {processes:,} processes" if processes > 1 else ""
+    running = show_seconds(sum(cost.usage.seconds for cost in costs))
+    building = show_seconds(sum(cost.usage.build_seconds for cost in costs))
+    return (
+        f"ortpolicy: the program ran for {show_seconds(seconds)}. "
+        f"Its {counted(models, 'model')}{where} took {running} to run and {building} to build."
+    )
+
+
+def _table(costs: Sequence[ModelCost]) -> Iterator[str]:
+    total, shown = sum(cost.usage.seconds for cost in costs), costs[:_MOST_ROWS]
+    rows = [_cells(cost, total) for cost in shown]
+    widths = [
+        max(len(heading), *map(len, cells)) * any(cells)
+        for heading, *cells in zip(_HEADINGS, *rows, strict=True)
+    ]
+    while sum(width + 2 for width in widths if width) - 2 > WIDTH:
+        widths[max(range(_NAMES), key=widths.__getitem__)] -= 1
+
+    def line(cells: Sequence[str]) -> str:
+        fitted = (
+            _elided(cell, width).ljust(width) if position < _NAMES else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(cells, widths, strict=True))
+            if width
+        )
+        return "  ".join(fitted).rstrip()
+
+    yield line(_HEADINGS)
+    for cost, cells in zip(shown, rows, strict=True):
+        yield line(cells)
+        yield from (f"  {_elided(detail, WIDTH - 2)}" for detail in _details(cost))
+    if more := len(costs) - len(shown):
+        rest = sum(cost.usage.seconds for cost in costs[-more:])
+        yield f"and {more:,} more, which took {show_seconds(rest)}"
+
+
+def _cells(cost: ModelCost, total: float) -> list[str]:
+    usage = cost.usage
+    latencies = (usage.percentile_ms(percent) for percent in (50, 95))
+    builds = f"{usage.builds:,} in {show_seconds(usage.build_seconds)}" if usage.builds else "-"
+    return [
+        *map(printable, (cost.name, cost.package or "", cost.place)),
+        f"{usage.calls:,}",
+        f"{usage.errors:,}" if usage.errors else "",
+        *("-" if ms is None else show_seconds(ms / 1000) for ms in latencies),
+        show_seconds(usage.seconds) if usage.calls else "-",
+        f"{usage.seconds / total:.0%}" if usage.calls and total else "-",
+        builds,
+    ]
+
+
+def _details(cost: ModelCost) -> Iterator[str]:
+    """Yield the lines under a row: its file and usual input, and what its EP left to the CPU."""
+    usage = cost.usage
+    file, usual = printable(_short_path(usage.file)) if usage.file else "given as bytes", ""
+    if usage.shapes:
+        shape = usage.shapes[0]
+        how_often = "" if shape.calls >= usage.calls else f" in {shape.calls / usage.calls:.0%} of calls"
+        usual = f", input {_elided(show_shape(shape), 30)}{how_often}"
+    yield _elided(file, WIDTH - 2 - len(usual)) + usual
+    if operators := cost.record.cpu_operators:
+        yield printable(f"left to the CPU: {describe_operators(operators)}")
+
+
+def _short_path(file: str) -> str:
+    """Shorten a path that lies in a package, under the working directory or under the home folder."""
+    path = Path(file)
+    if "site-packages" in path.parts:
+        return str(Path("...", *path.parts[path.parts.index("site-packages") :]))
+    for start, folder in (("", Path.cwd), ("~", Path.home)):
+        with suppress(OSError, RuntimeError, ValueError):
+            if len(folder().parts) > 1:
+                return str(Path(start, path.relative_to(folder())))
+    return file
+
+
+def _elided(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    start = (width - 3) // 3
+    return f"{text[:start]}...{text[start + 3 - width :]}"
+
+
+if sys.platform == "win32":
+
+    def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:
+        with subprocess.Popen(command, env=env) as program:  # the console sends Ctrl+C to both processes
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGBREAK, signal.SIG_IGN)
+        return program.returncode
+
+    def _end_as(status: int) -> NoReturn:
+        raise SystemExit(status)
+
+else:
+    _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
+    _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+    def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:
+        """Run the program with this process's open files, and pass on the signals that it would have got."""
+        early: list[int] = []
+        program = None
+
+        def pass_on(number: int, _: object) -> None:
+            if program is None:
+                early.append(number)
+            elif not (number in _FROM_KEYS and _is_in_foreground()):  # else the terminal told it too
+                program.send_signal(number)
+
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`, which the program inherits
+                signal.signal(number, pass_on)
+        program = subprocess.Popen(command, env=env, close_fds=False)
+        for each in early:
+            program.send_signal(each)
+        return program.wait()
+
+    def _is_in_foreground() -> bool:
+        with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        return False
+
+    def _end_as(status: int) -> NoReturn:
+        """Exit with the program's status, or die of the signal that it died of."""
+        if status < 0:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would replace the program's
+            with suppress(OSError):  # SIGKILL has no handler to reset
+                signal.signal(-status, signal.SIG_DFL)
+            signal.raise_signal(-status)
+        raise SystemExit(status if status >= 0 else 128 - status)  # a container's first process survives that
