@@ -83,3 +83,10 @@ def test_the_built_in_limit_never_raises_a_librarys_threads():
 options = get_vad_model().session._sess.session_options  # those in force, not those that a program is shown
 print(options.intra_op_num_threads, options.inter_op_num_threads, options.enable_cpu_mem_arena)"""
     assert cli("run", "--workers", 1, "--", sys.executable, "-c", code).stdout == "1 1 False\n"
+
+
+def test_a_library_that_ships_its_model_and_one_that_brings_its_own_operators():
+    command = [sys.executable, Path(__file__).with_name("more_libraries.py")]
+    result = cli("run", "--audit", "audit", "--", *command)
+    assert result.stdout == subprocess.check_output(command, text=True) == "k7m2\n['operator']\n"
+    assert [caller(record)["package"] for record in applied()] == ["ddddocr", "onnxruntime_extensions"]
