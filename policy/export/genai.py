@@ -22,6 +22,7 @@ from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
 from ..models.folders import GENAI_CONFIG
 from ..models.paths import is_file
+from ..ort.genai import FILTER
 from ..storage.files import read_text, require_regular
 from ..storage.inputs import allow_update
 from .plans import Export, Exporter, has_content, inexpressible, settings_of, take_section
@@ -37,7 +38,6 @@ SAME_FIELDS = (
 )
 OWN_FIELDS = (*SAME_FIELDS, "log_id", "enable_profiling", "custom_ops_library", "provider_options")
 _NO_CPU = "session.disable_cpu_ep_fallback"
-FILTER = "device_filtering_options"
 _LUID = "luid"  # This names a Windows adapter, and would outrank the plan's number for it.
 
 

@@ -33,10 +33,10 @@ class HiddenPlugins:
         self._on_new_plugin = on_new_plugin
         self._registrations: dict[str, _Registration] = {}  # They are kept by the name that the program gave.
         self._shown: ContextVar[Collection[object]] = ContextVar("shown", default=())
-        patches.function("get_available_providers", self._providers)
-        patches.function("get_ep_devices", lambda _: self.visible_devices())
-        patches.function("register_execution_provider_library", self._register)
-        patches.function("unregister_execution_provider_library", self._unregister)
+        patches.function(native(), "get_available_providers", self._providers)
+        patches.function(native(), "get_ep_devices", lambda _: self.visible_devices())
+        patches.function(native(), "register_execution_provider_library", self._register)
+        patches.function(native(), "unregister_execution_provider_library", self._unregister)
 
     def names(self) -> set[str]:
         """Name the EPs that the program would not have."""

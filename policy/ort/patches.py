@@ -8,8 +8,6 @@ from functools import wraps
 from types import FrameType, ModuleType
 from typing import Any
 
-from .library import native
-
 Around = Callable[..., Any]
 """A patch takes the original function, and then that function's arguments."""
 
@@ -33,14 +31,17 @@ class Patches:
                 setattr(owner, name, original)
 
         setattr(owner, name, patched)
-        self._undo.append(undo)
+        self.on_removal(undo)
 
-    def function(self, name: str, around: Around) -> None:
-        """Patch a function of `onnxruntime`, also in the modules that have imported it by name."""
-        original = getattr(native(), name)
+    def function(self, extension: ModuleType, name: str, around: Around) -> None:
+        """Patch a function in each module that has imported it. ortpolicy's own calls go to `extension`."""
+        original = getattr(extension, name)
         patched = self._wrapped(original, around)
-        _rebind(name, original, patched)
-        self._undo.append(lambda: _rebind(name, patched, original))
+        _rebind(name, original, patched, extension)
+        self.on_removal(lambda: _rebind(name, patched, original, extension))
+
+    def on_removal(self, undo: Callable[[], None]) -> None:
+        self._undo.append(undo)
 
     def remove(self) -> None:
         """A patch that the program has wrapped in one of its own stays there, and does nothing any more."""
@@ -72,9 +73,7 @@ def calling_package() -> str | None:
     return None
 
 
-def _rebind(name: str, old: object, new: object) -> None:
-    """The extension module is left as it is, since ortpolicy's own calls go there."""
-    extension = native()
+def _rebind(name: str, old: object, new: object, extension: ModuleType) -> None:
     for module in list(sys.modules.values()):
         # A lazy module would load itself at any other touch.
         if issubclass(type(module), ModuleType) and module is not extension:

@@ -192,7 +192,7 @@ def _texts(values: Mapping[Any, Any]) -> dict[str, str]:
 
 def _is_pipe(path: str) -> bool:
     with suppress(OSError, ValueError):
-        return stat.S_ISFIFO(Path(path).stat().st_mode)
+        return stat.S_ISFIFO(os.stat(path).st_mode)  # noqa: PTH116 (each session asks, and pathlib is slow)
     return False
 
 

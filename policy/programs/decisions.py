@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -79,7 +79,7 @@ class Decisions:
         key = None
         with suppress(OSError, ValueError):
             if (state := file_state(path)).settled:
-                key = state, Path(path).absolute(), weights_folder
+                key = state, path, os.getcwd(), weights_folder  # noqa: PTH109 (pathlib is slow)
         if (opened := self._files.get(key)) is None:
             opened = self._read(key, path, weights_folder)
             if key is not None and _is_one_file(opened.model, state.size):

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
 from ..api.models import again_if_replaced
 from ..audit.events import only_warnings
 from ..ort.hidden_plugins import HiddenPlugins
+from ..ort.library import require
 from ..ort.patches import Patches
-from ..ort.private import check_private_names, intercept
+from ..ort.private import BuildCall, check_private_names, intercept
 from ..ort.recorder import record_all_options
 from ..ort.view import answer_from_views
 from ..storage.locks import Lock
 from .governor import Governor, retry_as_a_move
-from .hook.sitecustomize import GENAI, GENAI_WARNING, ImportWatcher
+from .hook.sitecustomize import GENAI, ImportWatcher
+from .interrupts import whole_imports
 from .run_settings import RunSettings, inherited_settings
 
 
@@ -53,13 +55,34 @@ class _Installation:
         def in_force() -> Governor:
             return (self.governors[-1:] or [first])[0]  # Another thread may be undoing it.
 
+        def build(call: BuildCall) -> BaseException | None:
+            with whole_imports():
+                return again_if_replaced(call.model, partial(in_force().build, call))
+
         record_all_options(self._patches)
         answer_from_views(self._patches)
         intercept(
             self._patches,
-            build=lambda call: again_if_replaced(call.model, partial(in_force().build, call)),
+            build=build,
             retry=retry_as_a_move,
             escape=lambda message: in_force().warn(message),
+        )
+        if GENAI in sys.modules:
+            self._patch_genai(in_force)
+        else:
+            sys.meta_path.insert(0, watcher := ImportWatcher(GENAI, lambda: self._patch_genai(in_force)))
+            self._patches.on_removal(lambda: sys.meta_path.remove(watcher))
+
+    def _patch_genai(self, in_force: Callable[[], Governor]) -> None:
+        from ..ort.genai import Genai
+        from .genai import build
+
+        Genai(
+            sys.modules[GENAI],
+            self._patches,
+            build=lambda *arguments: build(in_force(), *arguments),
+            escape=lambda message: in_force().warn(message),
+            on_new_plugin=self._forget_machine,
         )
 
     def _forget_machine(self) -> None:
@@ -88,16 +111,12 @@ def put_in_force(settings: RunSettings) -> ExitStack:
     undo.callback(_installation.stop, governor)
     undo.callback(_set_variables, {name: os.environ.get(name) for name in variables})
     _set_variables(variables)
-    if GENAI in sys.modules:
-        governor.warn(GENAI_WARNING)
-    elif not any(getattr(finder, "name", None) == GENAI for finder in sys.meta_path):
-        sys.meta_path.insert(0, watcher := ImportWatcher(GENAI, lambda: governor.warn(GENAI_WARNING)))
-        undo.callback(sys.meta_path.remove, watcher)
     return undo
 
 
 def resume(inherited: str) -> None:
     """The start-up hook comes in here, with what `run` or `install` left in the environment."""
+    require()  # If the program has imported only GenAI, this import brings the hook here a second time.
     if not _installation.governors:
         only_warnings()
         _installation.start(inherited_settings(inherited))

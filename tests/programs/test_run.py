@@ -219,15 +219,6 @@ def test_a_program_may_bring_its_own_pydantic(cache, monkeypatch):
     assert (result.returncode, result.stdout, "needs pydantic 2" in result.stderr) == (2, "", True)
 
 
-def test_a_program_that_imports_genai_is_told_that_it_is_not_governed():
-    if find_spec("onnxruntime_genai") is None:
-        pytest.skip("onnxruntime-genai is not installed")
-    site()
-    assert "are not governed" in governed(write("app.py", "import onnxruntime_genai")).stderr
-    code = "import ortpolicy; ortpolicy.install('site.yaml'); import onnxruntime_genai"
-    assert plain(write("app.py", code)).stderr.count("are not governed") == 1
-
-
 def test_a_missing_audit_key_stops_the_program_before_it_starts(monkeypatch):
     monkeypatch.setenv("ORTPOLICY_AUDIT_KEY_FILE", "absent.pem")
     done = cli("run", "--audit", "audit", "--", sys.executable, "-c", "print('started')")

@@ -16,7 +16,6 @@ import sys
 VARIABLE = "ORTPOLICY_RUN"
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 GENAI = "onnxruntime_genai"
-GENAI_WARNING = "onnxruntime-genai builds its sessions in native code, so they are not governed"
 _STANDARD = "_ortpolicy_standard_library"
 
 TYPE_CHECKING = False
@@ -150,10 +149,7 @@ def _step_aside() -> None:
 if __name__ == "sitecustomize":
     _settings = os.environ.get(VARIABLE, "")  # now, since the program may change its environment
     if _settings:
-        sys.meta_path[:0] = [
-            ImportWatcher("onnxruntime", _govern),
-            ImportWatcher(GENAI, lambda: _say("ortpolicy: warning: " + GENAI_WARNING)),
-        ]
+        sys.meta_path[:0] = [ImportWatcher(name, _govern) for name in ("onnxruntime", GENAI)]
     _step_aside()
     if _settings and "onnxruntime" in sys.modules:  # a `.pth` file was earlier
         _govern()
