@@ -81,7 +81,7 @@ class LivePolicy:
                 repeated = self.error is not None and self.error.diagnostics == error.diagnostics
                 self.error = error
                 if not repeated:  # a service that polls meets the same mistake until someone mends it
-                    report("reload_failed", WARNING, error=str(error), **old)
+                    report("reload_failed", WARNING, error=error.summary, **old)
                 return False
             changed, mended = _identity(policy) != old, self.error is not None
             self.current, self.error = policy, None

@@ -63,8 +63,9 @@ class SharedPolicy(LivePolicy):
             except InputError:
                 raise error from None
             self.error = error
-            message = f"the policy no longer loads, so the last one that did stays in force: {error}"
-            report("reload_failed", WARNING, error=str(error), policy_digest=policy.digest, message=message)
+            why = error.summary
+            message = f"the policy no longer loads, so the last one that did stays in force: {why}"
+            report("reload_failed", WARNING, error=why, policy_digest=policy.digest, message=message)
             return policy, signer
 
     def _load(self, *, from_copy: bool = True) -> tuple[Policy, str | None]:

@@ -58,6 +58,11 @@ class InputError(Error):
     def __str__(self) -> str:
         return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
 
+    @property
+    def summary(self) -> str:
+        """Say it on one line for a log, without the file's own lines, which may hold secrets."""
+        return "; ".join(": ".join(filter(None, [each.place, each.message])) for each in self.diagnostics)
+
 
 def bad_input(message: str, help: str | None = None, *, file: object = None) -> InputError:
     """An error for one mistake that has no line."""

@@ -74,7 +74,7 @@ class RunSettings:
         if error is None:
             self._record("policy_reloaded", best_effort=True)
         else:
-            self._record("policy_failed", str(error), best_effort=True)
+            self._record("policy_failed", error.summary, best_effort=True)
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Return what to add to an environment, for each Python that starts in it to be governed."""

@@ -13,6 +13,7 @@ import ortpolicy
 import support
 from audit_support import LOG, record_run, records
 from ortpolicy.audit import events
+from ortpolicy.programs.run_settings import read_settings
 from session_support import program
 
 pytestmark = pytest.mark.each_ort
@@ -106,7 +107,18 @@ def test_a_failed_reload_is_reported_once_for_each_mistake(heard):
         support.write("site.yaml", f"version: 1\n{mistake}: []")
         live.reload()
     assert [(each["event"], each["log_level"]) for each in heard[1:]] == [("reload_failed", "warning")] * 2
-    assert (heard[-1]["error"], heard[-1]["policy_digest"]) == (str(live.error), live.current.digest)
+    assert (heard[-1]["error"], heard[-1]["policy_digest"]) == (live.error.summary, live.current.digest)
+
+
+def test_a_mistake_beside_a_secret_brings_it_into_no_record_or_event(heard):
+    rule = "version: 1\noptions: [{id: a, config: {model.key: hunter2hunter2}, %s: true}]"
+    settings = read_settings(support.write("site.yaml", rule % "probe"), audit=LOG)
+    support.write("site.yaml", rule % "porbe")
+    settings.live.reload()
+    settings.record_policy()
+    assert "hunter2" in str(settings.live.error)
+    for written in (heard[-1], records()[-1]):
+        assert ("site.yaml:2" in written["error"], "hunter2" in str(written)) == (True, False)
 
 
 def start_on(*stand_ins, rules="", before="", ops=("Relu",)):

@@ -23,6 +23,7 @@ from audit_support import (
     audit,
     keyring,
     lines,
+    outcomes,
     python,
     record_run,
     records,
@@ -106,8 +107,8 @@ def test_a_crash_during_an_attempt_shows(stand_in):
     crashed = support.cli("apply", support.onnx_file(), "--policy", "site.yaml", "--audit", LOG)
     assert crashed.returncode not in (0, 1, 2)
     shown = audit("show", LOG, "--degraded").stdout
-    assert "unfinished  StandIn on gpu" in shown
-    assert f"process {records()[0]['pid']} began to build this plan and wrote no more" in shown
+    assert "crashed  StandIn on gpu" in shown
+    assert f"process {records()[0]['pid']} began to build this plan, wrote no more" in shown
 
 
 def test_a_model_that_is_not_what_its_manifest_says_gets_no_record():
@@ -130,7 +131,7 @@ def test_threads_share_a_new_folder():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: ortpolicy.apply(made, audit=LOG), range(24)))
     assert (verify(LOG).intact, len(records())) == (True, 72)
-    assert audit("show", LOG).stdout.count("applied") == 24
+    assert outcomes(LOG) == ["model ok"] * 24
 
 
 @posix
