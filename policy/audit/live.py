@@ -65,7 +65,7 @@ class LiveModel:
     stale: str | None = None
     forked: bool = False
     slot: int | None = None
-    counts: tuple[int, ...] = ()
+    counts: tuple[float, ...] = ()
 
     @property
     def usage(self) -> Usage:
@@ -260,6 +260,6 @@ def _ended(model: LiveModel, counters: bytes) -> LiveModel:
     """Add the calls that a process counted after it last wrote its file."""
     usage = model.usage
     if model.slot is not None:
-        counts = memoryview(counters)[model.slot * COUNTER_BYTES :][:COUNTER_BYTES].cast("Q")
+        counts = memoryview(counters)[model.slot * COUNTER_BYTES :][:COUNTER_BYTES].cast("d")
         usage += counted_between(model.counts, counts)
     return LiveModel(replace(model.record, usage=usage), forked=model.forked)

@@ -227,11 +227,11 @@ class _Period:
     """The calls of one meter that will make one record."""
 
     event: Event
-    start: Sequence[int] = ()  # what the counters read when it began
+    start: Sequence[float] = ()  # what the counters read when it began
     details: Usage = field(default_factory=lambda: Usage(since=_now()))
     run: str = field(default_factory=lambda: os.urandom(8).hex())
 
-    def record(self, counts: Sequence[int]) -> Event:
+    def record(self, counts: Sequence[float]) -> Event:
         usage = self.details + counted_between(self.start, counts)
         return replace(self.event, time=_now(), pid=os.getpid(), run=self.run, usage=usage)
 

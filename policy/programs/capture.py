@@ -82,7 +82,7 @@ def record(session: Any, decision: Decision, folder: str) -> None:
     """Write down the calls of this new session from now on, wherever it moves."""
     runner = native_of(session)
     runner.mover.wrap = lambda inner: _Recorded(inner, decision, folder)
-    runner.inner = runner.mover.wrap(runner.inner)
+    runner.call_through(runner.mover.wrap(runner.inner))
     with _harmless(folder):
         _recorder(decision, folder).builds += 1
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -228,21 +229,13 @@ class Runner(Wrapper):
             from .guard import Guard
 
             inner = Guard(inner, native_of(built).inputs_meta, role, placement, mover)
-        super().__init__(mover.wrap(inner))
-        self.mover, self._placement, self._role = mover, placement, role
-        self._meter = mover.meters[role]
+        self.mover, self._placement, self._meter = mover, placement, mover.meters[role]
         self._meter.sessions.add(self)
+        self._failed = partial(_run_failed, mover, placement, role, self._meter)  # It must not hold `self`.
+        self.call_through(mover.wrap(inner))
 
-    def run(self, names: Any, feed: Any, options: Any) -> Any:
-        meter = self._meter
-        started = meter.begin(feed)
-        try:
-            answer = self.inner.run(names, feed, options)
-        except BaseException as error:
-            self._failed(started, error, may_retry=True)
-            raise
-        meter.end(started)
-        return answer
+    def call_through(self, inner: Any) -> None:
+        self.inner, self.run = inner, self._meter.timed_run(inner, self._failed)
 
     def run_with_ort_values(self, feed: Any, names: Any, options: Any) -> Any:
         return self._call(feed, self.inner.run_with_ort_values, feed, names, options)
@@ -283,16 +276,25 @@ class Runner(Wrapper):
         self._meter.end(started)
         return answer
 
-    def _failed(self, started: int, error: BaseException, *, may_retry: bool) -> None:
-        """Count a call that raised, unless ONNX Runtime is about to make it again for the program."""
-        if not isinstance(error, Exception):  # It is a signal's, such as KeyboardInterrupt.
-            self._meter.end(started)
-            return
-        if may_retry and is_ep_failure(error) and will_retry(self.mover.shell(self._role)):
-            self._meter.cancel(started)
-        else:
-            self._meter.end(started, failed=True)
-        self.mover.run_failed(self._placement, self._role, error)
+
+def _run_failed(
+    mover: Mover,
+    placement: Placement,
+    role: str,
+    meter: Meter,
+    started: float,
+    error: BaseException,
+    may_retry: bool = True,
+) -> None:
+    """Count a call that raised, unless ONNX Runtime is about to make it again for the program."""
+    if not isinstance(error, Exception):  # It is a signal's, such as KeyboardInterrupt.
+        meter.end(started)
+        return
+    if may_retry and is_ep_failure(error) and will_retry(mover.shell(role)):
+        meter.cancel(started)
+    else:
+        meter.end(started, failed=True)
+    mover.run_failed(placement, role, error)
 
 
 def _first_that_works(attempts: Attempts, listener: MoveListener) -> tuple[Placement, Sessions]:

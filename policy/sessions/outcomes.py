@@ -46,7 +46,9 @@ class Attempt:
 
     def __post_init__(self) -> None:
         vars(self).update(
-            nodes=ReadOnlyDict(self.nodes), error=self.error and redact_text(self.error, self.plan)
+            nodes=ReadOnlyDict(self.nodes),
+            cpu_operators=ReadOnlyDict(self.cpu_operators),
+            error=self.error and redact_text(self.error, self.plan),
         )
 
     def __str__(self) -> str:

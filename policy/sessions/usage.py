@@ -7,32 +7,37 @@ import mmap
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import field
 from operator import attrgetter, itemgetter
-from time import perf_counter_ns
+from time import perf_counter
 from typing import Any
 from weakref import WeakSet
 
 from ..engine.immutable import immutable
 
-# The upper bounds of the latency buckets, in nanoseconds, from 1 us to 9,000 s. These steps are Renard's
+# The upper bounds of the latency buckets, in seconds, from 1 us to 9,000 s. These steps are Renard's
 # R20 series: each is about 12% above the last, and 1, 2.5 and 5, which Prometheus favours, are among them.
 _STEPS = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
-_BOUNDS = [step * 10**power for power in range(1, 11) for step in _STEPS]
-BUCKETS = [f"{bound / 1e9:g}" for bound in _BOUNDS]  # as `Usage.latency` names them
+_BOUNDS = [float(f"{step}e{power}") for power in range(-8, 2) for step in _STEPS]
+BUCKETS = [f"{bound:g}" for bound in _BOUNDS]  # as `Usage.latency` names them
+_INNER_BOUNDS = _BOUNDS[:-1]  # The last bucket takes any longer call too.
 _HALF_STEP = 10 ** (1 / 40)
 
-# A meter's counters are one for each bucket, and then these.
-_NANOSECONDS, _ERRORS, _BUILDS, _BUILD_NANOSECONDS, _COUNTERS = range(len(_BOUNDS), len(_BOUNDS) + 5)
+# A meter's counters are one for each bucket, and then these. They are doubles, which CPython adds fastest.
+_SECONDS, _ERRORS, _BUILDS, _BUILD_SECONDS, _COUNTERS = range(len(_BOUNDS), len(_BOUNDS) + 5)
 COUNTER_BYTES = 8 * _COUNTERS
 
 _TRACKED_SHAPES, _KEPT_SHAPES, _KEPT_INPUTS = 256, 5, 8
+
+# Reading a call's shapes takes a few microseconds. So once a model has had some calls, and for as long as
+# they are quick, only one in so many is sampled. That number is prime, so as to fall in with no cycle.
+_EXACT_CALLS, _QUICK_SECONDS, _SAMPLE_EVERY = 100, 0.001, 61
 
 # A call is hung once it has run for this long, and for this many times as long as any call before it.
 HUNG_SECONDS, _HUNG_FACTOR = 30, 20
 
 _ShapeKey = tuple[Any, ...]  # the names of a call's inputs, and then their shapes
-_shape_of = attrgetter("shape")
 
 
 @immutable
@@ -68,7 +73,7 @@ class Usage:
         seconds: How long the calls took together.
         latency: How many calls fell in each bucket, by its upper bound in seconds. The bounds are Renard's
             R20 series, about 12% apart. Empty buckets are left out, and the counts are not cumulative.
-        shapes: The five commonest input shapes. Their counts may be too low if there were many others.
+        shapes: The five commonest input shapes. With many quick calls or many shapes, they are estimated.
         builds: How many sessions were built.
         build_seconds: How long that took together.
         peak: The call that took the most new memory. It is measured on Linux only.
@@ -111,17 +116,17 @@ class Usage:
         return None
 
 
-def counted_between(before: Sequence[int], after: Sequence[int]) -> Usage:
+def counted_between(before: Sequence[float], after: Sequence[float]) -> Usage:
     """Return what a meter counted between two readings. An empty `before` stands for its start."""
     counts = [new - old for old, new in zip(before or [0] * _COUNTERS, after, strict=True)]
     latency = {bound: count for bound, count in zip(BUCKETS, counts, strict=False) if count}
     return Usage(
         calls=sum(latency.values()),
-        errors=counts[_ERRORS],
-        seconds=counts[_NANOSECONDS] / 1e9,
+        errors=int(counts[_ERRORS]),
+        seconds=round(counts[_SECONDS], 9),
         latency=latency,
-        builds=counts[_BUILDS],
-        build_seconds=counts[_BUILD_NANOSECONDS] / 1e9,
+        builds=int(counts[_BUILDS]),
+        build_seconds=round(counts[_BUILD_SECONDS], 9),
     )
 
 
@@ -154,66 +159,109 @@ class Meter:
         self.wake: Callable[[Meter], None] | None = None
         self.stale: str | None = None
         self.forked = False
+        self._running: list[float] = []  # Each call in flight began at one of these times.
         self.reset()
 
     def reset(self) -> None:
         """Start from nothing, in this process's own memory."""
         self.counts = _new_counters()
         self._shapes: dict[_ShapeKey, int] = {}
-        self._running: dict[int, None] = {}  # by the time at which each call began
-        self._largest = 0  # the elements of the last input whose call was watched
-        self._watched: tuple[int, _ShapeKey, int] | None = None  # a call, and the memory in use before it
+        self._running.clear()
+        self._samples, self._unsampled, self._weight = (
+            0,
+            0,
+            1,
+        )  # so far, until the next, and its worth in calls
+        # When the sampled call began, its shapes if they are unusually large, and then the memory in use.
+        self._sampled: tuple[float, _ShapeKey | None, int] | None = None
+        self._largest = 0  # The last unusually large input had this many elements.
         self._peak: Peak | None = None
         self._taken = Usage()  # all that `take_details` has returned
 
     def move_counts(self, memory: memoryview) -> None:
         """Go on counting in other memory, of `COUNTER_BYTES`."""
-        counts = memory.cast("Q")
+        counts = memory.cast("d")
         counts[:], self.counts = self.counts, counts
 
-    def take_counts(self) -> Sequence[int]:
+    def take_counts(self) -> Sequence[float]:
         """Return the counters, and go on from zero in this process's own memory."""
         fresh = _new_counters()
-        counts, self.counts = self.counts, fresh
+        counts, self.counts, self._unsampled = self.counts, fresh, 0
         return tuple(counts)
 
     def built(self, seconds: float) -> None:
         self._wake()
         self.counts[_BUILDS] += 1
-        self.counts[_BUILD_NANOSECONDS] += round(seconds * 1e9)
+        self.counts[_BUILD_SECONDS] += seconds
 
-    def begin(self, feed: Any = None) -> int:
+    def begin(self, feed: Any = None) -> float:
         """Note that a call begins with these inputs, and return what `end` takes."""
-        if self.wake:
-            self._wake()
-        if feed:
-            try:
-                key = (*feed, *map(_shape_of, feed.values()))
-                known = self._shapes.get(key)
-            except Exception:  # noqa: BLE001 (an input may be any object, which is for ORT to judge)
-                return self._begin_unusual(feed, ())
-            if not known:
-                return self._begin_unusual(feed, key)
-            self._shapes[key] = known + 1
-        started = perf_counter_ns()
-        self._running[started] = None
+        if self._unsampled > 0:
+            self._unsampled -= 1
+            self._running.append(started := perf_counter())
+            return started
+        self._wake()
+        weight, self._weight = self._weight, 1
+        unusual = self._note_shapes(feed, weight) if feed else None
+        memory = _private_memory() if unusual else 0
+        self._running.append(started := perf_counter())
+        self._sampled = started, unusual, memory
         return started
 
-    def end(self, started: int, failed: bool = False) -> None:
-        took = perf_counter_ns() - started
-        self._running.pop(started, None)
-        bucket = bisect_left(_BOUNDS, took, 0, _NANOSECONDS - 1)
+    def end(self, started: float, failed: bool = False) -> None:
+        took = perf_counter() - started
+        try:
+            self._running.remove(started)
+        except ValueError:  # It began before a fork, and is the parent's.
+            return
+        bucket = bisect_left(_INNER_BOUNDS, took)
         counts = self.counts
-        counts[bucket] += 1
-        counts[_NANOSECONDS] += took
+        counts[bucket] += 1.0
+        counts[_SECONDS] += took
         if failed:
             counts[_ERRORS] += 1
-        if self._watched:
-            self._end_watched(started, took)
+        if self._sampled:
+            self._end_sampled(started, took)
 
-    def cancel(self, started: int) -> None:
+    def timed_run(self, session: Any, failed: Callable[[float, BaseException], None]) -> Callable[..., Any]:
+        """Return a session's `run`, measured. For a call that raises, `failed` must `end` or `cancel` it.
+
+        Most calls take this way, so what `begin` and `end` do for an unsampled call is written out here,
+        which saves a third of the cost.
+        """
+        running = self._running
+
+        def run(names: Any, feed: Any, options: Any) -> Any:
+            if sampled := self._unsampled <= 0:
+                started = self.begin(feed)
+            else:
+                self._unsampled -= 1
+                running.append(started := perf_counter())
+            try:
+                answer = session.run(names, feed, options)
+            except BaseException as error:
+                failed(started, error)
+                raise
+            if sampled:
+                self.end(started)
+                return answer
+            took = perf_counter() - started
+            try:
+                running.remove(started)
+            except ValueError:
+                return answer
+            bucket = bisect_left(_INNER_BOUNDS, took)
+            counts = self.counts
+            counts[bucket] += 1.0
+            counts[_SECONDS] += took
+            return answer
+
+        return run
+
+    def cancel(self, started: float) -> None:
         """Do not count a call that has begun."""
-        self._running.pop(started, None)
+        with suppress(ValueError):
+            self._running.remove(started)
 
     def usage(self) -> Usage:
         """Return the figures so far."""
@@ -228,11 +276,11 @@ class Meter:
     def running_seconds(self) -> float | None:
         """Return how long the oldest call in flight has run."""
         oldest = min(self._running.copy(), default=None)
-        return None if oldest is None else round((perf_counter_ns() - oldest) / 1e9, 3)
+        return None if oldest is None else round(perf_counter() - oldest, 3)
 
     def is_hung(self) -> bool:
         """Tell whether a call has run for far longer than any before it. A first call may take any time."""
-        earlier = [bound / 1e9 for bound, count in zip(_BOUNDS, self.counts, strict=False) if count]
+        earlier = [bound for bound, count in zip(_BOUNDS, self.counts, strict=False) if count]
         return bool(earlier) and (self.running_seconds() or 0) > max(HUNG_SECONDS, _HUNG_FACTOR * earlier[-1])
 
     def _details(self, shapes: dict[_ShapeKey, int], peak: Peak | None) -> Usage:
@@ -244,33 +292,35 @@ class Meter:
         if wake:
             wake(self)
 
-    def _begin_unusual(self, feed: Any, key: _ShapeKey) -> int:
-        """Begin a call whose shapes are new, or, with no key, one whose inputs are not all arrays."""
-        try:
-            found = key or (*feed, *map(_dimensions, feed.values()))
-            elements = sum(map(math.prod, found[len(feed) :]))
-        except Exception:  # noqa: BLE001 (it is an `OrtValue`, whose shape is a method, or ORT will refuse it)
-            return self._begin_unusual(feed, ()) if key else self.begin()
+    def _note_shapes(self, feed: Any, calls: int) -> _ShapeKey | None:
+        """Count a call's shapes, and return them if its input is twice as large as the last such one."""
         shapes = self._shapes
-        shapes[found] = shapes.get(found, 0) + 1
+        try:
+            key = (*feed, *map(_dimensions, feed.values()))
+            elements = 0 if key in shapes else sum(map(math.prod, key[len(feed) :]))
+        except Exception:  # noqa: BLE001 (an input may be any object, which is for ONNX Runtime to judge)
+            return None
+        shapes[key] = shapes.get(key, 0) + calls
         if len(shapes) > _TRACKED_SHAPES:
             self._shapes = dict(sorted(shapes.copy().items(), key=itemgetter(1))[-4 * _KEPT_SHAPES :])
         if elements <= 2 * self._largest:
-            return self.begin()
-        # Only an input twice as large as the last such one is watched, so memory is read a few times in all.
-        self._largest, memory = elements, _private_memory()
-        self._watched = (started := self.begin()), found, memory
-        return started
+            return None
+        self._largest = elements
+        return key
 
-    def _end_watched(self, started: int, took: int) -> None:
-        if (watched := self._watched) and watched[0] == started:
-            self._watched, grown = None, _private_memory() - watched[2]
-            if grown > (self._peak.grown_bytes if self._peak else 0):
-                self._peak = Peak(_as_shape(watched[1], 1), took / 1e9, grown)
+    def _end_sampled(self, started: float, took: float) -> None:
+        if not (sampled := self._sampled) or sampled[0] is not started:
+            return
+        self._sampled, (_, unusual, memory) = None, sampled
+        self._samples += 1
+        if took < _QUICK_SECONDS and self._samples > _EXACT_CALLS and not self.wake:
+            self._unsampled, self._weight = _SAMPLE_EVERY - 1, _SAMPLE_EVERY
+        if unusual and (grown := _private_memory() - memory) > (self._peak.grown_bytes if self._peak else 0):
+            self._peak = Peak(_as_shape(unusual, 1), round(took, 9), grown)
 
 
-def _new_counters() -> memoryview:
-    return memoryview(bytearray(COUNTER_BYTES)).cast("Q")
+def _new_counters() -> memoryview[float]:
+    return memoryview(bytearray(COUNTER_BYTES)).cast("d")
 
 
 def _dimensions(value: Any) -> tuple[int, ...]:
@@ -278,7 +328,7 @@ def _dimensions(value: Any) -> tuple[int, ...]:
     if isinstance(value, list):
         return (len(value), *(_dimensions(value[0]) if value else ()))
     shape = getattr(value, "shape", ())
-    return tuple(map(int, shape() if callable(shape) else shape))
+    return shape if type(shape) is tuple else tuple(map(int, shape() if callable(shape) else shape))
 
 
 def _as_shape(key: _ShapeKey, calls: int) -> Shape:

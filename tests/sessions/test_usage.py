@@ -15,32 +15,32 @@ import pytest
 import ortpolicy
 from audit_support import LOG, records
 from ortpolicy.sessions import usage
-from ortpolicy.sessions.usage import Meter, Shape, Usage, counted_between
+from ortpolicy.sessions.usage import Meter, Shape, Usage
 from session_support import X, answer, feed, graph
 from support import decide_here, onnx_file
 
 
-def timed(meter, *nanoseconds):
-    for each in nanoseconds:
-        meter.end(usage.perf_counter_ns() - each)
-    return counted_between((), meter.counts)
+def timed(monkeypatch, *seconds):
+    meter, clock = Meter(), (time for each in seconds for time in (0.0, each))
+    monkeypatch.setattr(usage, "perf_counter", clock.__next__)
+    for _ in seconds:
+        meter.end(meter.begin())
+    return meter.usage()
 
 
-@pytest.mark.parametrize("typical", [2e4, 3e6, 7e9])
+@pytest.mark.parametrize("typical", [2e-5, 3e-3, 7])
 def test_percentiles_are_within_7_percent(typical, monkeypatch):
-    monkeypatch.setattr(usage, "perf_counter_ns", lambda: 0)
     rng = random.Random(1)
-    times = [round(typical * rng.lognormvariate(0, 1)) for _ in range(2000)]
-    found = timed(Meter(), *times)
-    assert (found.calls, found.seconds) == (2000, pytest.approx(sum(times) / 1e9))
+    times = [typical * rng.lognormvariate(0, 1) for _ in range(2000)]
+    found = timed(monkeypatch, *times)
+    assert (found.calls, found.seconds) == (2000, pytest.approx(sum(times)))
     for percent in (1, 50, 95, 100):
-        exact = np.percentile(times, percent, method="inverted_cdf") / 1e6
+        exact = np.percentile(times, percent, method="inverted_cdf") * 1000
         assert found.percentile_ms(percent) == pytest.approx(exact, rel=0.075)
 
 
 def test_a_bucket_holds_its_upper_bound_and_the_last_holds_any_time(monkeypatch):
-    monkeypatch.setattr(usage, "perf_counter_ns", lambda: 0)
-    found = timed(Meter(), 0, 2_500_000, 2_500_001, 10**15)
+    found = timed(monkeypatch, 0, 0.0025, 0.002500001, 1e6)
     assert found.latency == {"1e-06": 1, "0.0025": 1, "0.0028": 1, "9000": 1}
     assert Usage().percentile_ms(50) is None
 
@@ -53,7 +53,16 @@ def test_figures_add_up():
     assert Usage() + one + other == both
 
 
-def test_ever_new_shapes_take_no_more_memory_and_do_not_hide_the_usual_one():
+def test_the_shapes_of_quick_calls_are_sampled_and_still_come_out_right():
+    meter, feeds = Meter(), [{"x": np.empty(size)} for size in (1, 1, 1, 2)]
+    for each in feeds * 5000:
+        meter.end(meter.begin(each))
+    assert meter.usage().calls == 20_000
+    assert [shape.calls for shape in meter.usage().shapes] == pytest.approx([15_000, 5000], rel=0.1)
+
+
+def test_ever_new_shapes_take_no_more_memory_and_do_not_hide_the_usual_one(monkeypatch):
+    monkeypatch.setattr(usage, "_QUICK_SECONDS", 0)
     meter, usual = Meter(), {"x": np.empty((0, 0))}
 
     def serve(sizes):
@@ -72,7 +81,7 @@ def test_ever_new_shapes_take_no_more_memory_and_do_not_hide_the_usual_one():
 
 def test_a_call_is_hung_only_if_it_has_run_far_longer_than_any_before(monkeypatch):
     now, meter = 0, Meter()
-    monkeypatch.setattr(usage, "perf_counter_ns", lambda: now * 10**9)
+    monkeypatch.setattr(usage, "perf_counter", lambda: now)
     first = meter.begin()
     now = 100
     assert (meter.running_seconds(), meter.is_hung()) == (100, False)
