@@ -119,7 +119,7 @@ class Usage:
 def counted_between(before: Sequence[float], after: Sequence[float]) -> Usage:
     """Return what a meter counted between two readings. An empty `before` stands for its start."""
     counts = [new - old for old, new in zip(before or [0] * _COUNTERS, after, strict=True)]
-    latency = {bound: count for bound, count in zip(BUCKETS, counts, strict=False) if count}
+    latency = {bound: int(count) for bound, count in zip(BUCKETS, counts, strict=False) if count}
     return Usage(
         calls=sum(latency.values()),
         errors=int(counts[_ERRORS]),
