@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 
 import support
-from audit_support import FIXTURE, LOG, append_many, audit, calls, live, record_run, records, timeless
+from audit_support import FIXTURE, LOG, append_many, audit, calls, live, python, record_run, records, timeless
 from ortpolicy import AuditError
 from ortpolicy.audit import writer
 from ortpolicy.audit.notices import record_notice
 from ortpolicy.audit.search import moment
 from ortpolicy.audit.tally import NOTHING, Tally
 from ortpolicy.sessions.usage import Usage
+from standin import Fault
 
 ONE_THREAD = "options: [{id: one, session: {intra_op_num_threads: 1}}]"
 
@@ -242,3 +243,37 @@ def test_a_healthy_row_names_its_last_change_and_what_that_cost():
     shown = audit("show", LOG, "--rule", "one").stdout.splitlines()
     assert [line.removeprefix("    changed ") for line in shown if "changed" in line] == changes
     assert "    10 calls, 0 errors, p50 3.78 ms" in "\n".join(shown)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "calls", "alive", "killed"),
+    [
+        ("hang_create", "", "starting", "crashed"),
+        (Fault("hang_run", after=1), "while True: session.run(None, feed())", "hung", "ok"),
+        (None, "session.run_with_iobinding(binding)", "unchecked", "unchecked"),
+    ],
+)
+def test_a_real_process_shows_its_state_while_it_runs(stand_in, fault, calls, alive, killed):
+    support.policy(support.with_plugins(stand_in(fault=fault)), default=True)
+    support.onnx_file()
+    code = f"""
+        import ortpolicy.audit.usage, ortpolicy.sessions.usage
+        from session_support import feed
+        ortpolicy.audit.usage.LIVE_SECONDS = ortpolicy.sessions.usage.HUNG_SECONDS = 0.1
+        session = ortpolicy.create_session("model.onnx", policy="site.yaml", audit="audit")
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", feed()["x"])
+        binding.bind_output("y")
+        {calls}
+        input()
+    """
+    with python(code) as child:
+        try:
+            deadline = time.monotonic() + 60
+            while not (LOG.joinpath("HEAD.json").exists() and states() == [alive]):
+                assert (child.poll(), time.monotonic() < deadline) == (None, True)
+                time.sleep(0.2)
+        finally:
+            child.kill()
+    assert [(row["state"], row["processes"]) for row in rows()] == [(killed, 0)]
