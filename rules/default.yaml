@@ -116,6 +116,15 @@ options:
     yields_to: *spinning
     config: {session.force_spinning_stop: true}
 
+  - id: builtin.exact-int8
+    description: Without VNNI, ONNX Runtime's fastest int8 kernels overflow. A program's own file keeps them.
+    when:
+      model.precision: int8
+      model.as_asked: false
+      host.arch: x86_64
+      any: [{host.cpu_flags: {known: false}}, {host.cpu_flags: {not: [avx512_vnni, avx_vnni]}}]
+    config: {session.x64quantprecision: true}
+
   - id: builtin.probe-doubtful-cuda
     description: The wheel does not suit the driver or the card, or cuDNN is missing. A session may build and then fail.
     when:

@@ -51,8 +51,8 @@ def governed(script, *flags, **options):
     return cli("run", *SITE, "--audit", "audit", *flags, "--", sys.executable, script, **options)
 
 
-def plain(script):
-    return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
+def plain(script, **options):
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600, **options)
 
 
 def said(result):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -72,6 +73,14 @@ def again_if_replaced(source: object, start: Callable[[], T]) -> T:
             if state() == before:
                 raise
     return start()
+
+
+def load_as_opened(path: Path, *, arch: str | None = None, component: str | None = None) -> Model:
+    """Read any model as `load_model` does, but name a single ONNX file as `run` would."""
+    model = load_model(path, arch=arch, component=component)
+    if [file.path for variant in model.variants for file in variant.files] != [str(path.absolute())]:
+        return model
+    return _ready(replace(read_opened(path), arch=model.arch))
 
 
 def _source(path: ModelSource) -> Path | bytes:

@@ -88,6 +88,13 @@ class Describer:
         if plan is not None:
             hashes = {"model_sha256": plan.files[0].sha256, "model_digest": plan.model_digest}
             details |= _naming(plan) | hashes
+            if decision.model.supplied is not None:
+                asked = decision.model.variants[0].files[0]
+                details |= {
+                    "file": plan.files[0].path,
+                    "asked_file": asked.path,
+                    "asked_sha256": asked.sha256,
+                }
         return Event(
             version=1,
             kind="audit",
@@ -122,6 +129,7 @@ def _deciding_rules(decision: Decision) -> tuple[str, ...]:
         for step in decision.trace
         if step.outcome in ("set", "unset")
         or (step.candidate, step.stage, step.outcome) == (0, "backend", "matched")
+        or (step.stage, step.outcome) == ("models", "matched")
     ]
     return tuple(dict.fromkeys(ranking + shaping))
 

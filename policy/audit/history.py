@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from ..engine.candidates import FIT, PIN, TIE
+from ..engine.candidates import ASKED, FIT, PIN, TIE
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError, bad_input
 from ..engine.kinds import short_ep
@@ -27,7 +27,12 @@ from .tally import Tally
 _HEADER = ("TIME (UTC)", "HOST", "SERVICE", "MODEL", "DECISION", "OUTCOME", "PLAN")
 _NOTICES = {"run": "began", "policy_failed": "outdated", "policy_reloaded": "reloaded"}
 _PAGE = 500  # rows that are lined up together
-_BUILT_IN = {PIN: "not what the caller pinned", FIT: "no fit for the model", TIE: "lost a tie"}
+_BUILT_IN = {
+    PIN: "not what the caller pinned",
+    FIT: "no fit for the model",
+    ASKED: "not the program's file",
+    TIE: "lost a tie",
+}
 
 
 def pages(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator[str]:

@@ -93,6 +93,10 @@ class Event:
     backend: str | None = None
     model_sha256: str | None = None
     model_digest: str | None = None
+    # Under a `models` rule, these name the plan's file, and the one that the program opened.
+    file: str | None = None
+    asked_file: str | None = None
+    asked_sha256: str | None = None
     # These belong to a `decision`.
     passed_over: tuple[PassedOver, ...] = ()
     problems: tuple[str, ...] = ()

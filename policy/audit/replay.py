@@ -11,6 +11,7 @@ from ..engine.explain import cause
 from ..engine.plain import to_plain
 from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
+from ..models.supply import decide_as_run
 from .changes import setting_changes
 from .inputs import Archive, distrusting
 from .records import Record
@@ -68,7 +69,9 @@ def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Dif
     try:
         with distrusting(record.decision_id, record.ortpolicy_version):
             old = archive.decision(found.folder, record.inputs, record.request)
-            new = policy.decide(old.inventory, old.model, **to_plain(record.request)) if policy else old
+            new = (
+                decide_as_run(policy, old.inventory, old.model, **to_plain(record.request)) if policy else old
+            )
             if (new.plan and new.plan.id) == record.plan_id:
                 return None
             now, details = _summary(new.plan), list(_reasons(record, old, new))

@@ -16,6 +16,12 @@ from .output import NO, show, show_json, warn
 @click.argument("model", type=PATH)
 @decision_flags
 @inventory_flag
+@click.option(
+    "--caller",
+    "package",
+    metavar="PACKAGE",
+    help="Decide as `run` would for a program in this package that names no provider.",
+)
 @click.option("--explain", is_flag=True, help="Show what every rule made of every candidate.")
 @click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")
 @asked_audit_flag

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ..api.inventories import discover, load_inventory
-from ..api.models import load_model
+from ..api.inventories import ask_eps, discover, load_inventory
+from ..api.models import load_as_opened, load_model
 from ..api.policies import load_policy
 from ..engine.model import Model
 from ..engine.policy import Decision
@@ -94,14 +94,19 @@ def decided(
     arch: str | None,
     component: str | None,
     inventory: Path | None = None,
+    package: str | None = None,
     **request: Any,
 ) -> Decision:
-    policy = load_policy(*policies)
-    if not isinstance(model, Model):
-        model = load_model(model, arch=arch, component=component)
-    machine = (
-        discover(policy, [model], context=request.get("context"))
-        if inventory is None
-        else load_inventory(inventory)
-    )
+    """Decide for this machine or a saved one. With a `package`, decide as `run` would for its program."""
+    policy, context = load_policy(*policies), request.get("context")
+    if isinstance(model, Path):
+        model = (load_model if package is None else load_as_opened)(model, arch=arch, component=component)
+    machine = discover(policy, context=context) if inventory is None else load_inventory(inventory)
+    if package is not None:
+        from ..models.supply import with_variants
+
+        request["caller"] = {"package": package}
+        model = with_variants(policy, machine, model, **request)
+    if inventory is None:
+        machine = ask_eps(machine, policy, [model], context)
     return policy.decide(machine, model, **request)

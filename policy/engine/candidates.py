@@ -17,7 +17,7 @@ from .kinds import Written, fold, short_ep
 from .model import Model, Variant, VariantFacts, choice_key
 from .request import Request
 
-PIN, FIT, TIE = "@pin", "@fit", "@tie"
+PIN, FIT, ASKED, TIE = "@pin", "@fit", "@asked", "@tie"
 
 _WORST_FIRST = ("unsupported", None, "not_applicable", "prefer_recompilation", "optimal")
 
@@ -61,7 +61,7 @@ def list_candidates(
     if len(targets) * len(variants) > limits.CANDIDATES:
         pairs = f"{len(targets):,} EP devices with {len(variants):,} variants"
         raise bad_input(f"{pairs} pass the limit of {limits.CANDIDATES:,} candidates")
-    asked = _request_facts(evaluator, inventory, request)
+    asked = request_facts(evaluator, inventory, request)
     pinned = bool(request.ep or request.device or request.variant or request.backend)
     caller_ranks = ranks(request, targets, evaluator)
     candidates: list[Candidate] = []
@@ -84,7 +84,8 @@ def list_candidates(
                 facts["model.ep_choice"] = variant.position == picked
             if target in caller_ranks:
                 facts["caller.rank"] = caller_ranks[target]
-                facts["caller.first_choice"] = caller_ranks[target] == min(caller_ranks.values())
+                is_first = caller_ranks[target] == min(caller_ranks.values())
+                facts["caller.first_choice"] = is_first and not (model.supplied and variant.position)
             unfit = _pinned_out(request, facts, umbrella) if pinned else None
             if unfit := unfit or _misfit(evaluator, target, variant, verdict):
                 candidates.append(Candidate(target, variant, facts, None, 0))
@@ -143,7 +144,7 @@ def umbrella_choice(umbrella: Umbrella, text: str) -> str | None:
     return next((name for name, words in names if fold(text) in words), None)
 
 
-def _request_facts(evaluator: Evaluator, inventory: Inventory, request: Request) -> dict[str, Any]:
+def request_facts(evaluator: Evaluator, inventory: Inventory, request: Request) -> dict[str, Any]:
     facts = evaluator.defaults | context_facts(request.context)
     if request.caller is not None and request.caller.package is not None:
         facts["caller.package"] = Written(request.caller.package)
@@ -177,6 +178,8 @@ def _misfit(
     evaluator: Evaluator, target: Target, variant: VariantFacts, verdict: str | None
 ) -> tuple[str, str] | None:
     declared = variant.variant
+    if declared.misfit is not None:
+        return FIT, declared.misfit
     if declared.ep is not None and evaluator.catalog.key(declared.ep) != target.ep:
         return FIT, f"the variant is for {short_ep(declared.ep)}"
     if declared.device_type is not None and fold(declared.device_type) != target.device.type:

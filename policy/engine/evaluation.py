@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from .candidates import Candidate, list_candidates
 from .ep_settings import Surroundings
-from .evaluator import Evaluator
+from .evaluator import Evaluator, Matcher
 from .inventory import Inventory
 from .lazy import lazy
 from .model import Model
 from .planner import Planner
 from .ranking import rank
 from .request import Request
+from .swaps import models_rule, unchosen, withdraw
 
 
 class Evaluation:
@@ -19,16 +22,33 @@ class Evaluation:
     def __init__(self, evaluator: Evaluator, inventory: Inventory, model: Model, request: Request) -> None:
         self.evaluator, self.inventory, self.model, self.request = evaluator, inventory, model, request
         self.candidates = list_candidates(evaluator, inventory, model, request)
-        self._eligible = [c for c in self.candidates if c.unfit is None and c.denied_by is None]
-        best = self._eligible
+        self.unchosen: Collection[Candidate] = ()  # these rank last, and are never tried
+        best = [each for each in self.candidates if each.unfit is None and each.denied_by is None]
+        if model.supplied is not None:
+            if request.caller is not None:
+                withdraw(self.candidates, model, self.models_rule)
+            self.unchosen = unchosen(self.candidates, evaluator.keys)
+            best = [each for each in best if not each.removed and each not in self.unchosen]
+        self._eligible = best
         if len(best) > 1:
             best = [next(rank(best, evaluator.keys, request.worker))]
         self.winner = self.planner(best[0]) if best else None
 
     @lazy
+    def models_rule(self) -> Matcher | None:
+        return models_rule(self.evaluator, self.inventory, self.model, self.request)
+
+    @lazy
     def ranked(self) -> list[Candidate]:
         """The eligible candidates, best first."""
-        return list(rank(self._eligible, self.evaluator.keys, self.request.worker))
+        keys, last = self.evaluator.keys, [each for each in self.candidates if each in self.unchosen]
+        return [*rank(self._eligible, keys, self.request.worker), *rank(last, keys, None)]
+
+    @lazy
+    def to_try(self) -> list[Candidate]:
+        """The winner and its fallbacks. The file that a program opened is the last of them."""
+        own = [index for index, each in enumerate(self.ranked) if not each.variant_facts.position]
+        return self.ranked[: own[-1] + 1] if self.model.supplied and own else self.ranked
 
     @lazy
     def listed(self) -> list[Candidate]:

@@ -137,6 +137,7 @@ class Evaluator:
         self.defaults = context_facts(
             {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
         )
+        self.models = [Matcher(rule, self.context) for rule in ruleset.models]
         self.backends = [Matcher(rule, self.context, _rows(rule, deny=False)) for rule in ruleset.backends]
         self.denies: list[Matcher] = []
         self.keys: list[SortKey] = []

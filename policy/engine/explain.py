@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from .caller import CALLER
-from .candidates import FIT, PIN, TIE
+from .candidates import PIN
 from .evaluation import Evaluation
 from .inventory import Inventory
 from .kinds import short_ep
@@ -14,6 +14,7 @@ from .plan import describe_candidate
 from .request import read_eps
 from .rules import BUILTIN
 from .standings import Standing
+from .swaps import unmet_wishes
 from .text import columns, counted, printable
 from .trace import Step
 
@@ -28,7 +29,13 @@ class Explanation:
         ranking = ranking_lines(self._evaluation.inventory, listed)
         if hidden := len(self._standings) - len(listed):
             ranking.append(f"  -  {counted(hidden, 'other')}, not what the caller asked for")
-        blocks = [[headline(self._evaluation)], ranking, self._options(), self._disabled()]
+        blocks = [
+            [headline(self._evaluation)],
+            ranking,
+            list(map(printable, _variants(self._evaluation))),
+            self._options(),
+            self._disabled(),
+        ]
         if full:
             blocks += map(self._steps, range(len(self._standings)))
         return _joined([*blocks, [printable(f"warning: {warning}") for warning in warnings]])
@@ -89,7 +96,7 @@ def headline(evaluation: Evaluation) -> str:
 
 def cause(standing: Standing) -> str:
     """Why a candidate did not win, in one line."""
-    if standing.rule is None or standing.rule in (PIN, FIT, TIE):
+    if standing.rule is None or standing.rule.startswith("@"):
         return standing.reason or ""
     verb = "denied by" if standing.rank is None else "behind on"
     return f"{verb} `{standing.rule}` ({standing.file}:{standing.line}): {standing.reason}"
@@ -115,6 +122,27 @@ def ranking_lines(inventory: Inventory, standings: Iterable[Standing]) -> list[s
         )
         rows += [["", "", "", "", "", more] for more in (each.detail, each.link) if more]
     return columns(rows)
+
+
+def _variants(evaluation: Evaluation) -> Iterator[str]:
+    """Say where a program's variants come from, and which rules prefer one that it does not have."""
+    model, matcher = evaluation.model, evaluation.models_rule
+    source = model.supplied and model.supplied.source
+    if source and matcher:
+        yield f"  variants from {source}, by `{matcher.rule.id}` ({matcher.rule.file}:{matcher.rule.line})"
+        asked, runs = model.variants[0], evaluation.winner and evaluation.winner.candidate.variant
+        if runs and runs is not asked:
+            yield f"  the program opens {asked.files[0].path}"
+            yield f"  and gets {runs.files[0].path}"
+    elif len(model.variants) > 1:
+        return
+    for key, misfit in unmet_wishes(evaluation.candidates, evaluation.evaluator.keys):
+        rule = key.matcher.rule
+        start = f"  `{rule.id}` ({rule.file}:{rule.line}) prefers a variant that"
+        if not source:
+            yield f"{start} only a `models` rule could supply, such as one with `variants_from: siblings`"
+        elif misfit is None:
+            yield f"{start} is not among them"
 
 
 def _origin(step: Step) -> str:

@@ -75,6 +75,7 @@ FACTS: Mapping[str, Fact] = {
     "model.arch": Fact(TEXT, "The model's family, such as llama", optional=True),
     "model.version": Fact(VERSION, "The model's version", optional=True),
     "model.variant": Fact(TEXT, "The variant's name"),
+    "model.as_asked": Fact(BOOLEAN, "Whether the variant is the one file that the program named"),
     "model.precision": Fact(TEXT, "fp32, fp16, bf16, int8, int4, ...", optional=True),
     "model.precision_drop": Fact(INTEGER, "How many higher precisions the model lists before this variant"),
     "model.ep": Fact(EP_NAME, "The one EP that the variant is made for", optional=True),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -66,6 +66,7 @@ class Variant:
     config: Mapping[str, str] = field(default_factory=dict)
     session: Mapping[str, Any] = field(default_factory=dict)  # fields of SessionOptions, already typed
     samples: tuple[str, ...] = ()  # paths of `.npz` files
+    misfit: str | None = None  # why it cannot stand in for the file that a program opened
 
     @property
     def stated(self) -> Facts:
@@ -111,13 +112,24 @@ class VariantFacts(NamedTuple):
 
 
 @immutable
+class Supplied:
+    """Says that a `models` rule made a model out of one file. That file is the model's first variant."""
+
+    opened: Model  # the file as the program opened it, which is what `models` rules read
+    source: str | None = None  # the rule's `variants_from`
+    problem: str | None = None  # why that gave no variants
+
+
+@immutable
 class Model:
-    """What `load_model` read."""
+    """A model and its variants, as `load_model` read them."""
 
     name: str
     variants: tuple[Variant, ...]
     arch: str | None = None
     model_version: str | None = None
+    _: KW_ONLY
+    supplied: Supplied | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `ortpolicy model --json` prints: a manifest."""
@@ -137,6 +149,7 @@ class Model:
             "model.arch": self.arch,
             "model.version": self.model_version,
             "model.precision_drop": _precision_drop(variant, self.variants[:position]),
+            "model.as_asked": position == 0 and (self.supplied is not None or len(self.variants) == 1),
             **variant.stated,
         }
         if sources := [text for text in (stated["model.signature"], self.arch) if text]:
@@ -163,6 +176,11 @@ class Model:
 
 def variant_facts_of(model: Model) -> tuple[VariantFacts, ...]:
     return model._variant_facts
+
+
+def as_opened(model: Model) -> Model:
+    """Return the model without the variants that a `models` rule added."""
+    return model.supplied.opened if model.supplied else model
 
 
 def content_hash(variant: Variant) -> str:

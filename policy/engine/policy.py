@@ -157,7 +157,7 @@ class Decision(_Unchanging):
     @lazy
     def fallbacks(self) -> tuple[Plan, ...]:
         """The plans of the ranked candidates behind the winner, in order."""
-        return tuple(self._evaluation.planner(candidate).plan for candidate in self._evaluation.ranked[1:])
+        return tuple(self._evaluation.planner(candidate).plan for candidate in self._evaluation.to_try[1:])
 
     @lazy
     def candidates(self) -> tuple[Standing, ...]:

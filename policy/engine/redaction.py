@@ -31,7 +31,8 @@ def redact_ruleset(ruleset: Ruleset) -> Ruleset:
     context = dict(ruleset.context)
     for name in _secret_context(ruleset):
         context[name] = replace(context[name], default=context[name].default and MASK)
-    return replace(ruleset, context=context, options=tuple(map(_rule, ruleset.options)))
+    options, models = (tuple(map(_rule, rules)) for rules in (ruleset.options, ruleset.models))
+    return replace(ruleset, context=context, options=options, models=models)
 
 
 def redact_model(model: Model) -> Model:
@@ -57,6 +58,8 @@ def _rule(rule: Rule) -> Rule:
     def settings(found: tuple[Setting, ...]) -> tuple[Setting, ...]:
         return tuple(replace(each, value=mask_setting(each)) for each in found)
 
+    if rule.supply and rule.supply.bundled:
+        return replace(rule, supply=replace(rule.supply, bundled=redact_model(rule.supply.bundled)))
     return replace(
         rule, settings=settings(rule.settings), row_settings=tuple(map(settings, rule.row_settings))
     )

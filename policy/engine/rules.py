@@ -10,9 +10,11 @@ from .catalog import Catalog
 from .conditions import ALWAYS, Condition
 from .facts import ContextKey
 from .immutable import immutable
+from .model import Model
 from .table import Table
 
 BUILTIN = "builtin:"
+SIBLINGS = "siblings"
 
 EDITION = 2
 """How the engine reads a ruleset. Every policy that is loaded, from files or a bundle, gets this edition.
@@ -44,8 +46,19 @@ class Setting:
 
 
 @immutable
+class Supply:
+    """What a `models` rule gives a program's file: other variants, samples, or both."""
+
+    source: str | None = None  # `SIBLINGS`, or the path of a manifest, package or folder
+    component: str | None = None
+    samples: tuple[str, ...] = ()
+    folder: str = ""  # of the rule file, where relative paths start
+    bundled: Model | None = None  # what `source` held when the bundle was made
+
+
+@immutable
 class Rule:
-    """`effect` is `backend`, `deny`, `prefer`, `avoid`, `order`, `table` or `options`."""
+    """`effect` is `supply`, `backend`, `deny`, `prefer`, `avoid`, `order`, `table` or `options`."""
 
     id: str
     file: str
@@ -65,6 +78,7 @@ class Rule:
     locked: bool = False
     row_settings: tuple[tuple[Setting, ...], ...] = ()  # of an `options` rule's table, for each row
     yields_to: tuple[str, ...] = ()  # globs of the keys beside which an `options` rule sets nothing
+    supply: Supply | None = None
 
     @property
     def builtin(self) -> bool:
@@ -94,7 +108,8 @@ class Ruleset:
     disabled: tuple[Disabled, ...] = ()
     revision: str | None = None  # of the bundle that it came from
     edition: int = 1
+    models: tuple[Rule, ...] = ()
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        return self.backends + self.devices + self.variants + self.options
+        return self.models + self.backends + self.devices + self.variants + self.options

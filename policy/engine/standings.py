@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .candidates import TIE, Candidate
+from .candidates import ASKED, TIE, Candidate
 from .conditions import Context
 from .evaluation import Evaluation
 from .evaluator import SortKey
@@ -49,6 +49,8 @@ def _cause(evaluation: Evaluation, candidate: Candidate) -> dict[str, Any]:
         return {"rule": candidate.unfit[0], "reason": candidate.unfit[1]}
     if (matcher := candidate.denied_by) is not None:
         judgement = examine(matcher, candidate.facts, context)
+    elif candidate in evaluation.unchosen:
+        return {"rule": ASKED, "reason": "no rule of yours puts it before the file that the program opened"}
     elif candidate is (winner := evaluation.ranked[0]):
         return {}
     else:

@@ -17,14 +17,16 @@ from .immutable import immutable
 from .masking import mask_at
 from .plain import read_only
 from .settings import Offer
+from .swaps import opened_facts
 
 
 @immutable
 class Step:
     """One rule on one candidate, which is an index into the decision's `candidates`.
 
-    `stage` is `fit`, `backend`, `deny`, `rank` or `options`. `outcome` is `matched`, `not_matched`,
-    `unknown` or `exempt`; for an `option` it is `set`, `unset`, `overridden` or `left_out`.
+    `stage` is `models`, `fit`, `backend`, `deny`, `rank` or `options`. `outcome` is `matched`,
+    `not_matched`, `unknown` or `exempt`; for an `option` it is `set`, `unset`, `overridden` or
+    `left_out`.
     """
 
     candidate: int
@@ -42,6 +44,11 @@ class Step:
 
 def trace(evaluation: Evaluation) -> Iterator[Step]:
     evaluator = evaluation.evaluator
+    facts = opened_facts(evaluator, evaluation.inventory, evaluation.model, evaluation.request)
+    for matcher in evaluator.models if facts and evaluation.listed else ():
+        yield _step(0, "models", matcher, facts or {}, evaluator.context)
+        if matcher is evaluation.models_rule:
+            break
     for index, candidate in enumerate(evaluation.listed):
         if candidate.unfit is not None:
             yield Step(index, "fit", candidate.unfit[0], "matched", reason=candidate.unfit[1])

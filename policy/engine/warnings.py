@@ -12,6 +12,7 @@ from .evaluation import Evaluation
 from .inventory import Device, Inventory
 from .kinds import fold, short_ep, show_size
 from .ranking import deciding_key
+from .swaps import unmet_wishes
 
 _CPU_SPECIFIC = "com.microsoft.nchwc"  # its weights are laid out for one width of vector registers
 
@@ -39,10 +40,22 @@ def warnings(evaluation: Evaluation) -> Iterator[str]:
 def alarms(evaluation: Evaluation) -> Iterator[str]:
     """Those of the warnings that no healthy start has, and that nobody may miss."""
     yield from map(str, evaluation.inventory.obstacles)
+    yield from _lost_variants(evaluation)
     if evaluation.winner is not None:
         yield from (text for text, had_hardware in _unmet(evaluation) if had_hardware)
         yield from _memory(evaluation, evaluation.winner.candidate)
         yield from _portability(evaluation.winner.candidate)
+
+
+def _lost_variants(evaluation: Evaluation) -> Iterator[str]:
+    if (supplied := evaluation.model.supplied) is None:
+        return
+    if supplied.problem is not None:
+        yield f"{evaluation.model.name} gets no variants from {supplied.source}: {supplied.problem}"
+    for key, misfit in unmet_wishes(evaluation.candidates, evaluation.evaluator.keys):
+        if misfit is not None:
+            variant = misfit.variant
+            yield f"rule `{key.matcher.rule.id}` prefers `{variant.files[0].path}`, but {variant.misfit}"
 
 
 def _idle_pins(evaluation: Evaluation) -> Iterator[str]:

@@ -220,13 +220,19 @@ def _moved(bundle: Bundle, move: Callable[[str], str]) -> Bundle:
 
     def rule(found: Rule) -> Rule:
         return replace(
-            found, settings=settings(found.settings), row_settings=tuple(map(settings, found.row_settings))
+            found,
+            settings=settings(found.settings),
+            row_settings=tuple(map(settings, found.row_settings)),
+            supply=moved(found.supply),
         )
 
     ruleset = bundle.ruleset
     eps = tuple(replace(ep, plugin=moved(ep.plugin)) for ep in ruleset.catalog.eps)
     ruleset = replace(
-        ruleset, options=tuple(map(rule, ruleset.options)), catalog=replace(ruleset.catalog, eps=eps)
+        ruleset,
+        models=tuple(map(rule, ruleset.models)),
+        options=tuple(map(rule, ruleset.options)),
+        catalog=replace(ruleset.catalog, eps=eps),
     )
     files = tuple(file._replace(folder=file.folder and move(file.folder)) for file in bundle.files)
     return Bundle(bundle.release, ruleset, files)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ..engine import limits
 from ..engine.errors import Diagnostic, InputError, bad_input
+from ..engine.model import Model
 from ..engine.rules import BUILTIN
-from .bundles import SUFFIX, SourceText, TableText, is_bundle, open_bundle, size_limit
+from .bundles import SUFFIX, Bundle, SourceText, TableText, is_bundle, open_bundle, size_limit
 from .documents import Document, Node, Report, blaming
 from .places import Volume
 from .policy_spec import PolicySpec
@@ -26,6 +27,7 @@ class RuleFile(NamedTuple):
     root: Node
     folder: str  # where the paths that it names start from
     table: Callable[[str], TableText]  # reads one, by what a rule calls it
+    bundled: Mapping[str, Model] = {}  # in a bundle, the variants of each `models` rule, by its id
 
 
 class Includes:
@@ -98,7 +100,7 @@ class Includes:
         if len(self._open) >= limits.INCLUDE_DEPTH:
             raise bad_input(f"the includes nest deeper than the limit of {limits.INCLUDE_DEPTH}")
         if is_bundle(path, text):
-            self._unpack(open_bundle(path, text).bundle.files)
+            self._unpack(open_bundle(path, text).bundle)
         elif root := self._validated(name, text):
             self._open[identity] = name
             for include in reversed(list(root.at("include").each())):
@@ -107,13 +109,15 @@ class Includes:
             del self._open[identity]
             self._backwards.append(self._on_disk(path, root))
 
-    def _unpack(self, sources: Sequence[SourceText]) -> None:
+    def _unpack(self, bundle: Bundle) -> None:
         catalog: list[RuleFile] = []
-        for source in reversed(sources):
+        supplies = {rule.id: rule.supply for rule in bundle.ruleset.models}
+        models = {id: supply.bundled for id, supply in supplies.items() if supply and supply.bundled}
+        for source in reversed(bundle.files):
             in_catalog = source.name.startswith(_CATALOG)
             identity = source.name if source.name.startswith(BUILTIN) else f"{source.name}\0{source.text}"
             if (in_catalog or self._is_new(identity)) and (root := self._validated(source.name, source.text)):
-                file = RuleFile(root, source.folder, partial(_bundled_table, source))
+                file = RuleFile(root, source.folder, partial(_bundled_table, source), models)
                 (catalog if in_catalog else self._backwards).append(file)
         self._catalog = self._catalog or catalog[::-1]
 

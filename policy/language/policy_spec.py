@@ -77,6 +77,15 @@ class RuleSpec(Spec):
     """No file may `disable` the rule, or exempt anything from it."""
 
 
+class ModelsRuleSpec(RuleSpec):
+    variants_from: Name | None = None
+    """`siblings`, or the path of a manifest, a model package or a folder."""
+    component: Name | None = None
+    """The component of that package, or the role in that folder, that stands in for the program's file."""
+    samples: Several[Name] = Field(default=[])
+    """`.npz` files with inputs and, optionally, expected outputs, for a probe to run."""
+
+
 class BackendRuleSpec(RuleSpec):
     backend: Several[Name] = Field(default=[])
     """A list makes one candidate for each backend."""
@@ -175,6 +184,8 @@ class PolicySpec(AnchoredSpec):
     """Rules to remove, by id."""
     context: dict[str, ContextSpec | None] | None = None
     """What callers may pass."""
+    models: list[ModelsRuleSpec] | None = None
+    """Where to find variants of the one file that a governed program opens. The first match wins."""
     backends: list[BackendRuleSpec] | None = None
     """Which backend an umbrella EP uses. The first match wins."""
     devices: list[RankRuleSpec] | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..engine.errors import suggest
 from ..engine.kinds import TEXT, VERSION, fold, parse_boolean
-from ..engine.rules import Order, Rule
+from ..engine.rules import SIBLINGS, Order, Rule, Supply
 from .documents import Node, blaming
 from .includes import RuleFile
 from .option_rules import OPTION_KEYS, OptionsParser
@@ -16,12 +16,13 @@ from .sheets import Sheet
 from .specs import found
 from .tables import RANK_EFFECTS
 from .vocabulary import Vocabulary
-from .when import ANYWHERE, BEFORE_BACKEND, WHOLE_DECISION, Scope, WhenParser, reported
+from .when import ANYWHERE, BEFORE_BACKEND, OF_A_FILE, WHOLE_DECISION, Scope, WhenParser, reported
 
-SECTIONS = ("backends", "devices", "variants", "options")
+SECTIONS = ("models", "backends", "devices", "variants", "options")
 DIRECTIONS = ("highest", "lowest", "newest", "oldest")
 
 _EFFECTS = {
+    "models": ("variants_from", "samples"),
     "backends": ("backend", "table"),
     "devices": (*RANK_EFFECTS, "order", "table"),
     "variants": (*RANK_EFFECTS, "order", "table"),
@@ -62,6 +63,8 @@ class RuleParser:
         )
 
     def _scope(self, effect: str) -> Scope:
+        if self._section == "models":
+            return OF_A_FILE
         if self._section == "backends":
             return BEFORE_BACKEND
         return WHOLE_DECISION if effect == "order" else ANYWHERE
@@ -74,6 +77,8 @@ class RuleParser:
             if node.flawless:  # else the effect is probably the misspelt key, already reported
                 node.fail("the rule has no effect", suggest("", allowed))
             return ""
+        if self._section == "models":
+            return "supply"
         if self._section == "options":
             if "table" not in given:
                 return "options"
@@ -86,6 +91,8 @@ class RuleParser:
         return "options" if self._section == "options" else given[0]
 
     def _action(self, effect: str, rule: Node) -> dict[str, Any]:
+        if effect == "supply":
+            return {"supply": self._supply(rule)}
         if effect == "options" and (table := rule.get("table")) is not None:
             return self._table(table)
         if effect == "options":
@@ -99,6 +106,24 @@ class RuleParser:
         if effect == "table":
             return self._table(node)
         return {"reason": " ".join(node.text.split())}
+
+    def _supply(self, rule: Node) -> Supply:
+        source, component = (
+            (rule.text_of(key) or "").strip() or None for key in ("variants_from", "component")
+        )
+        source = SIBLINGS if fold(source or "") == SIBLINGS else source and source.replace("\\", "/")
+        if component and source in (None, SIBLINGS):
+            rule.at("component").fail("`component` needs a package or a folder in `variants_from`", key=True)
+        samples = list(rule.at("samples").each())
+        for sample in (each for each in samples if not fold(each.text).endswith(".npz")):
+            sample.fail(
+                f"the sample `{sample.text}` is not an `.npz` file", "save its arrays with `numpy.savez`"
+            )
+        if not (source or samples) and rule.flawless:
+            rule.fail("the rule has no effect", "give it `variants_from` or `samples`")
+        paths = tuple(each.text.strip().replace("\\", "/") for each in samples)
+        bundled = self._file.bundled.get((rule.text_of("id") or "").strip())
+        return Supply(source, component, paths, self._file.folder, bundled)
 
     def _backends(self, node: Node) -> tuple[str, ...]:
         backends = []

@@ -31,7 +31,7 @@ SCALAR = {"type": ["string", "number", "boolean"]}
 _KINDS = {
     "policy": (
         "a rule file",
-        ("include", "backends", "options", "deny", "prefer", "avoid", "order", "table"),
+        ("include", "models", "backends", "options", "deny", "prefer", "avoid", "order", "table"),
     ),
     "inventory": ("an inventory", ("ep_devices",)),
     "model": ("a model manifest", ("files",)),

@@ -36,6 +36,14 @@ WHOLE_DECISION = Scope(
     "the `when` of an `order`",
     "an `order` sorts all candidates or none; put this test in its entries, or use `prefer`",
 )
+OF_A_FILE = Scope(
+    lambda name: (
+        name.startswith(("host.", "context.", "model.", "caller.package"))
+        and name not in ("model.compatibility", "model.ep_choice")
+    ),
+    "a `models` rule",
+    "it is judged on the file that the program opened, before any EP or device is chosen",
+)
 BEFORE_PLUGINS = Scope(
     lambda name: name.startswith("host.") and name != "host.eps",
     "a plugin's `when`",

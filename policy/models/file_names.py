@@ -57,6 +57,15 @@ def group_files(paths: Sequence[Path]) -> dict[str, dict[str, Path]]:
     }
 
 
+def siblings(own: Path, beside: Sequence[Path]) -> dict[Path, str]:
+    """Return each file that has the same role as `own`, that one included, with the name of its variant."""
+    paths = {*beside, own}
+    beside_plain = any(fold(path.stem) == PLAIN for path in paths)
+    names = {path: _split(fold(path.stem), beside_plain) for path in sorted(paths)}
+    found = {path: variant for path, (role, variant) in names.items() if role == names[own][0]}
+    return dict(sorted(found.items(), key=lambda each: _plain_first(each[1])))
+
+
 def needed_roles(roles: Collection[str]) -> list[str]:
     """Without those whose work another does."""
     spare = {part for role in roles for part in _WHOLES.get(role, ())}

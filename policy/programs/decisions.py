@@ -5,19 +5,31 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ..api.inventories import ask_eps, discover
 from ..api.models import load_opened_model
 from ..engine.inventory import Inventory
 from ..engine.model import Model
-from ..engine.policy import Decision
-from ..storage.changes import file_state
+from ..engine.policy import Decision, ruleset_of
+from ..storage.changes import FileState, file_state
 from ..storage.locks import Lock
 from .run_settings import RunSettings
 
 _KEPT_MODELS, _KEPT_DECISIONS = 64, 16
+
+
+class _Remembered(NamedTuple):
+    """A decision, and the states of the files and folders from which a `models` rule took its variants."""
+
+    decision: Decision
+    states: dict[str, FileState | None]
+
+    def is_current(self) -> bool:
+        return all(
+            _state(path) == state and (state is None or state.settled) for path, state in self.states.items()
+        )
 
 
 @dataclass(eq=False)
@@ -27,7 +39,7 @@ class OpenedModel:
     key: object
     model: Model
     inventory: Inventory
-    decisions: dict[str, Decision] = field(default_factory=dict)
+    decisions: dict[str, _Remembered] = field(default_factory=dict)
 
 
 class Decisions:
@@ -59,13 +71,26 @@ class Decisions:
                 return self._open_bytes(source, weights_folder)
             return self._open_file(source, weights_folder)
 
-    def decide(self, opened: OpenedModel, caller: dict[str, Any]) -> Decision:
-        key = repr((caller, self._settings.worker_number()))  # A forked worker has a number of its own.
+    def decide(self, opened: OpenedModel, caller: dict[str, Any], keep: str | None = None) -> Decision:
+        """Decide a request. `keep` says why no other variant may replace the program's file."""
+        key = repr((caller, keep, self._settings.worker_number()))  # A forked worker has a number of its own.
         with self._lock:
-            if (decision := opened.decisions.get(key)) is None:
-                decision = self._settings.decide(opened.inventory, opened.model, caller)
-                _keep(opened.decisions, key, decision, _KEPT_DECISIONS)
-        return decision
+            known = opened.decisions.get(key)
+            if known is None or not known.is_current():
+                _keep(opened.decisions, key, known := self._decide(opened, caller, keep), _KEPT_DECISIONS)
+        return known.decision
+
+    def _decide(self, opened: OpenedModel, caller: dict[str, Any], keep: str | None) -> _Remembered:
+        settings = self._settings
+        if not ruleset_of(settings.policy).models:
+            return _Remembered(settings.decide(opened.inventory, opened.model, caller), {})
+        from ..models.supply import watched_paths, with_variants
+
+        request = {"context": settings.context, "workers": settings.workers, "caller": caller}
+        model = with_variants(settings.policy, opened.inventory, opened.model, keep=keep, **request)
+        inventory = ask_eps(self.machine(), settings.policy, [model], settings.context)
+        decision = settings.decide(inventory, model, caller)
+        return _Remembered(decision, {path: _state(path) for path in watched_paths(decision)})
 
     def _open_bytes(self, content: bytes, weights_folder: str | None) -> OpenedModel:
         key = content, weights_folder  # Comparing bytes is many times as quick as hashing them.
@@ -89,6 +114,12 @@ class Decisions:
     def _read(self, key: object, source: str | bytes, weights_folder: str | None) -> OpenedModel:
         model, settings = load_opened_model(source, weights_folder=weights_folder), self._settings
         return OpenedModel(key, model, ask_eps(self.machine(), settings.policy, [model], settings.context))
+
+
+def _state(path: str) -> FileState | None:
+    with suppress(OSError, ValueError):
+        return file_state(path)
+    return None
 
 
 def _is_one_file(model: Model, size: int) -> bool:

@@ -71,7 +71,8 @@ class Governor:
         earlier = Governed.of(call.session)
         package = earlier.caller["package"] if earlier else calling_package()
         caller = {"package": package, "providers": list(map(vars, asked)), **settings}
-        decision = self.decisions.decide(opened, caller)
+        keep = request.configure() and "the program hands over weights or settings for its own file"
+        decision = self.decisions.decide(opened, caller, keep or None)
         self.explain(decision)
         names = [provider.name for provider in asked]
         self._apply(call, request, decision, names)

@@ -40,7 +40,7 @@ class Attempts:
         self.log: list[Attempt] = []
         self.first_error: BaseException | None = None
         self._setup, self._fallback, self._check_hashes = setup, fallback, check_hashes
-        self._waiting = evaluation_of(decision).ranked[: None if fallback else 1]
+        self._waiting = evaluation_of(decision).to_try[: None if fallback else 1]
         self._plans = {self._waiting[0]: decision.plan} if decision.plan else {}
         self._contents: dict[str, Content] = {}
         self._signatures: Mapping[str, Any] | None = None  # These are known once the program has sessions.

@@ -1,0 +1,253 @@
+"""Giving the one file that a program opened the variants that a `models` rule names.
+
+Nothing that is wrong with those variants stops the program. It keeps its own file, and is told why.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..engine import limits
+from ..engine.errors import InputError, bad_input
+from ..engine.inventory import Inventory
+from ..engine.kinds import fold
+from ..engine.model import InMemory, Model, ModelFile, Supplied, Variant, as_opened
+from ..engine.plain import frozen
+from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
+from ..engine.request import Caller
+from ..engine.rules import SIBLINGS, Supply
+from .budget import Budget
+from .file_names import DEFAULT, cpu_of, siblings
+from .integrity import verify
+from .onnx_files import sha256_of
+from .paths import below, is_absolute, is_file
+from .precision import widest_first
+from .reader import read_model
+from .variant_options import WEIGHTS_FOLDER
+from .variants import complete
+
+_HOME = "${folder}/"  # in a bundle, this stands for the folder of the rule file
+
+
+def with_variants(
+    policy: Policy, inventory: Inventory, model: Model, *, keep: str | None = None, **request: Any
+) -> Model:
+    """Return the model as `run` would decide it: with the variants of the `models` rule that matches.
+
+    Args:
+        policy: Its first matching `models` rule applies. If none does, the model is the program's file alone.
+        inventory: The machine, whose `host.*` facts the rules read.
+        model: The file that a program opened, or an earlier result of this function, as an audit log has it.
+            The variants that it has are kept if the rule names the same source, since its files may be
+            on another host.
+        keep: Why the program must keep its own file, if the request does not show that.
+        request: The arguments of `Policy.decide`. Without a `caller`, no rule matches.
+    """
+    opened = as_opened(model)
+    if not ruleset_of(policy).models:
+        return opened
+    evaluation = evaluation_of(policy.decide(inventory, opened, **request))
+    if (matcher := evaluation.models_rule) is None or (supply := matcher.rule.supply) is None:
+        return opened
+    if model.supplied and model.supplied.source == supply.source and supply.bundled is None:
+        return model
+    (own,), listed, problem = opened.variants, Model(opened.name, ()), None
+    try:
+        listed = (
+            _siblings(opened)
+            if supply.source == SIBLINGS
+            else read_supply(supply)
+            if supply.source
+            else listed
+        )
+    except InputError as error:
+        problem = error.diagnostics[0].message
+    own, others = _apart(own, listed.variants)
+    if keep := keep or _why_kept(evaluation.request.caller):
+        others = [replace(each, misfit=keep) for each in others]
+    elif _is_here(own):
+        others = [
+            replace(each, misfit=each.misfit or _misfit(own, each), present=_exists(each)) for each in others
+        ]
+    else:  # this is another host's file, so only its own findings can say what does not fit
+        misfits = {each.digest: each.misfit for each in model.variants}
+        others = [replace(each, misfit=misfits.get(each.digest)) for each in others]
+    samples = tuple(below(Path(supply.folder), path) for path in supply.samples)
+    variants = tuple(
+        replace(each, samples=(*samples, *each.samples)) for each in _named_apart([own, *others])
+    )
+    return frozen(
+        Model(
+            opened.name,
+            variants,
+            opened.arch or listed.arch,
+            opened.model_version or listed.model_version,
+            supplied=Supplied(opened, supply.source, problem),
+        )
+    )
+
+
+def decide_as_run(policy: Policy, inventory: Inventory, model: Model, **request: Any) -> Decision:
+    """Decide for a saved machine, after applying the policy's `models` rules."""
+    return policy.decide(inventory, with_variants(policy, inventory, model, **request), **request)
+
+
+def watched_paths(decision: Decision) -> list[str]:
+    """List the files and folders whose change may give a decision's model other variants."""
+    matcher = evaluation_of(decision).models_rule
+    if matcher is None or (supply := matcher.rule.supply) is None or supply.source is None:
+        return []
+    paths = (file.path for variant in decision.model.variants for file in variant.files)
+    files = [path for path in paths if not isinstance(path, InMemory)]
+    source = [] if supply.source == SIBLINGS else [below(Path(supply.folder), supply.source)]
+    return [*source, *files, *set(map(os.path.dirname, files))]
+
+
+def read_supply(supply: Supply) -> Model:
+    """Read the manifest, package or folder that a rule names, unless a bundle has it. Raises InputError."""
+    if supply.bundled is not None:
+        return _with_paths(
+            supply.bundled,
+            lambda text: (
+                below(Path(supply.folder), text.removeprefix(_HOME)) if text.startswith(_HOME) else text
+            ),
+        )
+    return read_model(Path(below(Path(supply.folder), supply.source or "")), component=supply.component)
+
+
+def portable(supply: Supply) -> Model:
+    """Read a rule's variants for a bundle. If the rule's path is relative, theirs move with the bundle."""
+    model = read_supply(supply)
+    if is_absolute(supply.source or ""):
+        return model
+
+    def relative(text: str) -> str:
+        with suppress(ValueError):  # it is on another drive
+            if Path(text).is_absolute():
+                return _HOME + Path(os.path.relpath(text, supply.folder)).as_posix()
+        return text
+
+    return _with_paths(model, relative)
+
+
+def _with_paths(model: Model, change: Callable[[str], str]) -> Model:
+    def changed(options: Mapping[str, str]) -> dict[str, str]:
+        return {name: change(value) for name, value in options.items()}
+
+    variants = (
+        replace(
+            each,
+            files=tuple(replace(file, path=change(file.path)) for file in each.files),
+            samples=tuple(map(change, each.samples)),
+            provider_options=changed(each.provider_options),
+            config=changed(each.config),
+        )
+        for each in model.variants
+    )
+    return replace(model, variants=tuple(variants))
+
+
+def _siblings(opened: Model) -> Model:
+    """Read the files beside the program's that have its role. One that cannot be read is a misfit."""
+    from .folders import onnx_files
+
+    (own,) = opened.variants
+    if isinstance(own.files[0].path, InMemory):
+        return replace(opened, variants=())
+    if not _is_here(own):
+        raise bad_input(f"`{own.files[0].path}` is not on this machine, or has changed")
+    path, budget = Path(own.files[0].path), Budget()
+    if len(names := siblings(path, onnx_files(path.parent))) > limits.VARIANTS:
+        raise bad_input(f"`{path.parent}` has more of them than the limit of {limits.VARIANTS:,}")
+    own_name = names.pop(path)
+    variants = [replace(own, name=own_name) if own.name == DEFAULT else own]
+    for file, name in names.items():
+        metadata = {"made_for_cpu": cpu} if (cpu := cpu_of(name)) else {}
+        variant = Variant(name, (ModelFile(str(file)),), metadata=metadata)
+        try:
+            variants.append(complete(variant, budget))
+        except InputError as error:
+            variants.append(replace(variant, misfit=error.diagnostics[0].message))
+    variants.sort(key=lambda each: (each.files != own.files, widest_first(each.precision)))
+    return replace(opened, variants=tuple(variants))
+
+
+def _apart(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Variant]]:
+    """Part the program's file from the others. If it is listed, it takes its name and details from there."""
+
+    def is_own(variant: Variant) -> bool:
+        same = [file.sha256 for file in variant.files] == [own.files[0].sha256]
+        special = (
+            (variant.ep, variant.device_type) not in ((None, None), (own.ep, None))
+            or variant.provider_options
+            or variant.session
+            or variant.config not in ({}, own.config)
+        )
+        return same and variant.digest in (None, own.digest) and not special
+
+    if twin := next(filter(is_own, listed), None):
+        own = replace(
+            own,
+            name=twin.name,
+            precision=own.precision or twin.precision,
+            memory=twin.memory,
+            metadata=twin.metadata,
+            samples=twin.samples,
+        )
+    return own, [variant for variant in listed if not is_own(variant)]
+
+
+def _named_apart(variants: Sequence[Variant]) -> list[Variant]:
+    named: dict[str, Variant] = {}
+    for variant in variants:
+        name = variant.name
+        while fold(name) in named:
+            name += "+"
+        named[fold(name)] = replace(variant, name=name)
+    return list(named.values())
+
+
+def _why_kept(caller: Caller | None) -> str | None:
+    """Say why the program's own options tie it to its own file, if they do."""
+    if caller and WEIGHTS_FOLDER in caller.config:
+        return "the program says where its own file's weights are"
+    if caller and (
+        caller.session.get("optimized_model_filepath") or caller.config.get("ep.context_enable") == "1"
+    ):
+        return "the program saves the graph of its own file"
+    return None
+
+
+def _misfit(own: Variant, other: Variant) -> str | None:
+    from .interfaces import difference, read_interface
+
+    if len(other.files) > 1:
+        return "it has several sub-models, and the rule names no `component`"
+    if not _exists(other):
+        return "its file is not on this machine"
+    try:
+        verify(other)
+        mine, theirs = (read_interface(each.files[0].path) for each in (own, other))
+    except InputError as error:
+        return error.diagnostics[0].message
+    return (
+        difference(mine, theirs)
+        if mine and theirs
+        else "the inputs and outputs of the two cannot be compared"
+    )
+
+
+def _exists(variant: Variant) -> bool:
+    return all(is_file(file.path) for file in variant.files)
+
+
+def _is_here(own: Variant) -> bool:
+    (file,) = own.files
+    with suppress(InputError):
+        return (isinstance(file.path, InMemory) or is_file(file.path)) and sha256_of(file.path) == file.sha256
+    return False

@@ -1,0 +1,191 @@
+"""The variants that a `models` rule finds on disk, and whether each fits."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import ortpolicy
+from bundle_support import bundle
+from model_support import LFS_POINTER, as_hub_cache, matmul
+from ortpolicy.api.models import load_opened_model
+from ortpolicy.cli import main
+from ortpolicy.models.supply import decide_as_run
+from session_support import graph
+from support import CPU, inventory_data, machine, policy, write
+
+OTHER = "variants: [{id: other, when: {model.as_asked: false}, prefer: any will do}]\n"
+SIBLINGS = "models: [{id: ours, variants_from: siblings}]\n" + OTHER
+MANIFEST = """
+    version: 1
+    name: listed
+    variants:
+      - {name: full, files: [{path: model.onnx}]}
+      - {name: half, files: [{path: half.onnx}]}
+"""
+
+
+def decide(path, rules=SIBLINGS, **caller):
+    loaded = policy(rules, default=True) if isinstance(rules, str) else rules
+    return decide_as_run(loaded, machine(CPU), load_opened_model(path), caller=caller)
+
+
+def files(decision):
+    return {each.name: Path(each.files[0].path).name for each in decision.model.variants}
+
+
+def misfit(decision):
+    (removed,) = (each for each in decision.candidates if each.rule == "@fit")
+    assert decision.plan.files == decide(decision.model.variants[0].files[0].path, "").plan.files
+    return removed.reason
+
+
+@pytest.mark.parametrize(
+    ("opened", "expected"),
+    [
+        ("model", {"default": "model", "fp16": "model_fp16", "quantized": "model_quantized"}),
+        ("model_quantized", {"quantized": "model_quantized", "default": "model", "fp16": "model_fp16"}),
+        ("decoder_model", {"default": "decoder_model", "int8": "decoder_model_int8"}),
+        ("yolo.int8", {"int8": "yolo.int8", "default": "yolo"}),
+    ],
+)
+def test_siblings_are_the_files_of_the_same_role_with_the_programs_first(opened, expected):
+    stems = "model model_fp16 model_quantized decoder_model decoder_model_int8 yolo yolo.int8 ._model_q4"
+    for scale, stem in enumerate(stems.split()):
+        matmul(f"tiny/{stem}.onnx", scale=scale)
+    found = files(decide(f"tiny/{opened}.onnx"))
+    assert list(found.items()) == [(name, f"{stem}.onnx") for name, stem in expected.items()]
+
+
+@pytest.mark.unix
+def test_siblings_are_found_through_the_links_of_the_hubs_cache():
+    matmul("tiny/onnx/model.onnx"), matmul("tiny/onnx/model_int8.onnx", scale=2, weights="w.bin")
+    assert decide(as_hub_cache("tiny") / "onnx/model.onnx").plan.variant == "int8"
+
+
+@pytest.mark.parametrize(
+    ("signature", "reason"),
+    [
+        ("(float[n,4] a) => (float[n,4] y, float[n,4] z)", "its inputs are `a`, not `x`"),
+        (
+            "(float16[n,4] x) => (float[n,4] y, float[n,4] z)",
+            "its input `x` is float16[?, 4], not float32[?, 4]",
+        ),
+        (
+            "(float[1,4] x) => (float[n,4] y, float[n,4] z)",
+            "its input `x` is float32[1, 4], not float32[?, 4]",
+        ),
+        ("(float[n,4] x) => (float[n,4] z, float[n,4] y)", "its outputs are `z`, `y`, not `y`, `z`"),
+        (
+            "(float[n,4] x) => (float[n,8] y, float[n,4] z)",
+            "its output `y` is float32[?, 8], not float32[?, 4]",
+        ),
+        ("(float[batch,4] x, float w) => (float[a,b] y, float[1,4] z) <float w = {1}>", None),
+    ],
+)
+def test_a_variant_fits_only_with_the_same_inputs_and_outputs(signature, reason):
+    own = graph("g (float[n,4] x) => (float[n,4] y, float[n,4] z) {y = Relu(x) z = Neg(x)}")
+    graph(f"g {signature} {{y = Relu(x) z = Neg(x)}}", "model_int8.onnx")
+    decision = decide(own)
+    if reason is None:
+        assert decision.plan.variant == "int8"
+    else:
+        assert misfit(decision) == reason
+        assert (
+            f"rule `other` prefers `{Path('model_int8.onnx').absolute()}`, but {reason}" in decision.warnings
+        )
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda path: write(path, LFS_POINTER), "a Git LFS pointer"),
+        (lambda path: write(path, matmul("other.onnx").read_bytes()[:-40]), "truncated"),
+        (lambda path: matmul(path, weights="../outside.bin"), "outside its folder"),
+        pytest.param(lambda path: os.mkfifo(path), "model_int8.onnx", marks=pytest.mark.unix),
+    ],
+)
+def test_a_sibling_is_as_untrusted_as_any_model(make, reason):
+    own = matmul("tiny/model.onnx")
+    make("tiny/model_int8.onnx")
+    assert reason in misfit(decide(own))
+
+
+def test_a_program_that_saves_its_graph_keeps_its_own_file():
+    own, _ = matmul("model.onnx"), matmul("model_int8.onnx", scale=2)
+    assert "saves the graph" in misfit(decide(own, session={"optimized_model_filepath": "saved.onnx"}))
+
+
+def test_a_manifest_that_lists_the_programs_file_names_it_once():
+    own = shutil.copy(matmul("store/model.onnx"), "copy.onnx")
+    matmul("store/half.onnx", scale=2), write("store/model.yaml", MANIFEST)
+    decision = decide(own, "models: [{id: ours, variants_from: store}]\n" + OTHER)
+    assert (decision.model.name, files(decision)) == ("copy", {"full": "copy.onnx", "half": "half.onnx"})
+
+
+def test_bytes_get_a_manifests_variants_and_no_siblings():
+    own, _ = matmul("store/model.onnx").read_bytes(), matmul("store/half.onnx", scale=2)
+    write("store/model.yaml", MANIFEST)
+    assert decide(own, "models: [{id: ours, variants_from: store}]\n" + OTHER).plan.variant == "half"
+    assert decide(own).plan.variant == "default"
+
+
+def test_a_component_stands_in_for_one_file_of_several():
+    for scale, stem in enumerate(["encoder_model", "decoder_model", "encoder_model_int8"]):
+        matmul(f"store/{stem}.onnx", scale=scale)
+    own, rule = matmul("own.onnx", scale=9), "models: [{id: ours, variants_from: store%s}]\n" + OTHER
+    assert {each.reason for each in decide(own, rule % "").candidates if not each.rank} == {
+        "it has several sub-models, and the rule names no `component`"
+    }
+    assert files(decide(own, rule % ", component: encoder_model"))["int8"] == "encoder_model_int8.onnx"
+
+
+@pytest.mark.parametrize("included", [False, True])
+def test_a_bundle_holds_the_manifest_and_the_hashes_of_its_files(included):
+    own, _ = matmul("release/store/model.onnx"), matmul("release/store/half.onnx", scale=2)
+    write("release/store/model.yaml", MANIFEST)
+    write("release/site.yaml", "version: 1\nmodels: [{id: ours, variants_from: store/model.yaml}]\n" + OTHER)
+    bundle("release/site.yaml", output="release/site.bundle")
+    Path("release/store/model.yaml").unlink()
+    Path("release").rename("host")
+    loaded = ortpolicy.load_policy("host/site.bundle", *["builtin:default"] * included)
+    own = Path("host/store/model.onnx")
+    assert Path(decide(own, loaded).plan.files[0].path).resolve() == Path("host/store/half.onnx").resolve()
+    assert CliRunner().invoke(main, ["check", "host/site.bundle"]).exit_code == 0
+    matmul("host/store/half.onnx", scale=3)
+    assert "the sha256 of" in misfit(decide(own, loaded))
+    Path("host/store/half.onnx").unlink()
+    assert misfit(decide(own, loaded)) == "its file is not on this machine"
+
+
+def test_a_bundle_is_not_made_without_the_manifest():
+    policy("models: [{id: ours, variants_from: gone.yaml}]")
+    with pytest.raises(ortpolicy.InputError, match=r"gone\.yaml"):
+        bundle("site.yaml")
+
+
+def test_decide_with_a_caller_names_the_model_and_applies_the_rules_as_run_would():
+    matmul("tiny/onnx/model.onnx"), matmul("tiny/onnx/model_int8.onnx", scale=2)
+    policy(SIBLINGS.replace("ours,", "ours, when: {model.name: tiny, caller.package: app},"), default=True)
+    write("host.json", inventory_data(CPU))
+
+    def winner(*flags):
+        command = [
+            "decide",
+            "tiny/onnx/model.onnx",
+            "--policy",
+            "site.yaml",
+            "--inventory",
+            "host.json",
+            "--json",
+        ]
+        return json.loads(CliRunner().invoke(main, [*command, *flags]).stdout)["plan"]["variant"]
+
+    assert [winner("--caller", "app"), winner("--caller", "other"), winner()] == [
+        "int8",
+        "default",
+        "default",
+    ]
