@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
 
 import numpy as np
-from common import interleaved, print_table, scratch
+from common import in_turns, print_table, scratch
 
-ROUNDS, BATCHES, RUNS = 15, 30, 500  # A round counts its quickest batch, which nothing interrupted.
+ROUNDS, BATCHES, RUNS = 200, 2, 503  # The quickest batch counts, which nothing interrupted. Each has one sample.
 CALLS = 2000  # Each thread and worker makes this many.
 
 
@@ -48,8 +48,8 @@ def time_of_a_call(folder):
             "plain": onnxruntime.InferenceSession(model),
             "measured": ortpolicy.create_session(model, ep="cpu", audit=folder / "timed"),
         }
-        times = interleaved({key: timer(session, feeds) for key, session in sessions.items()}, ROUNDS)
-        plain, measured = (times[key] / RUNS * 1e6 for key in sessions)
+        times = in_turns({key: timer(session, feeds) for key, session in sessions.items()}, ROUNDS)
+        plain, measured = (min(times[key]) / RUNS * 1e6 for key in sessions)
         rows.append([name, f"{plain:.2f} us", f"{measured:.2f} us", f"{measured - plain:+.2f} us"])
     print_table(["A call", "Plain", "Measured, with an audit folder", "Added"], rows)
     return one

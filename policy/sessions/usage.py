@@ -30,9 +30,9 @@ COUNTER_BYTES = 8 * _COUNTERS
 
 _TRACKED_SHAPES, _KEPT_SHAPES, _KEPT_INPUTS = 256, 5, 8
 
-# Reading a call's shapes takes a few microseconds. So once a model has had some calls, and for as long as
-# they are quick, only one in so many is sampled. That number is prime, so as to fall in with no cycle.
-_EXACT_CALLS, _QUICK_SECONDS, _SAMPLE_EVERY = 100, 0.001, 61
+# Reading a call's shapes takes some microseconds, so quick calls are sampled: one stands for a fiftieth of
+# those before it, up to a limit. That limit is prime, so as to fall in with no cycle of the program's.
+_QUICK_SECONDS, _SAMPLE_SHARE, _LARGEST_SAMPLE = 0.001, 50, 503
 
 # A call is hung once it has run for this long, and for this many times as long as any call before it.
 HUNG_SECONDS, _HUNG_FACTOR = 30, 20
@@ -167,11 +167,8 @@ class Meter:
         self.counts = _new_counters()
         self._shapes: dict[_ShapeKey, int] = {}
         self._running.clear()
-        self._samples, self._unsampled, self._weight = (
-            0,
-            0,
-            1,
-        )  # so far, until the next, and its worth in calls
+        self._calls = 0  # The samples so far stand for this many.
+        self._unsampled, self._weight = 0, 1  # These are the calls before the next sample, and its worth.
         # When the sampled call began, its shapes if they are unusually large, and then the memory in use.
         self._sampled: tuple[float, _ShapeKey | None, int] | None = None
         self._largest = 0  # The last unusually large input had this many elements.
@@ -186,7 +183,7 @@ class Meter:
     def take_counts(self) -> Sequence[float]:
         """Return the counters, and go on from zero in this process's own memory."""
         fresh = _new_counters()
-        counts, self.counts, self._unsampled = self.counts, fresh, 0
+        counts, self.counts, self._unsampled, self._weight = self.counts, fresh, 0, 1
         return tuple(counts)
 
     def built(self, seconds: float) -> None:
@@ -202,6 +199,7 @@ class Meter:
             return started
         self._wake()
         weight, self._weight = self._weight, 1
+        self._calls += weight
         unusual = self._note_shapes(feed, weight) if feed else None
         memory = _private_memory() if unusual else 0
         self._running.append(started := perf_counter())
@@ -229,7 +227,7 @@ class Meter:
         Most calls take this way, so what `begin` and `end` do for an unsampled call is written out here,
         which saves a third of the cost.
         """
-        running = self._running
+        running, unmeasured = self._running, session.run
 
         def run(names: Any, feed: Any, options: Any) -> Any:
             if sampled := self._unsampled <= 0:
@@ -238,7 +236,7 @@ class Meter:
                 self._unsampled -= 1
                 running.append(started := perf_counter())
             try:
-                answer = session.run(names, feed, options)
+                answer = unmeasured(names, feed, options)
             except BaseException as error:
                 failed(started, error)
                 raise
@@ -312,9 +310,9 @@ class Meter:
         if not (sampled := self._sampled) or sampled[0] is not started:
             return
         self._sampled, (_, unusual, memory) = None, sampled
-        self._samples += 1
-        if took < _QUICK_SECONDS and self._samples > _EXACT_CALLS and not self.wake:
-            self._unsampled, self._weight = _SAMPLE_EVERY - 1, _SAMPLE_EVERY
+        if took < _QUICK_SECONDS and not self.wake:
+            self._weight = min(self._calls // _SAMPLE_SHARE | 1, _LARGEST_SAMPLE)
+            self._unsampled = self._weight - 1
         if unusual and (grown := _private_memory() - memory) > (self._peak.grown_bytes if self._peak else 0):
             self._peak = Peak(_as_shape(unusual, 1), round(took, 9), grown)
 
