@@ -12,7 +12,7 @@ from itertools import cycle
 import numpy as np
 from common import in_turns, print_table, scratch
 
-ROUNDS, BATCHES, RUNS = 200, 2, 503  # The quickest batch counts, which nothing interrupted. Each has one sample.
+ROUNDS, BATCHES, RUNS = 200, 2, 503  # The quickest batch counts, and each has one sample of shapes.
 CALLS = 2000  # Each thread and worker makes this many.
 
 

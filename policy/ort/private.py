@@ -224,7 +224,9 @@ class Wrapper:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.inner, name)
-        if callable(value):  # `run` calls one such method each time.
+        if name == "is_webgpu_graph_capture_enabled":  # Each `run` asks, and the answer never changes.
+            value = value().__bool__
+        if callable(value):
             setattr(self, name, value)
         return value
 
