@@ -158,6 +158,15 @@ def test_only_one_file_knows_the_private_names_of_onnx_runtime():
     assert {(file, name) for file, name in known if file != "ort/private.py"} == set()
 
 
+def test_the_launcher_imports_nothing_that_only_a_session_needs():
+    command = [sys.executable, "-X", "importtime", "-m", "ortpolicy", "run", "--", sys.executable, "-c", ""]
+    _, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stderr for _ in "12")
+    names = {line.rpartition("|")[2].strip() for line in warm.splitlines()}
+    layers = {name.split(".")[1] for name in names if name.startswith("ortpolicy.")}
+    assert layers == {"engine", "storage", "language", "audit", "api", "programs", "cli"}
+    assert not names & {"onnxruntime", "pydantic", "logging", "tempfile"}
+
+
 def test_a_warm_start_imports_no_heavy_library():
     write("site.yaml", "version: 1\ninclude: [builtin:default]")
     call = f"ortpolicy.create_session('{onnx_file()}', policy='site.yaml')"

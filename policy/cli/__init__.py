@@ -12,30 +12,18 @@ import click
 
 from ..engine.errors import Error
 from ..engine.release import VERSION
-from ..sessions.outcomes import ApplyError
 from ..storage.files import reason
 from ..storage.inputs import sparing_inputs
 from .output import BAD_INPUT, NO, complain
 
-_COMMANDS = (
-    "init",
-    "devices",
-    "model",
-    "decide",
-    "apply",
-    "run",
-    "exec",
-    "export",
-    "check",
-    "test",
-    "diff",
-    "report",
-    "bundle",
-    "tune",
-    "table",
-    "audit",
-    "cache",
-)
+_SECTIONS = {
+    "Run a program, and see what it does": ("run", "audit", "tune", "devices"),
+    "Write rules, and try them": ("init", "decide", "check", "test", "diff"),
+    "Look at one model": ("model", "apply", "cache"),
+    "Manage a fleet": ("bundle", "report"),
+    "Work with other tools": ("exec", "export", "table"),
+}
+_COMMANDS = [name for names in _SECTIONS.values() for name in names]
 
 
 class _Commands(click.Group):
@@ -45,7 +33,22 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f".{cmd_name}", __name__).command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __name__).command
+        for each in (command, *getattr(command, "commands", {}).values()):
+            # click would cut the first paragraph to one line.
+            each.short_help = " ".join((each.help or "").partition("\n\n")[0].split())
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        commands = {name: self.get_command(ctx, name) for name in _COMMANDS}
+        summaries = {name: command.get_short_help_str() for name, command in commands.items() if command}
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(max(map(len, _COMMANDS))), summaries[name]) for name in names]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -55,6 +58,8 @@ class _Commands(click.Group):
             with sparing_inputs():
                 return super().invoke(ctx)
         except Error as error:
+            from ..sessions.outcomes import ApplyError
+
             complain(error)
             ctx.exit(NO if isinstance(error, ApplyError) else BAD_INPUT)
         except OSError as error:  # files have messages of their own, so this is stdout
@@ -76,5 +81,5 @@ def main() -> None:
 
     \b
     Example:
-      ortpolicy apply --demo
+      ortpolicy run --summary -- python app.py
     """

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..api.inventories import ask_eps, discover, load_inventory
-from ..api.models import load_as_opened, load_model
-from ..api.policies import load_policy
-from ..engine.model import Model
-from ..engine.policy import Decision
 from ..storage.environment import split_pairs
+
+if TYPE_CHECKING:
+    from ..engine.model import Model
+    from ..engine.policy import Decision
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -85,7 +84,7 @@ request_flags = together(
     click.option("--workers", type=int, metavar="N", help="How many workers share the CPUs."),
 )
 decision_flags = together(policy_flag, model_flags, request_flags)
-"""What `decided` takes."""
+"""These are the flags that `decided` takes."""
 
 
 def decided(
@@ -98,6 +97,11 @@ def decided(
     **request: Any,
 ) -> Decision:
     """Decide for this machine or a saved one. With a `package`, decide as `run` would for its program."""
+    # `run` shares this module, and must not wait for these imports.
+    from ..api.inventories import ask_eps, discover, load_inventory
+    from ..api.models import load_as_opened, load_model
+    from ..api.policies import load_policy
+
     policy, context = load_policy(*policies), request.get("context")
     if isinstance(model, Path):
         model = (load_model if package is None else load_as_opened)(model, arch=arch, component=component)

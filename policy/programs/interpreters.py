@@ -16,7 +16,7 @@ from .hook.sitecustomize import VARIABLE
 
 _PYTHON = re.compile(r"(python|pypy|py)[\d.]*[tw]?(\.exe)?", re.IGNORECASE)
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "cmd", "powershell", "pwsh"}
-_NEW_ENVIRONMENT = re.compile(
+_NEW_ENVIRONMENT = (
     r"(?:^|[\s;&|(/])(env (?:-i?|--ignore-environment)|su (?:-l?|--login)|sudo(?! (?:-E|--preserve-env))"
     r"|doas|ssh|systemd-run|(?:docker|podman|kubectl) (?:run|exec)|tox)(?=\s|$)"
 )
@@ -57,7 +57,7 @@ def check_command(command: Sequence[str]) -> list[str]:
             raise bad_input(f"with `{flag}`{where} Python ignores the hook that governs a program", help)
         return []
     # This is a launcher, such as `nice` or `sh -c`. Its arguments only suggest what it starts.
-    if launcher := _NEW_ENVIRONMENT.search(" ".join(command)):
+    if launcher := re.search(_NEW_ENVIRONMENT, " ".join(command)):
         return [f"`{launcher[1]}` drops the variables that carry the policy: put `ortpolicy run` after it"]
     pythons = list(_later_pythons(command))
     if flag := next(filter(None, map(_flag_that_skips_hook, pythons)), None):

@@ -23,16 +23,20 @@ _STAMPED = ("engine", "language", "models")  # the engine holds the release's nu
 
 
 def cache_root() -> Path | None:
-    """None for a user who has no home folder, and has not named another."""
+    """Return the cache folder, or None for a user who has no home folder and has not named another.
+
+    It is where `platformdirs` would put it. Importing that costs a warm start more than loading the policy.
+    """
     if chosen := variable("ORTPOLICY_CACHE"):
         return expand_home(chosen, "ORTPOLICY_CACHE").absolute()
-    from platformdirs import user_cache_path
-
-    try:
-        root = user_cache_path("ortpolicy", appauthor=False)
-    except RuntimeError:
-        return None
-    return root if root.is_absolute() else None  # older releases of platformdirs leave the `~`
+    if sys.platform == "win32":
+        root = Path(variable("LOCALAPPDATA") or "~/AppData/Local", "ortpolicy", "Cache")
+    else:
+        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+        root = Path(variable("XDG_CACHE_HOME") or usual, "ortpolicy")
+    with suppress(RuntimeError):
+        root = root.expanduser()
+    return root if root.is_absolute() else None
 
 
 def recall(*key: Any) -> Any:

@@ -9,6 +9,7 @@ import sys
 
 import click
 import pytest
+from click.testing import CliRunner
 
 import ortpolicy
 from ortpolicy.cli import main
@@ -29,6 +30,16 @@ def commands(group, path=()):
 def test_each_command_has_an_example_and_help_for_each_flag(name, command):
     assert f"  ortpolicy {name}" in command.help.partition("Example")[2]
     assert [flag.name for flag in command.params if isinstance(flag, click.Option) and not flag.help] == []
+
+
+@pytest.mark.parametrize("group", [[], ["audit"], ["cache"], ["table"]])
+def test_help_lists_each_command_with_its_whole_first_sentence(group):
+    shown = " ".join(CliRunner().invoke(main, [*group, "--help"], terminal_width=60).stdout.split())
+    listed = [each for name, each in commands(main) if name.split()[:-1] == group]
+    for command in listed:
+        assert " ".join([command.name, *command.help.partition("\n\n")[0].split()]) in shown
+    assert listed
+    assert group or "exit. Run a program, and see what it does: run " in shown
 
 
 def test_the_version():
