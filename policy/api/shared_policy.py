@@ -16,6 +16,7 @@ from ..engine.policy import Policy, ruleset_of
 from ..engine.release import VERSION
 from ..engine.request import ContextValues, read_context
 from ..language.cached import Loaded, Note, load_ruleset, restore_ruleset
+from ..language.sources import unchanged
 from ..storage.cache import NOTES, cache_root
 from ..storage.environment import host_name
 from ..storage.files import write_atomically
@@ -47,6 +48,7 @@ class SharedPolicy(LivePolicy):
     ) -> None:
         self._file = _file_for(service, sources)
         self._context, self._loaded, self._inherited = context, loaded, inherited
+        self._origin: Note = {}  # the note of `current`, less its ruleset
         super().__init__(*sources)
 
     def _load_first(self) -> tuple[Policy, str | None]:
@@ -69,13 +71,19 @@ class SharedPolicy(LivePolicy):
             return policy, signer
 
     def _load(self, *, from_copy: bool = True) -> tuple[Policy, str | None]:
+        """While the files are as they were, `current` stays the same object, and asking costs little."""
+        if "files" in self._origin and unchanged(self._origin["files"], self._origin["folders"]):
+            return self.current, None
         saved = self._saved()
         loaded = load_ruleset(self._sources, self._trust, saved if from_copy else None)
-        accepted = self._accept(loaded)
+        if loaded.note == self._origin:  # It is the same bundle, and is still trusted.
+            return self.current, loaded.signer
+        policy, signer = self._accept(loaded)
         if self._file is not None and loaded.note != saved:
             with suppress(OSError):
                 write_atomically(self._file, json.dumps(loaded.note).encode(), mode=0o600)
-        return accepted
+        self._origin = {key: value for key, value in loaded.note.items() if key != "ruleset"}
+        return policy, signer
 
     def _accept(self, loaded: Loaded) -> tuple[Policy, str | None]:
         read_context(self._context, loaded.ruleset.context)

@@ -23,6 +23,7 @@ from ..engine.policy import Decision, Policy
 from ..sessions.usage import Meter, Usage, counted_between
 from ..storage.files import reason
 from ..storage.locks import FileLock
+from ..storage.threads import start_unlisted
 from .errors import AuditError
 from .events import WARNING, report
 from .inputs import store
@@ -148,15 +149,9 @@ class _Publisher:
             from multiprocessing.util import Finalize
 
             Finalize(None, self.close, exitpriority=0)  # a forked worker ends without `atexit`
-        # `threading` does not list such a thread, so a program that joins all of its threads still ends.
-        with suppress(RuntimeError):  # the interpreter is ending, or no more threads are allowed
-            _thread.start_new_thread(self._serve, ())
+        start_unlisted(self._serve)
 
     def _serve(self) -> None:
-        if sys.platform != "win32":
-            import signal
-
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the program's
         wait, began = _FIRST_SECONDS, time.monotonic()
         while True:
             time.sleep(wait := min(2 * wait, LIVE_SECONDS))

@@ -31,6 +31,12 @@ from .program import TakesProgram, named_program, start
 )
 @audit_flag
 @click.option("--audit-best-effort", is_flag=True, help="Carry on if a record cannot be written.")
+@click.option(
+    "--reload",
+    type=float,
+    metavar="SECONDS",
+    help="Read the policy again this often, and move live sessions.",
+)
 @click.option("--summary", is_flag=True, help="When the program ends, show what each model cost, on stderr.")
 @click.option("--explain", is_flag=True, help="Print each decision on stderr, as it is made.")
 def command(policies: tuple[str, ...], summary: bool, **flags: Any) -> None:

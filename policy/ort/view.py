@@ -33,6 +33,15 @@ class SessionView:
     def attach(self, session: Any) -> None:
         vars(session)[_ATTRIBUTE] = self
 
+    @staticmethod
+    def of(session: Any) -> SessionView:
+        view: SessionView = vars(session)[_ATTRIBUTE]
+        return view
+
+    def ruled_anew(self, ruled: Sequence[Key]) -> None:
+        """Take the settings of a reloaded policy."""
+        self._ruled, self._shown_options = ruled, None
+
     def get_providers(self, held: Sequence[str]) -> list[str]:
         """Programs bind memory by this list, so it names no EP that runs nodes and that the session lacks."""
         hidden = self._plugins.names().difference(self._asked)

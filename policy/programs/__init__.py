@@ -17,6 +17,7 @@ def install(
     context: ContextValues | None = None,
     worker: int | None = None,
     workers: int | None = None,
+    reload: float | None = None,
 ) -> AbstractContextManager[object]:
     """From now on, decide, verify and audit each `InferenceSession` of this process and its Python children.
 
@@ -27,7 +28,8 @@ def install(
         audit_best_effort: Carry on with a warning if a record cannot be written.
         context: Values for the context keys that the policy declares.
         worker: This worker's number, from 0, which spreads workers over equal devices.
-        workers: How many workers share the CPUs.
+        workers: How many workers share the CPUs. Without `worker`, each takes the lowest free number.
+        reload: Read the policy again every so many seconds, and move each live session whose plan changes.
 
     Returns:
         A context manager that undoes it. The policy is in force whether or not you enter it.
@@ -45,6 +47,7 @@ def install(
             context=context,
             worker=worker,
             workers=workers,
+            reload=reload,
             audit=audit,
             audit_best_effort=audit_best_effort,
         )

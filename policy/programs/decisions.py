@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -48,6 +48,7 @@ class Decisions:
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self._lock = Lock()
+        self._policy = settings.policy  # All that is remembered was worked out under this one.
         self._machine: Inventory | None = None
         self._files: dict[object, OpenedModel] = {}
         # To remember bytes is to keep them alive, so they are remembered only while a session has them.
@@ -55,6 +56,7 @@ class Decisions:
 
     def machine(self) -> Inventory:
         with self._lock:
+            self._keep_up()
             if self._machine is None:
                 self._machine = discover(self._settings.policy)
             return self._machine
@@ -70,6 +72,12 @@ class Decisions:
             if isinstance(source, bytes):
                 return self._open_bytes(source, weights_folder)
             return self._open_file(source, weights_folder)
+
+    def renewed(self, opened: OpenedModel) -> OpenedModel:
+        """Return the same content under the policy now in force, whatever lies at the model's path by now."""
+        settings = self._settings
+        inventory = ask_eps(self.machine(), settings.policy, [opened.model], settings.context)
+        return replace(opened, inventory=inventory, decisions={})
 
     def decide(self, opened: OpenedModel, caller: dict[str, Any], keep: str | None = None) -> Decision:
         """Decide a request. `keep` says why no other variant may replace the program's file."""
@@ -91,6 +99,17 @@ class Decisions:
         inventory = ask_eps(self.machine(), settings.policy, [model], settings.context)
         decision = settings.decide(inventory, model, caller)
         return _Remembered(decision, {path: _state(path) for path in watched_paths(decision)})
+
+    def _keep_up(self) -> None:
+        """Start afresh after a reload, but discover again only for another catalog.
+
+        The program's own sessions have filled their devices by now, which must not count against them.
+        """
+        if (policy := self._settings.policy) is not self._policy:
+            same_eps = ruleset_of(policy).catalog == ruleset_of(self._policy).catalog
+            machine, self._policy = self._machine if same_eps else None, policy
+            self.forget()
+            self._machine = machine
 
     def _open_bytes(self, content: bytes, weights_folder: str | None) -> OpenedModel:
         key = content, weights_folder  # Comparing bytes is many times as quick as hashing them.

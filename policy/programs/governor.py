@@ -18,12 +18,14 @@ from ..engine.inventory import Inventory
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import AskedProvider
 from ..engine.settings import Key
+from ..models.integrity import verify
 from ..ort.hidden_plugins import HiddenPlugins
 from ..ort.listing import REMOTE_EP, available_providers
 from ..ort.patches import calling_package
 from ..ort.private import BuildCall
 from ..ort.request import SessionRequest
 from ..ort.view import SessionView
+from ..sessions.content import why_gone
 from ..sessions.moving import Mover
 from ..sessions.outcomes import ApplyError
 from ..storage.environment import variable
@@ -39,6 +41,7 @@ class Governed(NamedTuple):
     opened: OpenedModel
     caller: dict[str, Any]
     decision: Decision
+    keep: str | None  # why no other variant may replace its file
 
     @staticmethod
     def of(session: Any) -> Governed | None:
@@ -54,9 +57,16 @@ class Governor:
         self.sessions: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._said: set[str] = set()
         self._warned_of_fork = False
+        self.reloader = None
+        if settings.reload is not None:
+            from .reloading import Reloader
+
+            self.reloader = Reloader(settings, self._live_sessions, self._follow)
 
     def build(self, call: BuildCall) -> BaseException | None:
         """Make the native part of a program's session. Return its first choice's error, if that failed."""
+        if self.reloader is not None:
+            self.reloader.before_build()
         self.decisions.machine()  # This loads the plugins, which the program may name.
         request = SessionRequest(call, self._plugins)
         try:
@@ -77,7 +87,7 @@ class Governor:
         names = [provider.name for provider in asked]
         self._apply(call, request, decision, names)
         SessionView(names, request.options, list(_ruled(decision)), self._plugins).attach(call.session)
-        vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision)
+        vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision, keep or None)
         self.sessions[id(call.session)] = call.session
         if folder := variable("ORTPOLICY_CAPTURE"):
             from .capture import record
@@ -107,7 +117,7 @@ class Governor:
         """Say once that a forked child has a session without its threads or its device."""
         if self._warned_of_fork:
             return
-        for governed in filter(None, map(Governed.of, list(self.sessions.values()))):
+        for governed in filter(None, map(Governed.of, self._live_sessions())):
             if not survives_fork(governed.decision):
                 self._warned_of_fork = True
                 message = (
@@ -117,6 +127,23 @@ class Governor:
                 )
                 report("forked", WARNING, message=message)
                 return
+
+    def _live_sessions(self) -> list[Any]:
+        """Unlike `sessions.values()`, this is safe while another thread builds one."""
+        return [session for ref in self.sessions.valuerefs() if (session := ref()) is not None]
+
+    def _follow(self, session: Any, mover: Mover) -> str | None:
+        """Bring a live session under the policy in force. Returns why it cannot move, or None."""
+        governed = Governed.of(session)
+        if governed is None or governed.decision.policy is self.settings.policy:
+            return None
+        opened = self.decisions.renewed(governed.opened)
+        decision = self.decisions.decide(opened, governed.caller, governed.keep or _why_gone(opened))
+        self.explain(decision)
+        if (why_stale := mover.follow(decision)) is None and Mover.of(session) is mover:
+            vars(session)[_ATTRIBUTE] = governed._replace(opened=opened, decision=decision)
+            SessionView.of(session).ruled_anew(list(_ruled(decision)))
+        return why_stale
 
     def _apply(self, call: BuildCall, request: SessionRequest, decision: Decision, asked: list[str]) -> None:
         # A program that turned ONNX Runtime's fallback off wants its first provider, or an error.
@@ -179,6 +206,15 @@ def survives_fork(decision: Decision) -> bool:
     settings = decision.plan.session
     alone = settings.get("intra_op_num_threads") == 1 and settings.get("execution_mode") != "ORT_PARALLEL"
     return alone and decision.plan.ep == CPU_EP
+
+
+def _why_gone(opened: OpenedModel) -> str | None:
+    """The files beside a model that a deployment has replaced are variants of the new one."""
+    try:
+        verify(opened.model.variants[0])
+    except InputError as error:
+        return why_gone(error)
+    return None
 
 
 def _ruled(decision: Decision) -> Iterator[Key]:

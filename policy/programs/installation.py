@@ -42,6 +42,8 @@ class _Installation:
         return governor
 
     def stop(self, governor: Governor) -> None:
+        if governor.reloader is not None:
+            governor.reloader.stop()
         with self._lock:
             self.governors.remove(governor)
             if not self.governors:

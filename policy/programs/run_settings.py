@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 NO_MODEL = Model("any model", (Variant("default", (ModelFile(""),)),))
 """This stands in where a program chooses its model itself: every fact about it is missing."""
 
+_LONGEST_RELOAD = 7 * 86_400
 _NAMING_FILES = ("ORTPOLICY_TRUST", "ORTPOLICY_CACHE", "ORTPOLICY_AUDIT_KEY_FILE")
 
 
@@ -45,6 +46,7 @@ class RunSettings:
     audit: str | None
     audit_best_effort: bool
     explain: bool
+    reload: float | None  # in seconds
 
     @property
     def policy(self) -> Policy:
@@ -108,12 +110,15 @@ def read_settings(
     audit: StrPath | None = None,
     audit_best_effort: bool = False,
     explain: bool = False,
+    reload: float | None = None,
 ) -> RunSettings:
     """Check the arguments. Raises InputError now, for whatever would otherwise fail at the first session."""
     if context is not None and not isinstance(context, Mapping):
         raise wrong_type("context", "a dict", context)
     worker = None if worker is None else read_count("worker", worker, 0)
     workers = None if workers is None else read_count("workers", workers, 1)
+    if reload is not None and (type(reload) not in (int, float) or not 0 < reload <= _LONGEST_RELOAD):
+        raise bad_input(f"`reload` takes seconds, above 0 and up to {_LONGEST_RELOAD:,}, not `{reload!r}`")
     folder = audit or environment.variable("ORTPOLICY_AUDIT")
     folder = str(expand_home(as_name("audit", folder), "audit").absolute()) if folder else None
     sources, service = anchored(named_sources(policy)), environment.service()
@@ -123,7 +128,9 @@ def read_settings(
     texts = {key: None if value is None else str(value) for key, value in (context or {}).items()}
     loaded = as_policy(policy) if isinstance(policy, Policy | LivePolicy) else None
     live = SharedPolicy(sources, service, texts, loaded=loaded)
-    return RunSettings(live, sources, service, texts, worker, workers, folder, audit_best_effort, explain)
+    return RunSettings(
+        live, sources, service, texts, worker, workers, folder, audit_best_effort, explain, reload
+    )
 
 
 def inherited_settings(text: str) -> RunSettings:

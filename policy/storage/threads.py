@@ -1,0 +1,25 @@
+"""Threads of ortpolicy's own, in a process that belongs to another program."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+
+def start_unlisted(work: Callable[[], None]) -> None:
+    """Start a thread that takes none of the program's signals, and that `threading` does not list.
+
+    So a program that joins all of its threads still ends.
+    """
+
+    def run() -> None:
+        if sys.platform != "win32":
+            import signal
+
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        work()
+
+    with suppress(RuntimeError):  # The interpreter is ending, or no more threads are allowed.
+        _thread.start_new_thread(run, ())
