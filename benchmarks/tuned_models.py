@@ -25,8 +25,9 @@ from real_models import MODELS
 import onnxruntime
 
 import ortpolicy
+from ortpolicy.engine.plan import default_tolerance
 
-DEFAULT_TARGET, TUNED_TARGET, TOLERANCE = 0.9, 1.05, 0.01
+DEFAULT_TARGET, TUNED_TARGET, TOLERANCE = 0.9, 1.05, default_tolerance("fp32", "cpu")
 OPENVINO = "OpenVINOExecutionProvider"
 SPINNING = {
     "spinning": {},
@@ -132,7 +133,7 @@ def measure(name, out, flags):
     sessions = {
         "plain": onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]),
         "default": ortpolicy.create_session(path),  # which registers the plugin, for the others too
-        "tuned": ortpolicy.create_session(path, policy=[out / "rules.yaml", "builtin:default"]),
+        "tuned": ortpolicy.create_session(path, policy=out / "rules.yaml"),
         "max": built(path, max_performance()),
     }
     expected = sessions["plain"].run(None, inputs)
@@ -163,7 +164,7 @@ def measure(name, out, flags):
             + [f"{column.rpartition('.')[2]}={value}" for column, value in winner["options"].items()]
         ),
         "best": fastest,
-        "deny": "" if not denied else "false" if openvino_error <= 10 * TOLERANCE else "right",
+        "deny": "" if not denied else "false" if openvino_error <= TOLERANCE else "right",
         "max error": errors["max"],
     }
 

@@ -49,7 +49,7 @@ for _ in range(int(sys.argv[2])) if sys.argv[2:] else sys.stdin:
 ORTPOLICY = [sys.executable, "-m", "ortpolicy"]
 PLAIN, GOVERNED, TUNED = "Plain", "Under `run`, no rules", "After `tune -- PROGRAM`"
 PIECES = 5  # that `tune` sees
-SETTLE = 0.1  # seconds, for the threads of the last turn to stop spinning
+SETTLE = 0.1  # seconds, for the threads of the last piece to stop spinning
 
 
 def tuned(program, out, *flags):
@@ -58,7 +58,7 @@ def tuned(program, out, *flags):
     command = [*ORTPOLICY, "tune", "--out", out, *flags, "--", *program, str(PIECES)]
     subprocess.run(command, stdout=sys.stderr, check=True)
     print(f"`{' '.join(['tune', *flags])}` took {(time.perf_counter() - started) / 60:.1f} minutes.")
-    return [*ORTPOLICY, "run", "--policy", out / "rules.yaml", "--policy", "builtin:default", "--"]
+    return [*ORTPOLICY, "run", "--policy", out / "rules.yaml", "--"]
 
 
 def compare(title, program, tuned_ways, targets, rounds):

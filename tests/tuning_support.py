@@ -17,7 +17,7 @@ from ortpolicy.tuning.job import Method
 from ortpolicy.tuning.judging import Finding, Judge, Measurement
 from ortpolicy.tuning.measuring import Timing
 from ortpolicy.tuning.report import CandidateReport, Figures, OptionsReport
-from ortpolicy.tuning.rows import RowKeys, RowWriter, new_stamp
+from ortpolicy.tuning.rows import RowWriter
 from ortpolicy.tuning.search import Phase, Search
 from standin import Fault
 from support import CPU, model, onnx_file, policy, schema_errors, variant, with_plugins, write
@@ -124,10 +124,11 @@ def record(out, inventory, time=None, options=None, **outcomes):
         found = ("crashed", ms) if isinstance(ms, str) else ("ok", None, steady(ms), options or {})
         tried = (OptionsReport({}, "ok", None, steady(2 * ms)),) if options else ()
         report = CandidateReport(*vars(each.id).values(), *found, tried=tried, tolerance=each.tolerance(None))
-        reports.append((each.candidate, report))
-    stamp = new_stamp(decision, [])._replace(time=f"{time or 2026}-01-01T00:00:00Z")
+        reports.append(report)
+    writer = RowWriter(decision, list_candidates(decision), [], "latency")
+    writer.stamp = writer.stamp._replace(time=f"{time or 2026}-01-01T00:00:00Z")
     with TunedFolder(Path(out)).editing(write=True) as tables:
-        RowWriter(decision, RowKeys(decision, [], []), stamp, "latency").write(tables, reports)
+        writer.write(tables, reports)
 
 
 def steady(ms):

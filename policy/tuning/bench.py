@@ -18,6 +18,7 @@ from ..api.demo import DEMO_MODEL
 from ..engine.catalog import CPU_EP
 from ..engine.errors import bad_input
 from ..engine.plan import Plan, PlanFile
+from ..engine.redaction import redact_text
 from ..models.integrity import verify
 from ..ort.session import LeftOutError, PlanError
 from ..trials.child import Child, CrashError, HangError, KilledError, in_child
@@ -77,7 +78,8 @@ class Bench:
         except PlanError as error:
             flag = "--timeout" if self._job.seconds_left() else "--budget"
             advice = f"raise `{flag}`" if isinstance(error, HangError) else None
-            raise bad_input(f"the reference, {reference.id}, does not run: {error}", advice) from None
+            message = f"the reference, {reference.id}, does not run: {error}"
+            raise bad_input(redact_text(message, reference.plan), advice) from None
         return reference_run
 
     def _in_child(self, function: Any, plan: Plan, *arguments: Any) -> Any:
@@ -115,7 +117,8 @@ class Bench:
             results[configuration] = self._judged(configuration, *child.result(), spent)
         except PlanError as error:
             if not isinstance(error, HangError) or limit <= allowed:
-                results[configuration] = self._finding(configuration, error)
+                status, reason = self._finding(configuration, error)
+                results[configuration] = Finding(status, redact_text(reason or "", plan))
 
     def _judged(
         self, configuration: Configuration, timing: Timing, answers: Sequence[Answers], seconds: float

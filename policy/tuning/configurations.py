@@ -16,7 +16,7 @@ from ..engine.errors import bad_input
 from ..engine.inventory import targets_of
 from ..engine.kinds import fold
 from ..engine.model import InMemory, Variant
-from ..engine.plan import CandidateId, Plan, default_tolerance
+from ..engine.plan import CandidateId, Plan, default_tolerance, without_pointers
 from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
 from ..engine.rules import Rule, Setting
 from ..language.option_tables import option_key
@@ -66,7 +66,8 @@ class Configuration:
         return self.plan.guard.tolerance if self.plan.guard else default
 
     def ready_plan(self) -> Plan:
-        return with_folders(self.decision, self.candidate)
+        """Return the plan for a child process, with its cache folders made."""
+        return without_pointers(with_folders(self.decision, self.candidate))
 
     def obstacle(self, reference: Configuration) -> str | None:
         """Return why it cannot be measured, if that shows without trying it."""
@@ -156,7 +157,7 @@ def options_to_try(base: Configuration, leeway: Leeway, *, uses_cpu_ep: bool) ->
     ep = evaluation_of(base.decision).evaluator.catalog.by_key.get(target.ep) or Ep(target.entry.ep)
     form = ep.form(target.entry.plugin)
     cpus = facts.get("host.cpus_per_worker", 1)
-    threads = int(_value(plan, _THREADS) or 0) or cpus
+    threads = int(_value(plan, _THREADS) or 0) or facts.get("host.threads", cpus)
     settings = []
     if uses_cpu_ep or form.threads:
         counts = sorted({1, cpus // 4, cpus // 2, cpus} - {0, threads})

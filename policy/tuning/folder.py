@@ -58,6 +58,11 @@ class TunedFolder:
     def rule_file(self) -> Path:
         return self.path / RULES_FILE
 
+    @property
+    def siblings_id(self) -> str:
+        """Return what the ids of its `models` rules start with."""
+        return f"{self.name}-siblings"
+
     def has_tables(self) -> bool:
         return any(_exists(self._table(section)) for section in _HEADERS)
 
@@ -122,7 +127,7 @@ class TunedFolder:
         digests = (
             found[1] for row in tables["devices"].rows if (found := _SIBLING.search(row.get(NOTE, "")))
         )
-        named = {f"{self.name}-siblings-{digest[:8]}": digest for digest in digests}
+        named = {f"{self.siblings_id}-{digest[:8]}": digest for digest in digests}
         return {
             id: f"{{id: {id}, when: {{model.digest: 0x{digest}}}, variants_from: siblings}}"
             for id, digest in named.items()

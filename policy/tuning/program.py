@@ -12,14 +12,19 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count, pairwise
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from ..api.inventories import discover
+from ..api.inventories import ask_eps, discover
+from ..engine.conditions import Condition
 from ..engine.errors import Error, InputError, bad_input
-from ..engine.policy import Policy
+from ..engine.inventory import Inventory
+from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
+from ..engine.rules import SIBLINGS, Rule, Supply
+from ..models.supply import with_variants
 from ..programs import capture
 from ..programs.capture import Capture
 from ..programs.interpreters import check_command
@@ -30,7 +35,7 @@ from .configurations import decide_again
 from .job import Job, no_room
 from .measuring import Pace
 from .report import DENIED, ProgramConclusion, ProgramTimes, ProgramTuning, Tuning
-from .tuner import TunedModel
+from .tuner import TunedModel, measure_model
 from .workload import GivenInputs, Workload
 
 _MOST_SAMPLES = 4  # of one model; each stands for the calls of a range of shapes
@@ -172,7 +177,7 @@ def _pace(captures: Sequence[Capture]) -> Pace:
 
 def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[str]) -> list[TunedModel]:
     """Return the models that could be tuned, and warn of the others."""
-    inventory = discover(policy, [use.busiest.model for use in uses], context=job.request["context"])
+    inventory = discover(policy, context=job.request["context"])
     tuned: list[TunedModel] = []
     errors, waiting = [], sum(bool(use.workload.inputs) for use in uses)
     for busiest, workload in uses:
@@ -180,10 +185,11 @@ def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[
         if not workload.inputs:
             warnings.append(f"`{name}` is not tuned: no call of its `run` was captured")
             continue
-        asked = policy.decide(inventory, busiest.model, **job.request)
-        asked = decide_again(asked, caller=busiest.request.caller)
+        asked, sibling_of = _decide(busiest, policy, inventory, job)
         try:
-            tuned.append(TunedModel(asked, workload, job.within(job.seconds_left() / waiting), tuned))
+            tuned.append(
+                measure_model(asked, workload, job.within(job.seconds_left() / waiting), tuned, sibling_of)
+            )
         except Error as error:
             why = error.diagnostics[0].message if isinstance(error, InputError) else "nothing is eligible"
             warnings.append(f"`{name}` is not tuned: {why}")
@@ -194,21 +200,45 @@ def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[
     return tuned
 
 
+def _decide(used: Capture, policy: Policy, machine: Inventory, job: Job) -> tuple[Decision, str | None]:
+    """Decide as `run` did, with the file's siblings unless a `models` rule of the user's gives its variants.
+
+    Also returns the file's digest, if a sibling that wins will need a rule of ours.
+    """
+    caller = used.request.caller
+    assert caller is not None
+    rules = ruleset_of(policy)
+    if used.model.supplied is None:
+        supply = Rule(f"{job.folder.siblings_id}-all", "", 1, "supply", supply=Supply(SIBLINGS))
+        # The program gets no sibling yet, whatever the user's `variants` rules prefer.
+        others = Condition("is", "model.as_asked", ("false",))
+        avoid = Rule("no-models-rule", "", 1, "avoid", others, reason="no `models` rule supplies it")
+        rules = replace(rules, models=(supply,), variants=(avoid, *rules.variants))
+    policy = Policy(rules, context_of(policy))
+    brief = {"package": caller.package, "session": caller.session, "config": caller.config}
+    model = with_variants(policy, machine, used.model, **job.request, caller=brief)
+    inventory = ask_eps(machine, policy, [model], job.request["context"])
+    decision = decide_again(policy.decide(inventory, model, **job.request), caller=caller)
+    matched = evaluation_of(decision).models_rule
+    is_ours = matched is not None and matched.rule.id.startswith(job.folder.siblings_id)
+    return decision, model.variants[0].digest if is_ours else None
+
+
 def _save_samples(root: Path, models: Sequence[TunedModel]) -> Iterator[str]:
     """Save the inputs under numbers that are free, with the outputs if those never vary. Yields warnings."""
     folders: list[str] = []
     for model in models:
-        reference, name = model.reference, re.sub(r"[^\w.-]|^\.", "_", model.name)
+        reference, name = model.reference, re.sub(r"[^\w.-]|^\.", "_", model.asked.model.name)
         twins = folders.count(name.lower())
         folders.append(name.lower())
         folder = root / (f"{name}-{twins + 1}" if twins else name)
         for inputs, answers in zip(reference.inputs, reference.answers, strict=True):
             (feed,) = inputs.feeds.values()
             if not reference.tensors.issuperset(feed):
-                yield f"no sample of `{model.name}` is kept: an `.npz` file holds only its plain arrays"
+                yield f"no sample of `{name}` is kept: an `.npz` file holds only its plain arrays"
                 break
             outputs = {
-                k: v for k, v in answers.first.items() if k in reference.tensors and not model.is_random
+                k: v for k, v in answers.first.items() if k in reference.tensors and not model.judge.random
             }
             path = next(path for number in count(1) if not (path := folder / f"{number}.npz").exists())
             save(path, _npz(outputs | dict(feed)))

@@ -23,7 +23,7 @@ from ..engine.text import printable
 from ..language.tables import NOTE
 from ..language.vocabulary import Vocabulary, WordError
 from .comparing import cheapest_first
-from .configurations import decide_again, id_of
+from .configurations import Configuration, decide_again, id_of
 from .folder import sibling_note, with_tables
 from .judging import Winner, choose, figures_of, is_ahead
 from .report import DENIED, RUNNING, CandidateReport, Goal
@@ -95,19 +95,19 @@ class RowWriter:
     def __init__(
         self,
         decision: Decision,
-        keys: RowKeys,
-        stamp: Stamp,
+        configurations: Sequence[Configuration],
+        key: Sequence[str],
         goal: Goal,
         sibling_of: str | None = None,
     ) -> None:
-        self._sibling_of = sibling_of
-        self._decision, self._keys, self._stamp, self._goal = decision, keys, stamp, goal
-        self._candidates: dict[CandidateId, Candidate] = {}
+        self.decision, self._goal, self._sibling_of = decision, goal, sibling_of
+        self._candidates = {each.id: each.candidate for each in configurations}
+        self._keys = RowKeys(decision, key, list(self._candidates.values()))
+        self.stamp = _new_stamp(decision, self._keys.extra)
         self._reports: dict[CandidateId, CandidateReport] = {}
 
-    def write(self, tables: Tables, measured: Sequence[tuple[Candidate, CandidateReport]]) -> Winner | None:
-        self._candidates = {report.id: candidate for candidate, report in measured}
-        self._reports = {report.id: report for _, report in measured}
+    def write(self, tables: Tables, reports: Sequence[CandidateReport]) -> Winner | None:
+        self._reports = {report.id: report for report in reports}
         for table in tables.values():
             self._forget(table)
         self._deny(tables["devices"])
@@ -127,7 +127,7 @@ class RowWriter:
         self._put(tables["devices"], key or self._keys.prefer(candidate), {"prefer": _inert(why)}, needs)
 
     def decide(self, tables: Tables) -> Decision:
-        return decide_again(self._decision, with_tables(self._decision.policy, tables))
+        return decide_again(self.decision, with_tables(self.decision.policy, tables))
 
     def _running(self, tables: Tables) -> list[CandidateReport]:
         """Return the ranking, less those that were not measured or gave no session."""
@@ -136,15 +136,15 @@ class RowWriter:
 
     def _forget(self, table: EditableTable) -> None:
         """Remove what this kind of machine found earlier about the candidates that were now measured."""
-        parsed = table.rule(self._decision.policy).table
+        parsed = table.rule(self.decision.policy).table
         assert parsed is not None
-        context = evaluation_of(self._decision).evaluator.context
+        context = evaluation_of(self.decision).evaluator.context
         tried = [self._candidates[r.id].facts for r in self._reports.values() if r.status != "skipped"]
         stale = [
             row
             for position, row in enumerate(table.rows)
             if (stamp := stamp_of(row))
-            and stamp.machine == self._stamp.machine
+            and stamp.machine == self.stamp.machine
             and any(map(compile_condition(parsed.condition(position), context).holds, tried))
         ]
         table.remove(stale.__contains__)
@@ -187,7 +187,7 @@ class RowWriter:
             self._put(tables["options"], self._keys.options(candidate), best.options | guard, evidence)
         if key:
             self.prefer(tables, candidate, winner.evidence(self._goal), key)
-        before = self._decision.plan
+        before = self.decision.plan
         if guard and (key or before is None or before.ep != best.ep):  # a `deny` changes the EP too
             self._put(tables["options"], key or self._keys.prefer(candidate), guard)
 
@@ -221,7 +221,7 @@ class RowWriter:
         """A row sets the whole of `guard`, so it repeats how many calls the policy compares."""
         if candidate.target.entry.ep == CPU_EP:
             return {}
-        own = evaluation_of(self._decision).planner(candidate).plan.guard
+        own = evaluation_of(self.decision).planner(candidate).plan.guard
         compare = {"guard.compare": str(own.compare)} if own and own.compare != GUARD_COMPARISONS else {}
         return {"guard.tolerance": f"{tolerance:g}"} | compare
 
@@ -238,8 +238,8 @@ class RowWriter:
     def _put(self, table: EditableTable, key: Cells, effects: Cells, evidence: str = "") -> None:
         tests = table.tests(key)
         table.remove(lambda row: stamp_of(row) is not None and table.tests(row) == tests)
-        note = ": ".join(filter(None, (self._decision.model.name, evidence)))
-        table.add(self._stamp.on({**key, **effects, NOTE: _inert(note)}))
+        note = ": ".join(filter(None, (self.decision.model.name, evidence)))
+        table.add(self.stamp.on({**key, **effects, NOTE: _inert(note)}))
 
 
 def machine_kind(inventory: Inventory) -> str:
@@ -247,7 +247,7 @@ def machine_kind(inventory: Inventory) -> str:
     return _hash([_hardware(each.facts) | _cells(each.facts, "host.cpus") for each in targets_of(inventory)])
 
 
-def new_stamp(decision: Decision, extra: Sequence[str]) -> Stamp:
+def _new_stamp(decision: Decision, extra: Sequence[str]) -> Stamp:
     request, targets = evaluation_of(decision).request, targets_of(decision.inventory)
     job = [
         sorted(variant.digest or "" for variant in decision.model.variants),

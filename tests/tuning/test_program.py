@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,8 +14,9 @@ import psutil
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from chroma_support import chroma_home
 from standin import gpu
-from support import cli, onnx_file, schema_errors, write
+from support import ROOT, cli, onnx_file, schema_errors, write
 from tuning_support import QUICK, invoke, rows, site, slow
 
 pytestmark = pytest.mark.slow
@@ -186,6 +188,79 @@ def test_an_id_past_32_bits_gets_the_right_answer_under_the_command_that_tune_ad
     assert answers("unguarded.yaml", "tuned/rules.yaml")[-1] == "832"
     assert answers("tuned/rules.yaml") == ["1", "2", "3", "4", "5", "123"]
     assert answers("tuned/rules.yaml", "builtin:guarded")[-1] == "123"
+
+
+EMBEDS = """
+from chromadb.utils.embedding_functions import DefaultEmbeddingFunction
+DefaultEmbeddingFunction()(["where is my parcel"])
+"""
+
+
+def with_a_quick_sibling():
+    """The sibling gives other answers, and leaves out a slow detour."""
+    ops = ["Exp", "Log"] * 40
+    for name, chain in (("model", ops), ("model_int8", ["Neg"])):
+        wires = ["x", *(f"t{index}" for index in range(len(chain) - 1)), "y"]
+        nodes = [
+            helper.make_node(op, wires[index : index + 1], wires[index + 1 : index + 2])
+            for index, op in enumerate(chain)
+        ]
+        x, y = (helper.make_tensor_value_info(wire, TensorProto.FLOAT, ["n"]) for wire in "xy")
+        graph = helper.make_graph(nodes, "g", [x], [y])
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+        write(f"net/{name}.onnx", model.SerializeToString())
+    return program("use('net/model.onnx', [2**14])")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("check", "reason"),
+    [
+        ("pass", "the check did not run on it, so it shows nothing"),
+        (
+            "assert onnxruntime.InferenceSession('net/model.onnx').run(None, {'x': [1]})[0] > 0, 'bad'",
+            "the check exited with status 1: AssertionError: bad",
+        ),
+    ],
+)
+def test_a_sibling_does_not_win_by_a_check_that_fails_or_never_loads_it(check, reason):
+    site(rules="variants: [{id: small, when: {model.variant: int8}, prefer: but nothing supplies it}]")
+    write("check.py", f"import onnxruntime; {check}")
+    (model,) = tune(with_a_quick_sibling(), "--check", f'"{sys.executable}" check.py')["models"]
+    assert [each["reason"] for each in model["candidates"]] == [None, reason]
+    assert (model["outcome"], rows()) == ("confirmed", [])
+    assert "models" not in Path("tuned/rules.yaml").read_text()
+
+
+@pytest.mark.slow
+def test_the_variants_of_the_users_models_rule_are_measured_and_need_no_rule_of_ours():
+    site(rules="models: [{id: mine, variants_from: siblings}]")
+    report = tune(with_a_quick_sibling(), "--tolerance", 3)
+    assert report["models"][0]["after"]["variant"] == "int8"
+    assert "models" not in Path("tuned/rules.yaml").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_a_retrieval_check_finds_that_chromadb_should_run_int8(monkeypatch):
+    pytest.importorskip("chromadb")
+    site()
+    Path("temp").mkdir()
+    for name, value in (chroma_home("home", int8=True) | {"TMPDIR": str(Path("temp").absolute())}).items():
+        monkeypatch.setenv(name, value)
+    check = [sys.executable, str(ROOT / "tests/retrieval.py")]
+    write("app.py", EMBEDS)
+    command = sys.executable, "app.py"
+
+    report = tune(command, "--check", shlex.join(check), "--budget", 600)
+
+    (model,) = report["models"]
+    assert model["summary"].startswith("CPU, variant quantized wins: ")
+    assert model["summary"].endswith("; the check passed")
+    assert model["candidates"][1]["figures"]["error"] > 0.15  # which no default tolerance would allow
+    assert rows()[0]["note"].split()[4] == "all-MiniLM-L6-v2:"
+    done = cli("run", "--policy", "tuned/rules.yaml", "--explain", "--", *command)
+    assert (done.returncode, "->  CPU, variant quantized" in done.stderr) == (0, True), done.stderr
 
 
 @pytest.mark.unix

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from ortpolicy import InputError, load_policy
+from ortpolicy.engine.policy import ruleset_of
 from ortpolicy.tuning import folder
-from ortpolicy.tuning.folder import TunedFolder
+from ortpolicy.tuning.folder import TunedFolder, sibling_note
 from ortpolicy.tuning.merging import merge
 from ortpolicy.tuning.tables import EditableTable
 from support import machine, model, variant, write
@@ -111,3 +112,38 @@ def test_a_row_from_a_release_whose_stamp_had_no_hash_of_the_row_is_replaced():
     record("tuned", machine(XEON), 2027, cpu=10, openvino=30)
     (row,) = TunedFolder(Path("tuned")).read()["devices"].rows
     assert "2027" in row["note"]
+
+
+def merge_a_row_for_a_sibling():
+    write(
+        "a/devices.csv", f"model.variant,prefer,note\nquantized,fast,quantized is {sibling_note('ab' * 32)}\n"
+    )
+    return merge([Path("a")], Path("tuned"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "version: 1  # ours",
+        "version: 1\r\n# ours\r\n",
+        "models:  # ours\n\n  # first\n- {id: mine, variants_from: siblings}\nversion: 1\n",
+        "version: 1\nmodels:\n    -   id: mine\n        variants_from: siblings\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_rule_file_gains_the_models_rule_that_a_row_needs_once_and_loses_nothing(text, encoding):
+    path = write("tuned/rules.yaml", text.encode(encoding))
+    for _ in range(2):
+        assert "variants_from: siblings" in merge_a_row_for_a_sibling().rule
+    saved = path.read_bytes().decode(encoding)
+    assert saved.count("ab" * 32) == 1
+    assert [line for line in saved.splitlines() if line in text.splitlines()] == text.splitlines()
+    assert ruleset_of(load_policy(path)).models[0].id == "tuned-siblings-abababab"
+
+
+@pytest.mark.parametrize("text", ['{"version": 1}', "version: 1\nmodels: []\n"])
+def test_a_rule_file_that_cannot_take_the_rule_is_left_as_it_is(text):
+    path = write("tuned/rules.yaml", text)
+    with pytest.raises(InputError, match=r"add `\{id: tuned-siblings-abababab"):
+        merge_a_row_for_a_sibling()
+    assert (path.read_text(), Path("tuned/devices.csv").exists()) == (text, False)
