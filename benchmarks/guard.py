@@ -1,65 +1,84 @@
-"""What a guard costs once it has stopped comparing: time on each run, and memory."""
+"""What a guard costs MiniLM on the real OpenVINO plugin: over 5,000 calls of varied lengths, and at a start.
 
-import gc
-import subprocess
-import sys
-import timeit
+A guarded and an unguarded process take turns. The one that waits is suspended, so the guard's background
+checks never slow its rival. They come up to twice as often as alone, since the guard's rests pass meanwhile.
+"""
+
+import multiprocessing
+import time
 
 import numpy as np
-from common import interleaved, minilm, print_table, scratch
+import psutil
+from common import minilm, print_table, scratch
+from real_models import sentences
 
-ROUNDS, BATCHES, RUNS = 21, 100, 100  # a round counts its quickest batch, which nothing interrupted
-RULES = {"unguarded": "", "guarded": "options: [{id: guard, guard: true}]"}
+CALLS, TURN, STARTS = 5000, 25, 5
+DISABLED = {"unguarded": "builtin.cpu-ep, builtin.guard", "guarded": "builtin.cpu-ep"}
 
 
-def open_session(folder, name, model, ep, catalog=""):
+def open_session(folder, name):
     import ortpolicy
 
-    (folder / name).write_text(f"version: 1\ninclude: [builtin:default]\n{catalog}{RULES[name]}")
-    return ortpolicy.create_session(model, policy=folder / name, ep=ep)
+    (folder / name).write_text(f"version: 1\ninclude: [builtin:default]\ndisable: [{DISABLED[name]}]")
+    return ortpolicy.create_session(minilm(), policy=folder / name)
 
 
-def time_of_a_run(folder):
-    """One node on the tests' stand-in EP, which does so little that the guard's part can be seen."""
-    import standin
-    from support import onnx_file, with_plugins
-
-    ep, model = standin.StandIn(standin.build(folder), folder), onnx_file(folder / "relu.onnx")
-
-    def timer(name):
-        session = open_session(folder, name, model, ep.name, with_plugins(ep))
-        for scale in (1, 2, 3):
-            feed = {"x": np.full(4, scale, "f")}
-            session.run(None, feed)
-        return lambda _: (
-            min(timeit.repeat(lambda: session.run(None, feed), number=RUNS, repeat=BATCHES)) / RUNS * 1e6
-        )
-
-    times = interleaved({name: timer(name) for name in RULES}, ROUNDS)
-    rows = [[name, f"{time:.2f} us", f"{time - times['unguarded']:+.2f} us"] for name, time in times.items()]
-    print_table(["Session", "A run", "Added"], rows)
+def timed(session, tokens):
+    feed, started = sentences(1, tokens), time.perf_counter()
+    session.run(None, feed)
+    return time.perf_counter() - started
 
 
-def memory(folder, name):
-    """In a process of its own: a table row, with what it holds after the first run and after the third."""
-    import onnxruntime
-    import psutil
+def serve(folder, name, pipe):
+    session = open_session(folder, name)
+    pipe.send(None)
+    while lengths := pipe.recv():
+        pipe.send([timed(session, tokens) for tokens in lengths])
+    assert session.get_providers()[0] == "OpenVINOExecutionProvider"
 
-    session, cells = open_session(folder, name, minilm(), "openvino"), [name]
-    for number in (1, 2, 3):
-        ids = np.full((1, 16), 1000 + number)
-        session.run(None, {"input_ids": ids, "attention_mask": ids // ids, "token_type_ids": ids * 0})
-        count = sum(isinstance(each, onnxruntime.InferenceSession) for each in gc.get_objects())
-        cells.append(f"{count}, {psutil.Process().memory_info().rss / 2**20:.0f} MiB")
-    print(*cells[:2], cells[-1], sep="\t")
+
+def latencies(folder):
+    """Return the seconds of each call, by contender."""
+    spawning, workers = multiprocessing.get_context("spawn"), {}
+    for name in DISABLED:
+        ours, theirs = spawning.Pipe()
+        (worker := spawning.Process(target=serve, args=(folder, name, theirs))).start()
+        ours.recv()
+        workers[name] = worker, psutil.Process(worker.pid), ours
+    seconds = {name: [] for name in workers}
+    for lengths in np.random.default_rng(0).integers(4, 65, (CALLS // TURN, TURN)).tolist():
+        for name, (_, process, pipe) in workers.items():
+            process.resume()
+            pipe.send(lengths)
+            seconds[name] += pipe.recv()
+            process.suspend()
+    for worker, process, pipe in workers.values():
+        process.resume()
+        pipe.send(None)
+        worker.join()
+        assert worker.exitcode == 0
+    return seconds
 
 
 if __name__ == "__main__":
     with scratch() as folder:
-        if sys.argv[1:]:
-            memory(folder, sys.argv[1])
-        else:
-            time_of_a_run(folder)
-            lines = (subprocess.check_output([sys.executable, __file__, name], text=True) for name in RULES)
-            header = ["MiniLM", "Sessions and memory after one run", "After three"]
-            print_table(header, [line.strip().split("\t") for line in lines])
+        seconds = latencies(folder)  # This also leaves the remembered pass.
+        firsts = {name: [] for name in DISABLED}
+        for name in [*DISABLED] * STARTS:
+            firsts[name].append(timed(open_session(folder, name), 32))
+        figures = {
+            "Calls a second": {name: len(each) / sum(each) for name, each in seconds.items()},
+            "99th percentile, ms": {name: 1000 * np.percentile(each, 99) for name, each in seconds.items()},
+            "The first call of a later start, ms": {
+                name: 1000 * np.median(each) for name, each in firsts.items()
+            },
+        }
+        rows = [
+            [
+                label,
+                *(f"{value:.1f}" for value in both.values()),
+                f"{both['guarded'] / both['unguarded']:.3f}",
+            ]
+            for label, both in figures.items()
+        ]
+        print_table(["Measure", "Unguarded", "Guarded", "Ratio"], rows)

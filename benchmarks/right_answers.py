@@ -4,6 +4,7 @@
 
 The cases are those that the installed `onnx` generates. `--data` puts first those that an older wheel has
 on disk: `pip install --no-deps --target old onnx==1.17.0`, then `--data old/onnx/backend/test/data`.
+The real models need what `real_models.py` says.
 """
 
 import argparse
@@ -16,21 +17,19 @@ import subprocess
 import sys
 import warnings
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from common import minilm, print_table, scratch
+from common import print_table, scratch
 
 PREFERRED = "include: [builtin:default]\ndisable: [builtin.cpu-ep]"
 POLICIES = {
     "`builtin:default`": "include: [builtin:default]",
+    "OpenVINO preferred, with no guard": PREFERRED.replace("]\ndisable: [", "]\ndisable: [builtin.guard, "),
     "OpenVINO preferred": PREFERRED,
-    "preferred, with a guard": PREFERRED + "\noptions: [{id: guard, guard: true}]",
-    "the same, with `tolerance: 0.03`": PREFERRED + "\noptions: [{id: guard, guard: {tolerance: 0.03}}]",
     "preferred, `builtin:guarded`": PREFERRED.replace("default", "guarded"),
 }
-DEFAULT, UNGUARDED, GUARDED, LENIENT, PROBED = POLICIES
+DEFAULT, UNGUARDED, GUARDED, PROBED = POLICIES
 PLAIN = "plain"
 ON_OPENVINO, ON_CPU = "right on OpenVINO", "right on the CPU EP"
 OUTCOMES = [ON_OPENVINO, ON_CPU, "right but for infinities", "off by under 3%", "wrong", "raised", "crashed"]
@@ -161,7 +160,7 @@ def backend_tests(folder, data, every, also):
         (folder / f"{name}.onnx").write_bytes(model)
         (folder / f"{name}.data").write_bytes(pickle.dumps(values))
     names = [name for name, result in outcomes(folder, PLAIN, names).items() if result == ON_CPU]
-    results = {label: outcomes(folder, label, names) for label in (DEFAULT, UNGUARDED, GUARDED, LENIENT)}
+    results = {label: outcomes(folder, label, names) for label in (DEFAULT, UNGUARDED, GUARDED)}
     troubled = {name for name in names if results[UNGUARDED][name] not in (ON_OPENVINO, ON_CPU)}
     return results | {PROBED: outcomes(folder, PROBED, sorted({*troubled, *names[::PROBED_EVERY]}))}
 
@@ -171,44 +170,40 @@ def report(results):
     for label, found in results.items():
         counts = Counter(found.values())
         moved = [name for name in found if (results[UNGUARDED][name], found[name]) == (ON_OPENVINO, ON_CPU)]
-        needlessly = str(len(moved)) if label in (GUARDED, LENIENT, PROBED) else ""
+        needlessly = str(len(moved)) if label in (GUARDED, PROBED) else ""
         rows.append([label, str(len(found)), *(str(counts[each]) for each in OUTCOMES), needlessly])
     print_table(
         ["Policy", "Models", *(each[0].upper() + each[1:] for each in OUTCOMES), "Moved though right"], rows
     )
 
 
-def real_models():
-    """By name: a path, and a function from a random generator to inputs."""
-    from huggingface_hub import hf_hub_download
+def real_cases():
+    """Yield each real model's name, its path and the inputs of its calls."""
+    from real_models import MODELS, in_wheel, on_hub
 
-    ocr = Path(find_spec("rapidocr").origin).with_name("models")
+    random = np.random.default_rng(0)
+    for name, make in MODELS.items():
+        path, feed = make()
+        yield name, path, [{key: reordered(array, call) for key, array in feed.items()} for call in range(4)]
+    for word in ("alexa", "hey_jarvis", "hey_marvin", "hey_mycroft", "weather"):
+        path = in_wheel("openwakeword", f"{word}_*.onnx")
+        (wire,) = plain_session(path).get_inputs()
+        noise = [random.normal(0, scale, wire.shape).astype("f") for scale in [1, 15] * 20]
+        yield f"openWakeWord {word}, on noise", path, [{wire.name: each} for each in noise]
+    voice = {"style": random.normal(0, 0.1, (1, 256)).astype("f"), "speed": np.ones(1, "f")}
+    phonemes = {"input_ids": random.integers(40, 100, (1, 16)), **voice}
+    yield "Kokoro-82M", on_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), [phonemes]
 
-    def sentence(random):
-        ids = random.integers(1000, 30000, (2, 32))
-        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
-    def phonemes(random):
-        style = random.normal(0, 0.1, (1, 256)).astype("f")
-        return {"input_ids": random.integers(40, 100, (1, 16)), "style": style, "speed": np.ones(1, "f")}
+def reordered(array, steps):
+    """Make another input of the same kind. Short arrays hold settings, and stay as they are."""
+    return np.roll(array, steps, axis=-1) if array.size > 16 else array
 
-    def text_image(height, width):
-        def inputs(random):
-            import cv2
 
-            image = np.full((height, width, 3), 255, np.uint8)
-            cv2.putText(image, f"Total {random.integers(10**5)}", (4, 34), 0, 0.9, (0, 0, 0), 2)
-            return {"x": (image.transpose(2, 0, 1)[None] / 127.5 - 1).astype("f")}
+def plain_session(path):
+    import onnxruntime
 
-        return inputs
-
-    return {
-        "Kokoro-82M": (hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), phonemes),
-        "MiniLM": (minilm(), sentence),
-        "PP-OCR, detector": (next(ocr.glob("*_det*")), text_image(128, 320)),
-        "PP-OCR, classifier": (next(ocr.glob("*_cls*")), text_image(48, 192)),
-        "PP-OCR, recogniser": (next(ocr.glob("*_rec*")), text_image(48, 320)),
-    }
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
 
 def report_real_models(folder):
@@ -216,16 +211,21 @@ def report_real_models(folder):
 
     logging.getLogger("ortpolicy").addHandler(logging.NullHandler())
     rows = []
-    for name, (path, inputs) in real_models().items():
-        for label in (GUARDED, PROBED):
+    for name, path, feeds in real_cases():
+        plain, cells = plain_session(path), [name]
+        expected = [plain.run(None, feed) for feed in feeds]
+        for label in (UNGUARDED, GUARDED):
             policy, model = ortpolicy.load_policy(policy_file(folder, label)), ortpolicy.load_model(path)
             applied = ortpolicy.apply(policy.decide(ortpolicy.discover(policy), model))
-            random = np.random.default_rng(0)
-            for _ in range(3):
-                applied.session.run(None, inputs(random))
-            first = applied.attempts[0]
-            rows.append([name, label, applied.plan.ep, first.error or "; ".join(first.notes)])
-    print_table(["Model", "Policy", "After three runs", "On OpenVINO"], rows)
+            try:
+                right = matches([applied.session.run(None, feed) for feed in feeds], expected)
+            except Exception:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base)
+                cells.append("raised")
+            else:
+                cells.append(f"{'right' if right else 'wrong'} on {applied.plan}")
+        first = applied.attempts[0]
+        rows.append([*cells, (first.error or "; ".join(first.notes))[:100]])
+    print_table(["Model", "With no guard", "By default", "What the guard said"], rows)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def test_a_sample_of_onnxs_backend_tests_gives_no_wrong_answer(openvino):
     subprocess.run(
         [sys.executable, ROOT / "benchmarks/right_answers.py", *flags, "--json", "all.json"], check=True
     )
-    default, unguarded, guarded, _, probed = json.loads(Path("all.json").read_text()).values()
+    default, unguarded, guarded, probed = json.loads(Path("all.json").read_text()).values()
     assert set(default.values()) == {"right on the CPU EP"}
     assert "wrong" in unguarded.values()
     assert not {"wrong", "off by under 3%", "raised"} & {*guarded.values(), *probed.values()}
