@@ -1,6 +1,6 @@
 """ONNX's backend tests and some real models, with the OpenVINO plugin installed: who answers rightly?
 
-    python benchmarks/right_answers.py [--data DIR] [--every N] [--also REGEX] [--no-real]
+    python benchmarks/right_answers.py [--data DIR] [--every N] [--also REGEX] [--no-real | --only-real]
 
 The cases are those that the installed `onnx` generates. `--data` puts first those that an older wheel has
 on disk: `pip install --no-deps --target old onnx==1.17.0`, then `--data old/onnx/backend/test/data`.
@@ -188,7 +188,7 @@ def real_cases():
     for word in ("alexa", "hey_jarvis", "hey_marvin", "hey_mycroft", "weather"):
         path = in_wheel("openwakeword", f"{word}_*.onnx")
         (wire,) = plain_session(path).get_inputs()
-        noise = [random.normal(0, scale, wire.shape).astype("f") for scale in [1, 15] * 20]
+        noise = [random.normal(0, scale, (1, *wire.shape[1:])).astype("f") for scale in [1, 15] * 20]
         yield f"openWakeWord {word}, on noise", path, [{wire.name: each} for each in noise]
     voice = {"style": random.normal(0, 0.1, (1, 256)).astype("f"), "speed": np.ones(1, "f")}
     phonemes = {"input_ids": random.integers(40, 100, (1, 16)), **voice}
@@ -234,6 +234,7 @@ if __name__ == "__main__":
     parser.add_argument("--every", type=int, default=1, help="take only every Nth case")
     parser.add_argument("--also", default="^$", help="with --every, also take the cases that match")
     parser.add_argument("--no-real", action="store_true", help="leave out the real models")
+    parser.add_argument("--only-real", action="store_true", help="leave out the backend tests")
     parser.add_argument("--json", type=Path, help="save each model's outcome here")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     flags = parser.parse_args()
@@ -241,9 +242,10 @@ if __name__ == "__main__":
         work(flags.worker)
     else:
         with scratch() as folder:
-            results = backend_tests(folder, flags.data, flags.every, flags.also)
-            report(results)
-            if flags.json:
-                flags.json.write_text(json.dumps(results, indent=1))
+            if not flags.only_real:
+                results = backend_tests(folder, flags.data, flags.every, flags.also)
+                report(results)
+                if flags.json:
+                    flags.json.write_text(json.dumps(results, indent=1))
             if not flags.no_real:
                 report_real_models(folder)

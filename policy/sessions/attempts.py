@@ -151,7 +151,7 @@ class Attempts:
         if guard is None and self._guard is not None and plan.ep != CPU_EP:
             usual = default_tolerance(candidate.variant.precision, candidate.target.device.type)
             guard = replace(self._guard, tolerance=max(self._guard.tolerance, usual))
-        return Placement(self.decision, candidate, plan, guard, self.content(candidate.variant), self._setup)
+        return Placement(self.decision, candidate, plan, guard, self.content, self._setup)
 
     def _build(self, placement: Placement, before: Callable[[Plan], None]) -> Sessions | str:
         """Return the placement's sessions, or why it is skipped. Raises PlanError if it fails."""

@@ -8,9 +8,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from weakref import WeakMethod
+
+from ..storage.threads import start_unlisted
 
 _SHARE = 0.01  # of one core
 _GRACE = 1  # An exit or a fork waits this many seconds for a check, and then cuts it short.
@@ -51,10 +52,7 @@ class _Background:
 
     def _start(self) -> None:
         if self._waiting and self._working.acquire(blocking=False):
-            with suppress(RuntimeError):  # Python is exiting, or may have no more threads.
-                return threading.Thread(target=self._work, name="ortpolicy-guard", daemon=True).start()
-            self._working.release()
-        return None
+            start_unlisted(self._work)
 
     def _work(self) -> None:
         try:

@@ -26,7 +26,7 @@ class Content:
     """The files of one variant, as the decision saw them."""
 
     def __init__(self, variant: Variant) -> None:
-        self._variant = variant
+        self.variant = variant
         self._verified: list[FileState | None] | None = None
         self._descriptors: dict[str, int] = {}
         weakref.finalize(self, _close, self._descriptors).atexit = False
@@ -34,7 +34,7 @@ class Content:
     def verify(self) -> list[FileState | None]:
         """Hold the files to their checksums, and return the states that they had. Raises InputError."""
         if (states := self._states()) != self._verified:
-            verify(self._variant)
+            verify(self.variant)
             self._verified = states
         return states
 
@@ -65,14 +65,14 @@ class Content:
 
     @lazy
     def _paths(self) -> set[str]:
-        paths = [file.path for file in self._variant.files]
+        paths = [file.path for file in self.variant.files]
         with suppress(InputError):  # `verify` says what is wrong
-            paths += [path for file in open_files(self._variant) for path in file.states]
+            paths += [path for file in open_files(self.variant) for path in file.states]
         return {path for path in paths if not isinstance(path, InMemory)}
 
     def _open(self) -> None:
         """On Windows this would stop a deployment, and ONNX Runtime finds external weights only by path."""
-        if sys.platform != "win32" and {file.path for file in self._variant.files} >= self._paths:
+        if sys.platform != "win32" and {file.path for file in self.variant.files} >= self._paths:
             for path in self._paths - self._descriptors.keys():
                 with suppress(OSError):
                     self._descriptors[path] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

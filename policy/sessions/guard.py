@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -21,6 +20,7 @@ from ..ort.private import Wrapper, native_of
 from ..ort.recorder import ConfigureError
 from ..ort.session import PlanError
 from ..storage.locks import Lock
+from ..storage.threads import start_unlisted
 from ..trials.inputs import breaks_signature, dtype_of
 from ..trials.reference import open_reference, why_no_reference, why_no_room
 from ..trials.verdict import Outputs, could_show_fault, judge
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
     from onnxruntime import InferenceSession
 
-_IDLE_SECONDS = 60  # A reference is freed once no answer has waited for it for this long.
+_IDLE_SECONDS = 30  # A reference that no call has needed for this long is freed within as long again.
 
 
 class Moves(Protocol):
@@ -72,7 +72,7 @@ class Guard(Wrapper):
         self._check = f"guard of {role}, within {self._tolerance}"
         self._schedule = Schedule(placement.guard.compare, self._passes.recall(self._check) or ())
         self._references = _References(role, placement, mover)
-        self._comparing = why_no_reference(placement.plan, placement.candidate.variant) is None
+        self._comparing = why_no_reference(placement.plan, placement.source.variant) is None
         self._numbers, self._latest = count(1), 0
         self._pending: tuple[Urgency, _Answered | None] = Urgency.NONE, None
         _guards.add(self)
@@ -237,14 +237,14 @@ class _References:
         self._lock = Lock()
         self._held: InferenceSession | None = None
         self._used = False
-        self._loadable = not placement.candidate.variant.compiled
+        self._loadable = not placement.source.variant.compiled
 
     def shared(self) -> InferenceSession | None:
         with self._lock:
             self._used = True
             if self._held is None and (built := self.open()) is not None:
                 self._held = built
-                self._release_when_idle()
+                start_unlisted(partial(_release_when_idle, weakref.ref(self), weakref.ref(built)))
             return self._held
 
     def release(self) -> InferenceSession | None:
@@ -256,10 +256,10 @@ class _References:
         placement = self._placement
         if not self._loadable or placement.state is not State.SERVING:
             return None
-        if (why := why_no_room(placement.candidate.variant)) is None:
+        if (why := why_no_room(placement.source.variant)) is None:
             build = partial(open_reference, role=self._role, setup=placement.setup, one_thread=one_thread)
             try:
-                return placement.content.load(placement.plan, build)
+                return placement.source.load(placement.source_plan, build)
             except PlanError as error:
                 why = str(error)
             except InputError as error:
@@ -268,16 +268,19 @@ class _References:
         self._mover.not_compared(placement, why)
         return None
 
-    def _release_when_idle(self) -> None:
-        def look(references: Callable[[], _References | None]) -> None:
-            if (self := references()) is not None and self._held is not None:
-                used, self._used = self._used, False
-                self._release_when_idle() if used else self.release()
+    def release_if_idle(self) -> None:
+        """Free the reference, unless it was used since this was last called."""
+        if not self._used:
+            self.release()
+        self._used = False
 
-        timer = threading.Timer(_IDLE_SECONDS / 2, look, [weakref.ref(self)])
-        timer.name, timer.daemon = "ortpolicy-reference", True
-        with suppress(RuntimeError):  # Python is exiting.
-            timer.start()
+
+def _release_when_idle(owner: weakref.ref[_References], reference: weakref.ref[InferenceSession]) -> None:
+    while reference() is not None:
+        if (references := owner()) is not None:
+            references.release_if_idle()
+        del references
+        time.sleep(_IDLE_SECONDS)
 
 
 def _expected(reference: InferenceSession, call: Call) -> Outputs | None:

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 from ..building.plans import Built, build
 from ..engine.candidates import Candidate
 from ..engine.lazy import lazy
+from ..engine.model import Variant
 from ..engine.plan import GuardSettings, Plan
 from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..ort.library import brief
+from ..ort.options import without_config
 from ..ort.recorder import PLAIN, Setup
 from ..ort.session import LeftOutError, Observation, PlanError
 from .content import Content
@@ -44,6 +46,8 @@ class Placement:
 
     Attributes:
         guard: The plan's own guard, or the one that it took over from the plan before it.
+        content: Gives the plan's files as they were decided on.
+        source: Gives the reference's. For a compiled variant of a program's file, that is the file itself.
         attempt: What has come of it so far.
         state: Only its `Mover` changes this.
         failure: Why it is condemned.
@@ -56,10 +60,13 @@ class Placement:
         candidate: Candidate,
         plan: Plan,
         guard: GuardSettings | None,
-        content: Content,
+        content_of: Callable[[Variant], Content],
         setup: Setup,
     ) -> None:
-        self.candidate, self.guard, self.content, self.setup = candidate, guard, content, setup
+        self.candidate, self.guard, self.setup = candidate, guard, setup
+        self.content = self.source = content_of(candidate.variant)
+        if candidate.variant.compiled and decision.model.supplied:
+            self.source = content_of(decision.model.variants[0])
         self.attempt = Attempt(plan, "skipped")
         self.state = State.BUILDING
         self.failure: RunFailure | None = None
@@ -71,11 +78,19 @@ class Placement:
         return self.attempt.plan
 
     @property
+    def source_plan(self) -> Plan:
+        """This is the plan with the files that its reference loads."""
+        plan, source = self.plan, self.source.variant
+        if self.source is self.content:
+            return plan
+        (file,), (own,) = plan.files, source.files
+        config = {**without_config(plan, *self.candidate.variant.config).config, **source.config}
+        return replace(plan, files=(replace(file, path=own.path, sha256=own.sha256),), config=config)
+
+    @property
     def narrows_int64(self) -> bool:
-        catalog = ruleset_of(self._decision.policy).catalog
-        return any(
-            ep and ep.narrows_int64 for ep in (catalog.find(each.name) for each in self.plan.providers)
-        )
+        find = ruleset_of(self._decision.policy).catalog.find
+        return any(ep and ep.narrows_int64 for ep in (find(each.name) for each in self.plan.providers))
 
     @lazy
     def passes(self) -> Passes:
@@ -83,11 +98,8 @@ class Placement:
         from ..models.onnx_files import sha256_of
         from .passes import Passes
 
-        host, entry, device = (
-            self._decision.inventory.host,
-            self.candidate.target.entry,
-            self.candidate.target.device,
-        )
+        host, target = self._decision.inventory.host, self.candidate.target
+        entry, device = target.entry, target.device
         versions = host.ort_version, host.libraries, entry.version, device.product_id, device.driver
         samples = list(map(sha256_of, self.candidate.variant.samples)) if self.plan.probe else []
         # What `configure` sets may be beyond a digest, and then no pass holds for another start.
@@ -125,7 +137,7 @@ class Placement:
         if self.guard is not None:
             from ..trials.reference import why_no_reference, why_no_room
 
-            if why := why_no_reference(plan, variant) or why_no_room(variant):
+            if why := why_no_reference(plan, self.source.variant) or why_no_room(self.source.variant):
                 self.attempt = as_unchecked(self.attempt, why)
         return sessions
 

@@ -92,6 +92,10 @@ def test_a_program_gets_the_model_that_was_compiled_for_openvino_and_the_source_
         say(float(session.run(None, {"x": np.ones((1, 16), "f")})[0][0, 0]))
     """)
     assert said(governed(script)) == [[3]]
+    assert "unchecked" not in applied()[0]
+    matmul(own, scale=4)  # The compiled model is now of other weights, and its guard goes by the program's.
+    assert said(governed(script)) == [[4]]
+    matmul(own, scale=3)
 
     proto = onnx.load(compiled)
     (entry,) = (each for each in proto.metadata_props if each.key.startswith("ep_compatibility_info."))
@@ -99,7 +103,7 @@ def test_a_program_gets_the_model_that_was_compiled_for_openvino_and_the_source_
     onnx.save(proto, compiled)
     assert said(governed(script)) == [[3]]
     ran = [(each["ep"], Path(each["file"]).name, each["degraded"]) for each in applied()]
-    assert ran == [("OpenVINOExecutionProvider", each.name, False) for each in (compiled, own)]
+    assert ran == [("OpenVINOExecutionProvider", each.name, False) for each in (compiled, compiled, own)]
 
 
 @pytest.mark.slow

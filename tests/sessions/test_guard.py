@@ -272,10 +272,10 @@ def until(condition):
 @pytest.fixture
 def references(monkeypatch):
     """Lists the threads on which references are built."""
-    threads, build = [], guard.open_reference
+    threads, build, caller = [], guard.open_reference, threading.get_ident()
 
     def noted(*arguments, **keywords):
-        threads.append(threading.current_thread().name)
+        threads.append("the caller's" if threading.get_ident() == caller else "another")
         return build(*arguments, **keywords)
 
     monkeypatch.setattr(guard, "open_reference", noted)
@@ -337,13 +337,13 @@ def test_a_remembered_pass_spares_the_next_start_the_wait_until_the_plan_fails(s
         until(lambda: references)
         return applied, references[0]
 
-    assert start()[1] == "MainThread"
+    assert start()[1] == "the caller's"
     applied, thread = start()
-    assert thread == "ortpolicy-guard"
+    assert thread == "another"
     ep.lose()
     assert answer(applied.session) == relu()
     ep.recover()
-    assert start()[1] == "MainThread"
+    assert start()[1] == "the caller's"
 
 
 def test_bad_requests_share_one_reference(stand_in, references):
