@@ -111,8 +111,10 @@ def _state(source: str) -> FileState:
 def _parse(name: str, file: BinaryIO) -> Graph:
     if not (head := file.read(_HEAD)):
         raise bad_input(f"`{name}` is empty", _FETCH_AGAIN)
-    if head[4:8] == b"ORTM":  # ORT's own format: it loads, but its facts are not read
-        return Graph()
+    if head[4:8] == b"ORTM":
+        from .ort_format import scan_ort
+
+        return scan_ort(file)
     try:
         return scan(Wire(file))
     except OverLimitError as error:

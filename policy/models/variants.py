@@ -93,7 +93,8 @@ def _graph_facts(graphs: Sequence[Graph]) -> dict[str, Any]:
     return {
         "ops": tuple(sorted(ops)) if all_read else None,
         "domains": tuple(sorted(domains)) if all_read else None,
-        "dynamic": any(graph.dynamic for graph in graphs) or (False if all_read else None),
+        "dynamic": any(graph.dynamic for graph in graphs)
+        or (None if any(graph.dynamic is None for graph in graphs) else False),
         "opset": max((graph.opset for graph in graphs if graph.opset is not None), default=None),
         "compiled": bool(eps) or "EPContext" in ops,
         "ep": next(filter(None, map(_plain_ep, eps)), None),

@@ -13,7 +13,8 @@ from onnx import helper
 import ortpolicy
 from model_support import LFS_POINTER, context_node, matmul, node, only, refusal, save, value, weight
 from ortpolicy.models import onnx_files, variants
-from support import onnx_file, write
+from session_support import graph
+from support import CPU, machine, onnx_file, write
 
 
 def test_a_bare_file_is_a_model_with_one_variant():
@@ -51,14 +52,43 @@ def test_without_metadata_the_context_node_names_the_ep():
     assert variant.files[0].compatibility_info is None
 
 
-def test_a_file_in_orts_own_format_loads_with_its_graph_facts_unknown():
+def saved_as_ort(text):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = "m.ort", 3
-    onnxruntime.InferenceSession(str(onnx_file()), options, providers=["CPUExecutionProvider"])
-    variant = only("m.ort")
-    assert (variant.ops, variant.present, variant.size) == (None, True, Path("m.ort").stat().st_size)
+    source = graph(text, opsets=', "com.microsoft.nchwc": 1')
+    onnxruntime.InferenceSession(str(source), options, providers=["CPUExecutionProvider"])
+    return Path("m.ort")
+
+
+BRANCHING = """g (float[4] x, bool c) => (float[4] y) {
+    y = If(c) <then_branch = a () => (float[4] p) {p = Relu(x)},
+               else_branch = b () => (float[4] q) {q = Neg(x)}>
+}"""
+
+
+@pytest.mark.each_ort
+def test_a_file_in_orts_own_format_gives_its_operators():
+    variant = only(path := saved_as_ort(BRANCHING))
+    assert (variant.ops, variant.domains) == (("If", "Neg", "Relu"), ("ai.onnx",))
+    assert (variant.dynamic, variant.present, variant.size) == (None, True, path.stat().st_size)
+
+
+def test_a_file_in_orts_own_format_that_was_optimised_for_one_cpu_is_warned_of():
+    text = "g (float[1,16,2,2] x) => (float[1,16,2,2] y) {y = com.microsoft.nchwc.ReorderInput(x)}"
+    (warning,) = (
+        ortpolicy.load_policy().decide(machine(CPU), ortpolicy.load_model(saved_as_ort(text))).warnings
+    )
+    assert "was optimised for one kind of CPU" in warning
+
+
+def test_damage_to_a_file_in_orts_own_format_is_left_for_ort_to_report():
+    whole, chance = saved_as_ort(BRANCHING).read_bytes(), random.Random(0)
+    assert only(whole[:40]).ops is None
+    for _ in range(200):
+        at = chance.randrange(8, len(whole))
+        assert only(whole[:at] + chance.randbytes(4) + whole[at + 4 :]).present
 
 
 @pytest.mark.parametrize(
