@@ -66,8 +66,13 @@ def leaves_device_to_ep(caller: Caller, target: Target, catalog: Catalog) -> boo
         return False
     if form.address.ordinal is None:
         return True
-    takes = _takes(asked, form)
+    takes = _takes(asked.options, form)
     return not _names_device(asked, form) and takes in DEVICE_TYPES and takes != target.device.type
+
+
+def steered_to(options: Mapping[str, str], own: Sequence[Target], form: Form) -> Target:
+    """Return which of an EP's devices it takes under these options, if none of them is its address."""
+    return min(own, key=partial(_preference, _takes(options, form)))
 
 
 def asked_options(caller: Caller | None, target: Target, catalog: Catalog) -> Mapping[str, str]:
@@ -116,7 +121,7 @@ def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Targ
         return [target for target in own if target.device.id in asked.devices]
     address = form.address
     if form.default_device and not (address and address.ordinal and _names_device(asked, form)):
-        return [min(own, key=partial(_preference, _takes(asked, form)))]
+        return [steered_to(asked.options, own, form)]
     if address is None:
         return [min(own, key=_default_first)]
     given = fold(asked.options.get(address.option, ""))
@@ -131,9 +136,9 @@ def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Targ
     return [min(own, key=lambda target: (target.device.type != "cpu", *_default_first(target)))]
 
 
-def _takes(asked: AskedProvider, form: Form) -> str | None:
+def _takes(options: Mapping[str, str], form: Form) -> str | None:
     for each in form.default_device:
-        given = "" if each.option is None else asked.options.get(each.option)
+        given = "" if each.option is None else options.get(each.option)
         if given is not None and fnmatchcase(fold(given), fold(each.matches)):
             return each.takes
     return None

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .caller import CALLER, leaves_device_to_ep, offers, option_settings
+from .caller import CALLER, leaves_device_to_ep, offers, option_settings, steered_to
 from .candidates import Candidate, umbrella_choice
 from .catalog import Address, Ep
 from .evaluator import Evaluator
@@ -96,6 +96,8 @@ class EpSettings:
         for name, value in given.items():
             if name in self.form.options and (key := self.form.options[name].config):
                 self.config[key] = str(int(fold(str(value)) in ("true", "1")))
+            elif name in self.form.steering and self._steers_to_a_denied_device(name, value):
+                self.left_out["provider_options", name] = "it would send the EP to a device that is denied"
             elif name not in fixed and name != self._address:
                 options[name] = self._spelt(name, value)
             elif not self._was_heeded(name, value):
@@ -157,6 +159,16 @@ class EpSettings:
 
     def _is_steered(self) -> bool:
         return any(map(self._is_the_programs, self.form.steering))
+
+    def _steers_to_a_denied_device(self, name: str, value: Any) -> bool:
+        own = self.candidate
+        alike = [
+            each
+            for each in self._candidates
+            if each.target.ep == own.target.ep and each.variant is own.variant
+        ]
+        target = steered_to({name: str(value)}, [each.target for each in alike], self.form)
+        return all(each.denied_by for each in alike if each.target is target)
 
     def _must_avoid_a_device(self) -> bool:
         """Whether this variant may not run on one of the EP's other devices."""

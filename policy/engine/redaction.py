@@ -79,6 +79,6 @@ def _secret_context(ruleset: Ruleset) -> set[str]:
 
 def _filling_secrets(ruleset: Ruleset) -> Iterator[str]:
     for rule in ruleset.options:
-        for setting in (each for row in (rule.settings, *rule.row_settings) for each in row):
+        for setting in rule.all_settings():
             if any(map(is_secret, setting.key)):
                 yield from templates.names(setting.value)

@@ -83,9 +83,9 @@ def read_pin(name: str, pin: Pin) -> tuple[str, ...]:
     return tuple(sorted({fold(str(value)) for value in values}))
 
 
-def read_eps(pin: Pin, catalog: Catalog, inventory: Inventory) -> tuple[str, ...]:
+def read_eps(pin: Pin, catalog: Catalog, *inventories: Inventory) -> tuple[str, ...]:
     """The keys of the EPs named. A name that neither catalog nor machine knows is a mistake."""
-    known = {*catalog.by_key, *(target.ep for target in inventory._targets)}
+    known = {*catalog.by_key, *(target.ep for each in inventories for target in each._targets)}
     keys = sorted({catalog.key(name) for name in read_pin("ep", pin)})
     for key in keys:
         if key not in known:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import field
+from itertools import chain
 from typing import Any
 
+from . import templates
 from .catalog import Catalog
 from .conditions import ALWAYS, Condition
 from .facts import ContextKey
@@ -83,6 +85,24 @@ class Rule:
     @property
     def builtin(self) -> bool:
         return self.file.startswith(BUILTIN)
+
+    def tests(self) -> Iterator[Condition]:
+        """Yield every test that the rule makes. A table's column is one test, with its distinct cells."""
+        entries = self.order.entries if self.order else ()
+        for condition in (self.when, *self.exempt, *entries, *(each.condition for each in self.settings)):
+            yield from condition.tests() if condition else ()
+        for column in self.table.columns if self.table else ():
+            yield Condition(column.operator, column.fact, tuple(filter(None, dict.fromkeys(column.cells))))
+
+    def all_settings(self) -> Iterator[Setting]:
+        """Yield what the rule sets, or what each row of its table does."""
+        return chain(self.settings, *self.row_settings)
+
+    def facts(self) -> set[str]:
+        """Return the names of all facts that the rule tests, sorts by or fills a template with."""
+        filled = {name for each in self.all_settings() for name in templates.names(each.value)}
+        sorted_by = {self.order.fact} if self.order and self.order.fact else set()
+        return sorted_by.union(filled - {templates.CACHE_DIR}, *(test.facts() for test in self.tests()))
 
 
 @immutable

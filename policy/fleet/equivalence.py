@@ -25,7 +25,7 @@ from ..engine.policy import Policy, evaluator_of, ruleset_of
 from ..engine.rules import Order, Rule, Ruleset, Setting
 from ..engine.settings import session_kind
 from ..engine.table import Column
-from .scenarios import Scenario, settings_of
+from .scenarios import Scenario
 
 _Reading = Callable[[Facts], Hashable]
 
@@ -126,7 +126,7 @@ class _PolicyView:
         self._templates = {
             (position, name, value_matters(setting))
             for position, rule in enumerate(ruleset.options)
-            for setting in settings_of(rule)
+            for setting in rule.all_settings()
             for name in filter(of_target, templates.names(setting.value))
         }
         self._numbers: dict[Hashable, int] = {}
@@ -164,7 +164,7 @@ class _Answers:
             self._add_rule(matcher, matcher.backends)
         for key in evaluator.keys:
             self._add_key(key)
-        settings = (setting for each in evaluator.options for setting in settings_of(each.matcher.rule))
+        settings = (setting for each in evaluator.options for setting in each.matcher.rule.all_settings())
         for condition in dict.fromkeys(setting.condition for setting in settings):
             if condition is not None:
                 self._add(_truth(compile_condition(condition, self._context).holds), [condition], ())
@@ -251,7 +251,7 @@ class _ValueMatters:
         rulesets = list(map(ruleset_of, policies))
         self._values: dict[tuple[str, ...], set[str]] = {}
         for setting in (
-            each for ruleset in rulesets for rule in ruleset.options for each in settings_of(rule)
+            each for ruleset in rulesets for rule in ruleset.options for each in rule.all_settings()
         ):
             if setting.value is not None:
                 self._values.setdefault(setting.key, set()).add(repr(setting.value))

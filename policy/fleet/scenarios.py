@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 
-from ..engine import templates
-from ..engine.conditions import Condition, reference
+from ..engine.conditions import reference
 from ..engine.errors import InputError
 from ..engine.facts import CONTEXT, ContextKey, Facts, context_facts
 from ..engine.inventory import Inventory, targets_of
@@ -17,7 +16,7 @@ from ..engine.model import Model
 from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy, context_of, evaluator_of, ruleset_of
 from ..engine.request import Request, read_context
-from ..engine.rules import Rule, Setting
+from ..engine.rules import Rule
 
 PACKAGE, PROVIDERS = "caller.package", "caller.providers"
 MOST_COMBINATIONS = 64
@@ -96,7 +95,7 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     `fixed` holds the context keys that the user set. Past a limit, each value is tried alone.
     """
     rules = [rule for policy in policies for rule in ruleset_of(policy).rules]
-    read = {name for rule in rules for name in _facts_read(rule)}
+    read = {name for rule in rules for name in rule.facts()}
     keys = sorted({key for policy in policies for key in ruleset_of(policy).context} - set(fixed))
     axes = {CONTEXT + key: _other_values(key, policies) for key in keys if CONTEXT + key in read}
     axes[PACKAGE] = sorted({package for rule in rules for package in _packages(rule)})
@@ -111,12 +110,6 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     return [Scenario(given) for given in sorted(combined, key=len)], True
 
 
-def settings_of(rule: Rule) -> Iterator[Setting]:
-    yield from rule.settings
-    for row in rule.row_settings:
-        yield from row
-
-
 def _other_values(name: str, policies: Sequence[Policy]) -> list[str]:
     """Return the declared values that the last policy takes, but not one that is every policy's default."""
     keys = [key for policy in policies if (key := ruleset_of(policy).context.get(name))]
@@ -127,22 +120,7 @@ def _other_values(name: str, policies: Sequence[Policy]) -> list[str]:
     return [value for same, value in declared.items() if {same} != defaults and accepts(keys[-1], value)]
 
 
-def _tests(rule: Rule) -> Iterator[Condition]:
-    entries = rule.order.entries if rule.order else ()
-    for condition in (rule.when, *rule.exempt, *entries, *(each.condition for each in settings_of(rule))):
-        yield from condition.tests() if condition else ()
-    for column in rule.table.columns if rule.table else ():
-        yield Condition(column.operator, column.fact, tuple(filter(None, set(column.cells))))
-
-
-def _facts_read(rule: Rule) -> Iterator[str]:
-    for test in _tests(rule):
-        yield from test.facts()
-    for setting in settings_of(rule):
-        yield from templates.names(setting.value)
-
-
 def _packages(rule: Rule) -> Iterator[str]:
-    for test in _tests(rule):
+    for test in rule.tests():
         if test.fact == PACKAGE and test.operator in ("is", "not", "prefix"):
             yield from (operand for operand in test.operands if reference(operand) is None)

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -184,25 +184,12 @@ def _from_payload(data: Any) -> Bundle:
 
 def _understood(ruleset: Ruleset) -> bool:
     """Whether this release has every fact and operator that another one wrote."""
+    uses = [(name, "is") for rule in ruleset.rules for name in rule.facts()]
+    uses += [(test.fact or "", test.operator) for rule in ruleset.rules for test in rule.tests()]
     return all(
         (fact := find_fact(name, ruleset.context)) is not None and operator in ("is", *fact.operators)
-        for rule in ruleset.rules
-        for name, operator in _uses(rule)
+        for name, operator in uses
     )
-
-
-def _uses(rule: Rule) -> Iterator[tuple[str, str]]:
-    """Each fact that a rule reads, with its operator: `is` where it is only read."""
-    conditions = [rule.when, *rule.exempt, *filter(None, (each.condition for each in rule.settings))]
-    if rule.order is not None:
-        conditions += rule.order.entries
-        if rule.order.fact is not None:
-            yield rule.order.fact, "is"
-    if rule.table is not None:
-        yield from ((column.fact, column.operator) for column in rule.table.columns)
-    for condition in conditions:
-        yield from ((name, "is") for name in condition.facts())
-        yield from ((test.fact, test.operator) for test in condition.tests() if test.fact)
 
 
 def _damaged(path: Path) -> InputError:

@@ -16,11 +16,11 @@ def read_context(files: Sequence[RuleFile]) -> dict[str, ContextKey]:
     context: dict[str, ContextKey] = {}
     for file in files:
         for name, node in file.root.at("context").items():
-            context.setdefault(fold(name), _declaration(node))
+            context.setdefault(fold(name), declaration(node))
     return context
 
 
-def _declaration(node: Node) -> ContextKey:
+def declaration(node: Node) -> ContextKey:
     type = fold(node.text_of("type") or "text")
     kind = from_plain(ContextKey, {"type": type}).kind
     values = [_canonical(kind, item) for item in node.at("values").each()]

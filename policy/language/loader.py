@@ -19,6 +19,7 @@ from .catalog import read_catalog
 from .context import read_context
 from .documents import Node, Report
 from .includes import Includes, RuleFile
+from .locks import check_locks, locked_first
 from .rules import SECTIONS, RuleParser
 from .sheets import Sheet, count_lines
 from .sources import FilesRead
@@ -90,12 +91,15 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
     ]
     rules = {rule.id: rule for rules in sections.values() for rule in rules}
     disabled, exempt = _disabled(disables, rules, vocabulary)
+    check_locks(list(rules.values()), files, vocabulary.catalog, nodes)
     report.raise_any()
 
     removed = {each.id for each in disabled if not each.partly}
     kept: dict[str, Any] = {
         section: tuple(
-            replace(rule, exempt=exempt.get(rule.id, ())) for rule in rules if rule.id not in removed
+            replace(rule, exempt=exempt.get(rule.id, ()))
+            for rule in locked_first(rules)
+            if rule.id not in removed
         )
         for section, rules in sections.items()
     }

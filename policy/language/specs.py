@@ -232,7 +232,7 @@ def _keys(spec: type[BaseModel], route: Sequence[str | int]) -> list[str]:
     for step in route:
         if (field := spec.model_fields.get(str(step))) is not None:
             spec = _inner_spec(field.annotation) or spec
-    return list(spec.model_fields)
+    return [field.alias or name for name, field in spec.model_fields.items()]
 
 
 def _inner_spec(hint: Any) -> type[BaseModel] | None:

@@ -48,7 +48,7 @@ def _is_settled(fact: str) -> bool:
 
 
 def _by_content(ruleset: Ruleset) -> dict[object, Rule]:
-    sections = ruleset.backends, ruleset.devices, ruleset.variants, ruleset.options
+    sections = ruleset.models, ruleset.backends, ruleset.devices, ruleset.variants, ruleset.options
     return {
         (section, rule.builtin, digest(to_plain(rule, sparse=True, without=_PLACES))): rule
         for section, rules in enumerate(sections)
