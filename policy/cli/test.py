@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -15,6 +16,8 @@ from ..engine.text import columns, counted, printable
 from ..storage.files import save_report
 from .flags import PATH, json_flag
 from .output import NO, show, show_json
+
+_FAILURE_LINES, _RANKING_LINES = 6, 14  # so that one failing case fits a screen of 24
 
 
 @click.command("test")
@@ -55,11 +58,11 @@ def command(
 
 
 def _show(results: Results) -> None:
-    """The long traces come first, so that the last screen lists what failed."""
+    """Show each failure with its ranking. If there are several, the last screen lists them again."""
     failed = [result for result in results.cases if not result.passed]
     show(
-        *(block for result in failed for block in (_failure(result), result.explanation or "")),
-        [line for result in failed for line in _failure(result)],
+        *(block for result in failed for block in (_failure(result), _ranking(result))),
+        [line for result in failed for line in _failure(result)] if len(failed) > 1 else [],
         [] if results.coverage is None else _coverage(results.coverage),
         f"{results.passed:,} passed" + (f", {results.failed:,} failed" if failed else ""),
     )
@@ -67,7 +70,22 @@ def _show(results: Results) -> None:
 
 def _failure(result: CaseResult) -> list[str]:
     lines = [f"FAILED {result.name} ({result.file}:{result.line})", *(f"  {why}" for why in result.failures)]
-    return list(map(printable, lines))
+    return _at_most(_FAILURE_LINES, list(map(printable, lines)))
+
+
+def _ranking(result: CaseResult) -> list[str]:
+    """Return the start of the explanation, up to the trace, whose blocks each have a heading."""
+    headline, *blocks = (result.explanation or "").split("\n\n")
+    shown = takewhile(lambda block: block.startswith(" "), blocks)
+    return _at_most(_RANKING_LINES, [headline, *(line for block in shown for line in block.splitlines())])
+
+
+def _at_most(count: int, lines: list[str]) -> list[str]:
+    return (
+        lines
+        if len(lines) <= count
+        else [*lines[: count - 1], f"  and {len(lines) - count + 1:,} more lines in `--json`"]
+    )
 
 
 def _coverage(rules: Sequence[RuleCoverage]) -> list[str]:

@@ -184,12 +184,12 @@ def test_a_policy_that_is_not_there_is_reported_where_it_is_named(policy, error)
     )
 
 
-def test_a_failure_shows_the_trace_and_is_listed_again_at_the_end():
-    result = run(suite("expect: {ep: cuda}", "name: wrong, expect: {ep: tensorrt}"))
-    assert "context.workload is live, not batch" in result.stdout
-    assert result.stdout.endswith(
-        "site.test.yaml:5)\n  expected ep `tensorrt`, found `cuda`\n\n1 passed, 1 failed\n"
-    )
+def test_a_failure_shows_the_ranking_and_several_are_listed_again_at_the_end():
+    path = suite("expect: {ep: cuda}", "expect: {ep: cpu}", "name: wrong, expect: {ep: tensorrt}")
+    shown = run(path).stdout
+    assert "behind on `builtin.cuda-before-tensorrt`" in shown
+    assert shown.endswith("site.test.yaml:6)\n  expected ep `tensorrt`, found `cuda`\n\n1 passed, 2 failed\n")
+    assert "context.workload is live, not batch" in run(path, "--json").stdout
 
 
 def test_inputs_may_be_inline_or_a_real_model():
@@ -290,3 +290,59 @@ def test_junit_never_replaces_a_test_file():
     path = suite("expect: {ep: cuda}")
     assert run("--junit", path).exit_code == 2
     assert path.read_text().startswith("version: 1")
+
+
+@pytest.mark.parametrize(
+    ("expect", "failure"),
+    [
+        ("{not: {ep: cpu}}", None),
+        ("{not: {ep: cuda, variant: int8}}", None),
+        (
+            "{not: [{ep: cpu}, {ep: cuda, variant: fp32}]}",
+            "expected not {ep: cuda, variant: fp32}, found CUDA",
+        ),
+        ("{not: {denied: no-npu}}", "expected not {denied: no-npu}"),
+    ],
+)
+def test_a_case_can_expect_that_something_does_not_hold(expect, failure):
+    result = run(suite(f"expect: {expect}"))
+    assert (result.exit_code, (failure or "1 passed") in result.stdout) == (int(bool(failure)), True)
+
+
+@pytest.mark.parametrize(
+    "expect", ["{not: {}}", "{not: [{}]}", "{not: {ep: cudda}}", "{not: {epp: cuda}}", "{not: cuda}"]
+)
+def test_a_negation_that_could_not_fail_is_refused(expect):
+    assert run(suite(f"expect: {expect}")).exit_code == 2
+
+
+def test_a_case_holds_on_every_machine_of_a_folder():
+    write("site/fleet/vm.json", inventory_data(CPU))
+    for number in range(5):
+        write(f"site/fleet/gpus/{number}.json", inventory_data(CPU, gpu(), npu()))
+    assert run(suite("inventory: fleet, expect: {not: {device: 'npu:0'}}")).stdout == "1 passed\n"
+    failed = run(suite("inventory: fleet, expect: {ep: cpu}")).stdout
+    assert "on gpus/0.json, gpus/1.json, gpus/2.json and 2 more: expected ep `cpu`, found `cuda`" in failed
+    write("site/empty/notes.txt", "")
+    assert "holds no inventories" in run(suite("inventory: empty, expect: {ep: cpu}")).stderr
+
+
+def test_a_case_with_a_caller_names_its_model_and_applies_models_rules_as_run_would():
+    onnx_file("site/tiny/model.onnx"), onnx_file("site/tiny/model_opt.onnx", ops=["Abs"])
+    rules = """
+        version: 1
+        models: [{id: ours, when: {model.name: tiny}, variants_from: siblings}]
+        variants: [{id: other, when: {model.variant: opt}, prefer: faster}]
+    """
+    write("site/models.yaml", rules)
+    case = "model: tiny/model.onnx, caller: {package: app}, expect: {variant: opt}"
+    assert run(suite(case, policy="models.yaml"), "--coverage").stdout == "2 of 2 rules matched\n\n1 passed\n"
+
+
+def test_one_failing_case_fits_a_screen():
+    write(
+        "site/host.json", inventory_data(CPU, *(gpu(number, eps=["CUDA", "Tensorrt"]) for number in range(8)))
+    )
+    wrong = "{" + ", ".join(f"key{number}: 1" for number in range(20)) + "}"
+    lines = run(suite(f"expect: {{ep: cpu, config: {wrong}}}")).stdout.splitlines()
+    assert (len(lines) <= 24, lines[1]) == (True, "  expected ep `cpu`, found `cuda`")

@@ -14,7 +14,7 @@ from .includes import behind_builtin_rules, bypassed_table, unknown_disables
 from .ineffective_options import misplaced_options, overridden_options, wrong_provider_options
 from .odd_values import odd_values
 from .ranking import idle_sort_keys, text_orders
-from .upkeep import due_reviews, schema_errors
+from .upkeep import due_reviews, missing_variants, schema_errors
 
 _LINTS = (
     schema_errors,
@@ -30,6 +30,7 @@ _LINTS = (
     behind_builtin_rules,
     bypassed_table,
     due_reviews,
+    missing_variants,
 )
 
 

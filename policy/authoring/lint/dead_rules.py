@@ -31,6 +31,10 @@ class _WhyDead(NamedTuple):
 
 def dead_rules(policy: CheckedPolicy) -> Iterator[Finding]:
     ruleset, prover = policy.ruleset, policy.prover
+    models = PriorRules(prover, [PriorRule(rule) for rule in ruleset.models])
+    for position, rule in enumerate(ruleset.models):
+        yield from _RuleProof(policy, rule, models, position).findings()
+
     # A table gives way where its first matching row names a backend of another EP.
     backends = PriorRules(
         prover,

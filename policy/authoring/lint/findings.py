@@ -31,6 +31,7 @@ LINTS: Mapping[str, Lint] = {
     "odd-value": Lint("warning", "A value is valid, but looks like a slip"),
     "unscoped-driver": Lint("warning", "Driver versions are compared across vendors or operating systems"),
     "review-due": Lint("warning", "A rule's review_by date has passed"),
+    "unreadable": Lint("warning", "The variants or samples that a models rule names cannot be read"),
     "unknown-disable": Lint("warning", "A disable entry names no rule"),
     "ranks-nothing": Lint("warning", "A policy, or a prefer or avoid rule, puts no candidate before another"),
     "bypassed-table": Lint("note", "builtin:amdgpu-routing stands in for the EP's own table of models"),

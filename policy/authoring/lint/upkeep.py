@@ -1,4 +1,4 @@
-"""What keeps a policy maintainable: files that fit the schema which editors go by, and timely reviews."""
+"""What keeps a policy maintainable: files that fit the schema, paths that lead somewhere, timely reviews."""
 
 from __future__ import annotations
 
@@ -6,11 +6,16 @@ import json
 from collections.abc import Iterator
 from datetime import date
 from functools import cache
+from pathlib import Path
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from ...engine.errors import InputError
+from ...engine.rules import SIBLINGS
 from ...language.sources import packaged
+from ...models.paths import below, exists, is_absolute
+from ...models.supply import read_supply
 from .checked import CheckedPolicy
 from .findings import Finding
 
@@ -38,3 +43,26 @@ def due_reviews(policy: CheckedPolicy) -> Iterator[Finding]:
             see = f"; see {rule.link}" if rule.link else ""
             help = f"it still applies; remove it, or move the date{see}"
             yield policy.at_rule("review-due", rule, message, help, ("review_by",))
+
+
+def missing_variants(policy: CheckedPolicy) -> Iterator[Finding]:
+    """Read what `models` rules name. An absolute path that is not here may well be there on the hosts."""
+    for rule in policy.own(policy.ruleset.models):
+        supply = rule.supply
+        assert supply is not None
+        if supply.bundled is not None:
+            continue
+        source = supply.source or SIBLINGS
+        if source != SIBLINGS and (exists(source) or not is_absolute(source)):
+            try:
+                read_supply(supply)
+            except InputError as error:
+                yield from (
+                    policy.at_rule("unreadable", rule, each.message, each.help, ("variants_from",))
+                    for each in error.diagnostics
+                )
+        for position, sample in enumerate(supply.samples):
+            if not is_absolute(sample) and not exists(below(Path(supply.folder), sample)):
+                yield policy.at_rule(
+                    "unreadable", rule, f"there is no sample `{sample}`", None, ("samples", position)
+                )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from ...api.models import load_as_opened
 from ...engine.errors import InputError, bad_input
+from ...engine.inventory import Inventory
+from ...engine.model import Model
 from ...engine.policy import Decision, Policy
 from ...engine.request import read_context
 from ...engine.rules import BUILTIN
@@ -20,6 +24,7 @@ from ...language.sources import TEST_SUFFIXES, beside
 from ...language.specs import is_kind, validate
 from ...models.manifests import parse_manifest
 from ...models.reader import read_model
+from ...models.supply import with_variants
 from ...storage.files import reading
 from .callers import read_caller
 from .expectations import Expectation, read_expectations
@@ -30,10 +35,12 @@ T = TypeVar("T")
 
 
 class Case(NamedTuple):
+    """One case, with its decision for each machine. Machines have names only if they come from a folder."""
+
     name: str
     file: str
     line: int
-    decision: Decision
+    decisions: Mapping[str, Decision]
     expectations: Sequence[Expectation]
 
 
@@ -56,13 +63,13 @@ def read_cases(paths: Sequence[Path], sources: Sequence[str] = ()) -> list[Case]
 def _test_files(path: Path) -> list[Path]:
     if not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)
         return [path]
-    files = list(_files_below(path, set()))
+    files = list(_files_below(path, TEST_SUFFIXES, set()))
     if not files:
         raise bad_input(f"the folder `{path}` holds no test files", "test files end in `.test.yaml`")
     return files
 
 
-def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _files_below(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> Iterator[Path]:
     """Links are followed, to each folder once. A folder that cannot be read might hold a failing test."""
     with reading(folder):
         if (real := folder.resolve()) in seen:
@@ -72,8 +79,8 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
             entries = sorted((each.is_dir(), each.name) for each in listing if not each.name.startswith("."))
     for is_folder, name in entries:
         if is_folder:
-            yield from _files_below(folder / name, seen)
-        elif name.lower().endswith(TEST_SUFFIXES):
+            yield from _files_below(folder / name, suffixes, seen)
+        elif name.lower().endswith(suffixes):
             yield folder / name
 
 
@@ -82,7 +89,8 @@ class _CaseReader:
 
     def __init__(self, replacement: tuple[Parsed, Policy] | None) -> None:
         self.report, self._replacement = Report(), replacement
-        self._policy, self._inventory, self._model = cache(_policy), cache(read_inventory), cache(read_model)
+        self._policy, self._machines = cache(_policy), cache(_machines)
+        self._model, self._opened = cache(read_model), cache(load_as_opened)
 
     def file(self, path: Path) -> Iterator[Case]:
         root = read_document(path, self.report).root
@@ -96,18 +104,32 @@ class _CaseReader:
         if not root.flawless:
             return
         for node, case in zip(root.at("cases").each(), spec.cases, strict=True):
-            inventory = _input(node.at("inventory"), path, self._inventory, parse_inventory)
-            model = _input(
-                node.at("model"), path, self._model, lambda inline: parse_manifest(inline, path.parent)
-            )
-            if inventory is not None and model is not None:
-                yield from _case(node, case, policy, KnownNames(parsed, inventory, model, path.parent))
+            machines = _input(node.at("inventory"), path, self._machines, _inline_machine)
+            read: Callable[[Path], Model] = self._model if case.caller is None else self._opened
+            model = _input(node.at("model"), path, read, lambda inline: parse_manifest(inline, path.parent))
+            if machines is not None and model is not None:
+                known = KnownNames(parsed, list(machines.values()), model.variants, path.parent)
+                yield from _case(node, case, policy, machines, model, known)
 
 
 def _policy(*sources: str) -> tuple[Parsed, Policy]:
     """With none of the context that `ORTPOLICY_CONTEXT` would give: a test passes or fails everywhere."""
     parsed = parse_policy(sources)
     return parsed, Policy(parsed.ruleset)
+
+
+def _machines(path: Path) -> dict[str, Inventory]:
+    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)
+        return {"": read_inventory(path)}
+    if not (files := list(_files_below(path, (".json", ".yaml", ".yml"), set()))):
+        raise bad_input(
+            f"the folder `{path}` holds no inventories", "save one with `ortpolicy devices --json`"
+        )
+    return {file.relative_to(path).as_posix(): read_inventory(file) for file in files}
+
+
+def _inline_machine(node: Node) -> dict[str, Inventory] | None:
+    return {"": inventory} if (inventory := parse_inventory(node)) else None
 
 
 def _input(node: Node, file: Path, read: Callable[[Path], T], parse: Callable[[Node], T | None]) -> T | None:
@@ -118,18 +140,36 @@ def _input(node: Node, file: Path, read: Callable[[Path], T], parse: Callable[[N
     return None
 
 
-def _case(node: Node, spec: CaseSpec, policy: Policy, known: KnownNames) -> Iterator[Case]:
+def _case(
+    node: Node,
+    spec: CaseSpec,
+    policy: Policy,
+    machines: Mapping[str, Inventory],
+    model: Model,
+    known: KnownNames,
+) -> Iterator[Case]:
+    for name, value in (spec.context or {}).items():
+        with blaming(node.at("context").at(name), key=True):
+            read_context({name: value}, known.policy.ruleset.context)
+    request: dict[str, Any] = spec.model_dump(include={"context", "worker", "workers"})
+    models = dict.fromkeys(machines, model)
+    if spec.caller is not None:
+        request["caller"] = read_caller(node.at("caller"), known)
+        with blaming(node):
+            models |= {
+                name: with_variants(policy, each, model, **request)
+                for name, each in machines.items()
+                if node.flawless
+            }
+        known = replace(known, variants=[variant for each in models.values() for variant in each.variants])
     expectations = read_expectations(node.at("expect"), known)
     for key in CANDIDATE_KEYS:
         for pin in node.at(key).each():
             known.read(key, pin)
-    for name, value in (spec.context or {}).items():
-        with blaming(node.at("context").at(name), key=True):
-            read_context({name: value}, known.policy.ruleset.context)
-    request: dict[str, Any] = spec.model_dump(include={"context", "worker", "workers", *CANDIDATE_KEYS})
-    if spec.caller is not None:
-        request["caller"] = read_caller(node.at("caller"), known)
+    request |= spec.model_dump(include=set(CANDIDATE_KEYS))
     if node.flawless:
         with blaming(node):
-            decision = policy.decide(known.inventory, known.model, **request)
-            yield Case(spec.name, node.document.name, node.line, decision, expectations)
+            decisions = {
+                name: policy.decide(each, models[name], **request) for name, each in machines.items()
+            }
+            yield Case(spec.name, node.document.name, node.line, decisions, expectations)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -39,6 +39,10 @@ def read_expectations(expect: Node, known: KnownNames) -> list[Expectation]:
             node.fail(f"`{key}` is empty, so it expects nothing", key=True)
         elif key == "denied":
             expectations += [_denial(item, known) for item in node.each()]
+        elif key == "not":
+            expectations += [
+                partial(_not_all, read_expectations(item, known), item.value) for item in node.each()
+            ]
         elif key != "eligible":
             on_plan += _of_plan(key, node, known)
     stated = expect.get("eligible")
@@ -49,6 +53,13 @@ def read_expectations(expect: Node, known: KnownNames) -> list[Expectation]:
     elif stated or on_plan:
         expectations.append(_has_winner)
     return [*map(_if_planned, on_plan), *expectations]
+
+
+def _not_all(expectations: Sequence[Expectation], written: Any, decision: Decision) -> str | None:
+    if any(expectation(decision) for expectation in expectations):
+        return None
+    shown = json.dumps(written, ensure_ascii=False).replace('"', "")
+    return f"expected not {shown}, found {decision.plan or 'that nothing is eligible'}"
 
 
 def _if_planned(expectation: _OfPlan) -> Expectation:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ...engine.errors import bad_input, suggest
 from ...engine.facts import DEVICE_TYPES
 from ...engine.inventory import Inventory
 from ...engine.kinds import fold
-from ...engine.model import Model
+from ...engine.model import Variant
 from ...engine.request import NO_PIN, read_backend, read_eps
 from ...engine.settings import Key
 from ...language.documents import Node, blaming
@@ -22,9 +22,11 @@ CANDIDATE_KEYS = ("ep", "device", "variant", "backend")
 
 @dataclass(frozen=True)
 class KnownNames:
+    """What a case's policy, machines and models have between them."""
+
     policy: Parsed
-    inventory: Inventory
-    model: Model
+    inventories: Sequence[Inventory]
+    variants: Sequence[Variant]
     folder: Path  # where the case's paths start from
 
     def read(self, key: str, node: Node) -> str:
@@ -44,7 +46,7 @@ class KnownNames:
         )
         keys.update(key[len(parent)] for key in in_rows if key[:-1][: len(parent)] == parent)
         if len(parent) == 1:
-            keys.update(key for variant in self.model.variants for key in getattr(variant, parent[0], ()))
+            keys.update(key for variant in self.variants for key in getattr(variant, parent[0], ()))
         if parent == ("provider_options",):
             forms = (ep.form(plugin) for ep in self.policy.ruleset.catalog.eps for plugin in (False, True))
             keys.update(key for form in forms for key in form.options)
@@ -53,14 +55,19 @@ class KnownNames:
     def _canonical(self, key: str, name: str) -> str:
         catalog = self.policy.ruleset.catalog
         if key == "ep":
-            return read_eps(name, catalog, self.inventory)[0]
+            return read_eps(name, catalog, *self.inventories)[0]
         if key == "backend":
             return read_backend(name, catalog) or NO_PIN
         if key == "device":
-            ids = [*DEVICE_TYPES, *(device.id for device in self.inventory.devices)]
+            ids = [
+                *DEVICE_TYPES,
+                *dict.fromkeys(device.id for each in self.inventories for device in each.devices),
+            ]
             return _among(name, ids, "the inventory has no device")
         if key == "variant":
-            return _among(name, (variant.name for variant in self.model.variants), "the model has no variant")
+            return _among(
+                name, dict.fromkeys(variant.name for variant in self.variants), "the model has no variant"
+            )
         if name not in self.policy.nodes:
             raise bad_input(
                 f"the policy has no rule `{name}`", suggest(name, self.policy.nodes, or_all=False)

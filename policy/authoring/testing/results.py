@@ -12,6 +12,8 @@ from ...engine.policy import ruleset_of
 from ...engine.text import printable
 from .cases import Case
 
+_NAMED = 3  # machines, in one failure
+
 
 @dataclass(frozen=True)
 class CaseResult:
@@ -56,17 +58,26 @@ def run(cases: Sequence[Case], *, coverage: bool) -> Results:
 
 
 def _judged(case: Case) -> CaseResult:
-    failures = [failure for expectation in case.expectations if (failure := expectation(case.decision))]
-    explanation = case.decision.explain(full=True) if failures else None
+    failing: dict[str, list[str]] = {}  # the machines on which each failure shows
+    for name, decision in case.decisions.items():
+        for failure in filter(None, (expectation(decision) for expectation in case.expectations)):
+            failing.setdefault(failure, []).append(name)
+    failures = [_on(names) + failure for failure, names in failing.items()]
+    explanation = next((case.decisions[names[0]].explain(full=True) for names in failing.values()), None)
     return CaseResult(case.name, case.file, case.line, not failures, failures, explanation)
 
 
+def _on(machines: Sequence[str]) -> str:
+    more = f" and {len(machines) - _NAMED:,} more" if len(machines) > _NAMED else ""
+    return f"on {', '.join(machines[:_NAMED])}{more}: " if any(machines) else ""
+
+
 def _coverage(cases: Sequence[Case]) -> list[RuleCoverage]:
-    """A rule counts once, by whichever paths several test files reach it."""
+    """Count the cases that match each rule. It counts once, by whichever paths the test files reach it."""
     rules: dict[tuple[str, str], RuleCoverage] = {}
-    for decision in (case.decision for case in cases):
-        matched = {step.rule for step in decision.trace if step.outcome == "matched"}
-        for rule in (rule for rule in ruleset_of(decision.policy).rules if not rule.builtin):
+    for decisions in (list(case.decisions.values()) for case in cases):
+        matched = {step.rule for each in decisions for step in each.trace if step.outcome == "matched"}
+        for rule in (rule for rule in ruleset_of(decisions[0].policy).rules if not rule.builtin):
             key = os.path.realpath(rule.file), rule.id
             before = rules.get(key) or RuleCoverage(rule.id, rule.file, rule.line, 0)
             rules[key] = RuleCoverage(rule.id, before.file, rule.line, before.cases + (rule.id in matched))

@@ -86,6 +86,8 @@ class ExpectSpec(CandidateSpec):
     guard: GuardSwitch | None = None
     """Whether the plan has one; or a map of the values that it must have."""
     compile: Boolean | None = None
+    not_: Several[ExpectSpec] = Field(default=[], alias="not")
+    """Expectations that must not hold. Each fails the case only if all its keys hold."""
 
 
 class AskedProviderSpec(Spec):
@@ -107,7 +109,7 @@ class CallerSpec(Spec):
 class CaseSpec(Spec):
     name: Name
     inventory: Annotated[Any, PlainValidator(_path_or_map, json_schema_input_type=str | InlineInventory)]
-    """What `ortpolicy devices --json` saved, or the same inline."""
+    """What `ortpolicy devices --json` saved, a folder of such files, or the same inline."""
     model: Annotated[Any, PlainValidator(_path_or_map, json_schema_input_type=str | InlineModel)]
     """The path of any model, or a manifest inline."""
     context: dict[str, Text | None] | None = None
