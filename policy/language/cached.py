@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +13,11 @@ from ..engine.plain import from_plain, to_plain
 from ..engine.rules import BUILTIN, Ruleset
 from ..storage.cache import recall, remember
 from ..storage.snapshots import Snapshot, consistently
-from .sources import anchored, unchanged
+from .sources import anchored, packaged, unchanged
 from .trust import TRUST, trust_file
+
+_DEFAULT = [BUILTIN + "default"]
+_PREBUILT = "default.json"  # beside the built-in rules, in a wheel
 
 Note = dict[str, Any]
 """A loaded policy as plain data: the text of its bundle, or its ruleset and the files that it came from."""
@@ -47,13 +51,38 @@ def restore_ruleset(sources: Sequence[str], trust: Path | None, note: Note) -> L
 
 def builtin_catalog() -> Catalog:
     """Return the EPs that ortpolicy knows, for a command that loads no policy."""
-    return _load([BUILTIN + "default"], None).ruleset.catalog
+    return _load(_DEFAULT, None).ruleset.catalog
+
+
+def prebuild_default() -> None:
+    """Save the default policy beside its files, ready to use, as a wheel is built.
+
+    A program with no rules of its user's then never waits for the parser, even in a new container.
+    """
+    rules, note = packaged("rules"), _read(_DEFAULT, Snapshot(), None).note
+    relative = _with_paths(note, lambda path: Path(path).relative_to(rules).as_posix())
+    (rules / _PREBUILT).write_text(json.dumps(relative, separators=(",", ":")), encoding="ascii")
+
+
+def _prebuilt(sources: Sequence[str]) -> Note | None:
+    """An editable install has none, since its code may change."""
+    if list(sources) != _DEFAULT or not (file := packaged("rules") / _PREBUILT).exists():
+        return None
+    return _with_paths(json.loads(file.read_bytes()), lambda path: str(file.parent / path))
+
+
+def _with_paths(note: Note, change: Callable[[str], str]) -> Note:
+    return note | {
+        part: {change(path): value for path, value in note[part].items()} for part in ("files", "folders")
+    }
 
 
 def _load(sources: Sequence[str], trust: Path | None, earlier: Note | None = None) -> Loaded:
     # Rules name their files as the caller did, so the same file by another name is another entry.
     key = "policy", list(sources), anchored(sources)
-    if trust is None and (note := _if_current(earlier) or _if_current(recall(*key))):
+    if trust is None and (
+        note := _if_current(earlier) or _if_current(_prebuilt(sources)) or _if_current(recall(*key))
+    ):
         return restore_ruleset(sources, None, note)
 
     loaded = consistently(lambda snapshot: _read(sources, snapshot, trust))
