@@ -1,1 +1,1 @@
-"""Writing a policy: `init` starts one, `check` lints it, and `test` runs its cases."""
+"""This layer helps to write a policy: `init` starts one, `check` lints it, and `test` runs its cases."""

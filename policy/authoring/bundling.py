@@ -1,4 +1,4 @@
-"""`ortpolicy bundle`: from a policy's sources to the one file that hosts get."""
+"""`ortpolicy bundle` turns a policy's sources into the one file that hosts get."""
 
 from __future__ import annotations
 
@@ -53,6 +53,6 @@ def _with_its_variants(rule: Rule, node: Node) -> Rule:
 
 
 def _home(sources: Sequence[str]) -> Path:
-    """The folder of the first source. On a host, the bundle's own folder stands in for it."""
+    """Return the folder of the first source. On a host, the bundle's own folder stands in for it."""
     first = Path(next((source for source in sources if not source.startswith(BUILTIN)), ".")).absolute()
     return first if first.is_dir() else first.parent

@@ -1,4 +1,4 @@
-"""`ortpolicy init`: a first policy, with this machine's inventory and tests that pass."""
+"""`ortpolicy init` writes a first policy, with this machine's inventory and tests that pass."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def starter_policy() -> Policy:
 
 
 def starter_files(policy: Policy, inventory: Inventory) -> dict[str, bytes]:
-    """By name. The schemas are among them so that an editor needs no network."""
+    """Return the files by name. The schemas are among them, so that an editor needs no network."""
     host = "-".join(re.findall(r"[A-Za-z0-9_]+", inventory.host.name or ""))[:100]
     saved = f"inventories/{host or 'host'}.json"
     texts = {

@@ -1,4 +1,4 @@
-"""`ortpolicy bundle`."""
+"""This is the command `ortpolicy bundle`."""
 
 from __future__ import annotations
 

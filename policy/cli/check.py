@@ -1,4 +1,4 @@
-"""`ortpolicy check`."""
+"""This is the command `ortpolicy check`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`ortpolicy decide`."""
+"""This is the command `ortpolicy decide`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`ortpolicy model`."""
+"""This is the command `ortpolicy model`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`ortpolicy table`."""
+"""This is the command `ortpolicy table`."""
 
 from __future__ import annotations
 

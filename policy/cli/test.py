@@ -1,4 +1,4 @@
-"""`ortpolicy test`."""
+"""This is the command `ortpolicy test`."""
 
 from __future__ import annotations
 

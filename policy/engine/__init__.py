@@ -1,1 +1,4 @@
-"""The pure core: values in, a decision out. Standard library only; no file, clock or environment."""
+"""The engine turns values into a decision.
+
+It uses only the standard library, and no file, clock or environment.
+"""

@@ -1,4 +1,4 @@
-"""What a program that builds its own session asked for, as facts and as settings."""
+"""This turns what a governed program asked for into facts and settings."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def asked_targets(
 
 
 def leaves_device_to_ep(caller: Caller, target: Target, catalog: Catalog) -> bool:
-    """Whether the program lets the EP choose, and the target's address would narrow that choice.
+    """Return whether the program lets the EP choose, and the target's address would narrow that choice.
 
     An ordinal names the very device that the EP would take. A word such as Core ML's `CPUAndGPU` does not.
     """
@@ -162,7 +162,7 @@ def _default_first(target: Target) -> tuple[int, int]:
 
 
 def option_settings(options: Mapping[str, str], form: Form) -> Iterator[Setting]:
-    """Provider options as text, with their JSON taken apart, so that it merges with the rules' key by key."""
+    """Yield provider options with their JSON taken apart, so that it merges with the rules' key by key."""
     for name, text in options.items():
         value: Any = text
         if name in form.options and form.options[name].type == "json":
@@ -172,7 +172,7 @@ def option_settings(options: Mapping[str, str], form: Form) -> Iterator[Setting]
 
 
 def _companions(providers: Sequence[AskedProvider], catalog: Catalog) -> Iterator[Setting]:
-    """The other devices of the first of these, and the EPs behind it."""
+    """Yield the settings that bind the first provider's other devices, and put the other EPs behind it."""
     if providers and len(devices := providers[0].devices) > 1:
         yield Setting(("with_devices",), True, Condition("is", "device.id", devices))
     if behind := [key for asked in providers[1:] if (key := catalog.key(asked.name)) != ep_key(CPU_EP)]:

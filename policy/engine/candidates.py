@@ -1,4 +1,4 @@
-"""Listing the candidates, and removing those that a pin, the fit or a `deny` rules out."""
+"""This lists the candidates, and removes those that a pin, the fit or a `deny` rules out."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _WORST_FIRST = ("unsupported", None, "not_applicable", "prefer_recompilation", "
 
 
 class Candidate:
-    """One EP on one device with one variant and one backend."""
+    """A candidate is one EP on one device with one variant and one backend."""
 
     __slots__ = (
         "backend",
@@ -103,7 +103,7 @@ def judged(
     umbrella: Umbrella | None,
     request: Request,
 ) -> Iterator[Candidate]:
-    """A candidate for each chosen backend, each marked with the first rule that denies it."""
+    """Yield a candidate for each chosen backend, each marked with the first rule that denies it."""
     rules = evaluator.about(target)
     backends: Sequence[str | None] = (None,)
     if umbrella is not None and request.backend:
@@ -131,7 +131,7 @@ def judged(
 
 
 def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
-    """The first rule that names backends of this EP, and those backends; else the catalog's default."""
+    """Return the first rule that names backends of this EP, and those backends, or the catalog's default."""
     for matcher in rules.backends:
         if (named := matcher.backends(facts)) and (own := [b for b in named if b in umbrella.choices]):
             return matcher, own
@@ -139,7 +139,7 @@ def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[
 
 
 def umbrella_choice(umbrella: Umbrella, text: str) -> str | None:
-    """The backend that a value of the EP's own option stands for."""
+    """Return the backend that a value of the EP's own option stands for."""
     names = ((name, (name, backend.value, *backend.aliases)) for name, backend in umbrella.choices.items())
     return next((name for name, words in names if fold(text) in words), None)
 

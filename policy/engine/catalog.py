@@ -1,4 +1,4 @@
-"""What differs between execution providers, as data."""
+"""The catalog holds what differs between execution providers, as data."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ CPU_EP = "CPUExecutionProvider"
 
 @immutable
 class Option:
-    """A provider option.
+    """This describes one provider option.
 
     Its type is `text`, `integer`, `number`, `size`, `boolean`, `file`, `folder`, `json` or `pointer`.
     A `pointer` has a meaning only in the process that gave it.
@@ -29,7 +29,7 @@ class Option:
 
 @immutable
 class Address:
-    """The option that points an EP at a device: an ordinal of some runtime, or a word for its type."""
+    """An address is the option that points an EP at a device, by an ordinal or by a word for its type."""
 
     option: str
     ordinal: str | None = None  # `cuda`, `hip` or `dxgi`
@@ -39,7 +39,7 @@ class Address:
 
 @immutable
 class DefaultDevice:
-    """The device that an EP takes when a program names none, if an option matches a pattern or always."""
+    """This says which device an EP takes when a program names none. It may depend on one option."""
 
     takes: str  # a type of device, `high-performance` or `low-power`
     option: str | None = None
@@ -48,7 +48,7 @@ class DefaultDevice:
 
 @immutable
 class Tunable:
-    """A provider option whose best value depends on the model, and the values to try beside its default."""
+    """A tunable option's best value depends on the model. `values` are those to try beside its default."""
 
     option: str  # dots lead into JSON
     values: tuple[str, ...]  # as a rule would write them
@@ -59,7 +59,7 @@ class Tunable:
 
 @immutable
 class Form:
-    """What holds for an EP only as part of an ONNX Runtime wheel, or only as a plugin."""
+    """A form holds what is true of an EP only as part of an ONNX Runtime wheel, or only as a plugin."""
 
     package: str | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Form:
 
     @lazy
     def steering(self) -> frozenset[str]:
-        """The options, beside the address, by which a program sways the EP's choice of device."""
+        """Return the options, beside the address, by which a program sways the EP's choice of device."""
         address = self.address and self.address.option
         return frozenset(
             each.option for each in self.default_device if each.option and each.option != address
@@ -95,7 +95,7 @@ class Plugin(Form):
 
 @immutable
 class Drives:
-    """A kind of hardware that an EP can drive."""
+    """This is a kind of hardware that an EP can drive."""
 
     type: str
     vendor: str | None = None
@@ -113,7 +113,7 @@ class Backend:
 
 @immutable
 class Umbrella:
-    """How an EP that routes to one of several backends is told which."""
+    """An umbrella EP routes to one of several backends. This says how it is told which."""
 
     option: str
     default: str
@@ -123,7 +123,7 @@ class Umbrella:
 
 @immutable
 class GenaiDialect:
-    """How onnxruntime-genai's configuration names an EP, and where it spells options its own way."""
+    """This says how onnxruntime-genai names an EP, and where it spells options its own way."""
 
     name: str
     address: str | None = None  # the option that takes the device's number, if it is not the EP's own
@@ -157,7 +157,7 @@ class Ep:
     genai: GenaiDialect | None = None  # None: GenAI reaches the EP only if ORT lists its devices
 
     def form(self, plugin: bool | None) -> Form:
-        """What holds for one form, with what both forms share."""
+        """Return what holds for one form, with what both forms share."""
         return self._forms[self.builtin is None if plugin is None else plugin]
 
     @lazy
@@ -181,16 +181,16 @@ class Catalog:
     eps: tuple[Ep, ...] = ()
 
     def find(self, name: str) -> Ep | None:
-        """By exact name, short name or alias."""
+        """Find an EP by its exact name, short name or alias."""
         return self.by_key.get(ep_key(name))
 
     def key(self, name: str) -> str:
-        """The key of the EP that a name or alias stands for."""
+        """Return the key of the EP that a name or alias stands for."""
         ep = self.find(name)
         return ep_key(ep.name if ep else name)
 
     def backend(self, name: str) -> str | None:
-        """The backend that a name or alias stands for."""
+        """Return the backend that a name or alias stands for."""
         return self.backend_names.get(fold(name))
 
     @lazy
@@ -205,5 +205,5 @@ class Catalog:
 
     @lazy
     def group_keys(self) -> frozenset[str]:
-        """Entries under these names are a way of binding, not candidates."""
+        """Return the names under which an entry is a way of binding several devices, and no candidate."""
         return frozenset(ep_key(ep.group_name) for ep in self.eps if ep.group_name)

@@ -1,4 +1,4 @@
-"""Conditions, and their compilation to closures with three-valued logic."""
+"""Conditions are compiled to closures, with three-valued logic."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _RELATIONS: Mapping[str, Callable[[Any, Any], bool]] = {
 
 @immutable
 class Condition:
-    """A test of one fact, or (with no fact) a group: `all`, `any` or `not` of its parts.
+    """A condition tests one fact. With no fact, it is a group: `all`, `any` or `not` of its parts.
 
     A test's operator is `is` or one of the language's. Operands are canonical text, or `${fact}`.
     """
@@ -49,7 +49,7 @@ class Condition:
             yield from part.tests()
 
     def facts(self) -> set[str]:
-        """The names of all facts that it reads."""
+        """Return the names of all facts that it reads."""
         names = (name for test in self.tests() for name in (test.fact, *map(reference, test.operands)))
         return {name for name in names if name is not None}
 
@@ -62,26 +62,26 @@ def all_of(parts: Sequence[Condition]) -> Condition:
 
 
 def reference(operand: str) -> str | None:
-    """The fact that an operand stands for, if it is `${fact}`."""
+    """Return the fact that an operand stands for, if it is `${fact}`."""
     return operand[2:-1] if operand.startswith("${") and operand.endswith("}") else None
 
 
 def fact_of(name: str, context: Context) -> Fact:
-    """The fact behind a name that the loader has accepted."""
+    """Return the fact behind a name that the loader has accepted."""
     fact = find_fact(name, context)
     assert fact is not None, name
     return fact
 
 
 class Check(NamedTuple):
-    """A compiled condition. The trace runs the same closures as the decision did."""
+    """A check is a compiled condition. The trace runs the same closures as the decision did."""
 
     condition: Condition
     holds: Predicate
     parts: tuple[Check, ...] = ()
 
     def given(self, facts: Facts, is_settled: Callable[[str], bool]) -> Truth:
-        """The value that the settled facts already give it, whatever all others are; else None."""
+        """Return the value that the settled facts give it whatever the others are, or else None."""
         if self.condition.fact is not None:
             return self.holds(facts) if all(map(is_settled, self.condition.facts())) else None
         truths = [part.given(facts, is_settled) for part in self.parts]
@@ -91,7 +91,10 @@ class Check(NamedTuple):
         return settles if settles in truths else None if None in truths else not settles
 
     def decisive(self, facts: Facts) -> list[Check]:
-        """The tests that gave the condition its value. Of parts that each settle it, the broadest speaks."""
+        """Return the tests that gave the condition its value.
+
+        Of parts that each settle it, the broadest speaks.
+        """
         if self.condition.fact is not None:
             return [self]
         group, truth = self.condition.operator, self.holds(facts)

@@ -1,4 +1,4 @@
-"""The merged `options` rules for one EP of a plan, with their templates filled in."""
+"""This merges the `options` rules for one EP of a plan, and fills in their templates."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ UNLISTED = Ep("")  # an EP that the catalog lacks
 
 
 class Surroundings(NamedTuple):
-    """All that a plan depends on beside its own candidate."""
+    """This is all that a plan depends on beside its own candidate."""
 
     evaluator: Evaluator
     inventory: Inventory
@@ -39,7 +39,7 @@ class Surroundings(NamedTuple):
 
 
 class EpSettings:
-    """The settings of every matching `options` rule, for one EP of a plan."""
+    """These are the settings of every matching `options` rule, for one EP of a plan."""
 
     def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
         evaluator, inventory, self._candidates, caller, self._cache_root = surroundings
@@ -67,7 +67,7 @@ class EpSettings:
         self.values = self._expanded()
 
     def use_cache(self) -> str:
-        """`${cache_dir}`, which is named by all that can make a compiled model stale."""
+        """Return `${cache_dir}`, which is named by all that can make a compiled model stale."""
         if self._cache_root is None:
             raise MissingFactError("the host has no cache folder (the inventory's `host.cache_root`)")
         if self.cache_dir is None:
@@ -87,7 +87,9 @@ class EpSettings:
         return self.cache_dir
 
     def provider_options(self, threads: int | None = None) -> dict[str, str]:
-        """As the EP takes them: the variant's own, under the rules', under the address and backend.
+        """Return the options as the EP takes them.
+
+        The address and backend outrank rules, and rules the variant.
 
         An EP with a thread pool of its own is told the session's limit of `threads`.
         """
@@ -105,7 +107,7 @@ class EpSettings:
         return options | fixed
 
     def folders(self, provider_options: Mapping[str, str]) -> list[str]:
-        """`${cache_dir}`, and the folders in it that the EP is told of."""
+        """Return `${cache_dir}`, and the folders in it that the EP is told of."""
         cache_dir, known = self.use_cache(), self.form.options
         named = [
             value
@@ -115,14 +117,14 @@ class EpSettings:
         return [cache_dir, *[folder for folder in named if folder.startswith(cache_dir)]]
 
     def section(self, name: str, own: Mapping[str, str]) -> dict[str, Any]:
-        """A section's values, over those that the variant brings where no rule has spoken."""
+        """Return a section's values, over those that the variant brings where no rule has spoken."""
         values: dict[str, Any] = self.values.get(name, {})
         if not own or (name,) in self.chosen:
             return values
         return {key: value for key, value in own.items() if (name, key) not in self.chosen} | values
 
     def _given(self, threads: int | None) -> dict[str, Any]:
-        """The rules' provider options. The variant's own and the thread limit fill their gaps."""
+        """Return the rules' provider options. The variant's own and the thread limit fill their gaps."""
         own = self.candidate.variant.provider_options if self.primary else {}
         given = self.values.get("provider_options", {})
         if not (own or (threads and self.form.threads)):
@@ -136,7 +138,7 @@ class EpSettings:
         return given | {name: own[name] for name, value in as_written.items() if given.get(name) == value}
 
     def _fixed(self, given: Mapping[str, Any]) -> dict[str, str]:
-        """The options that carry the device and the backend."""
+        """Return the options that carry the device and the backend."""
         candidate, umbrella = self.candidate, self.ep.backends
         fixed = dict(candidate.target.entry.options)
         if umbrella is not None and candidate.backend is not None:
@@ -171,7 +173,7 @@ class EpSettings:
         return all(each.denied_by for each in alike if each.target is target)
 
     def _must_avoid_a_device(self) -> bool:
-        """Whether this variant may not run on one of the EP's other devices."""
+        """Return whether this variant may not run on one of the EP's other devices."""
         own = self.candidate
         return any(
             each.removed and each.target.ep == own.target.ep and each.variant is own.variant
@@ -179,7 +181,7 @@ class EpSettings:
         )
 
     def _is_cut(self, offer: Offer, programs: Sequence[Offer]) -> bool:
-        """Whether this is the program's count of threads, and a built-in limit on the CPUs is below it.
+        """Return whether this is the program's count of threads, and it passes a built-in limit.
 
         With affinities, ONNX Runtime insists on one for each thread, so the count must then stand.
         """
@@ -196,7 +198,7 @@ class EpSettings:
         return isinstance(count, int) and count > cpus and all(each.key != _AFFINITIES for each in programs)
 
     def _was_heeded(self, name: str, value: Any) -> bool:
-        """Whether an option that names a device or a backend had its say when the candidate was chosen."""
+        """Return whether an option that names a device or backend had its say in choosing the candidate."""
         if ("provider_options", name) in self.chosen:
             return self._is_the_programs(name)
         umbrella = self.ep.backends
@@ -208,12 +210,12 @@ class EpSettings:
         return offer is not None and offer.rule.id == CALLER
 
     def _is_free(self, path: Sequence[str]) -> bool:
-        """Whether no rule has set or unset this provider option, or one above it."""
+        """Return whether no rule has set or unset this provider option, or one above it."""
         key = ("provider_options", *path)
         return not any(key[:length] in self.chosen for length in range(1, len(key) + 1))
 
     def _beside(self) -> list[Candidate]:
-        """The EP's other devices that `with_devices` binds too."""
+        """Return the EP's other devices that `with_devices` binds too."""
         offer = self.chosen.get(("with_devices",))
         if offer is None or offer.holds is None:
             return []
@@ -234,7 +236,7 @@ class EpSettings:
         return others
 
     def _companions(self) -> list[str]:
-        """The toolchains of the other devices and EPs that may share the session."""
+        """Return the toolchains of the other devices and EPs that may share the session."""
         stacked = self.chosen.get(("with_providers",))
         if stacked is None and not self.beside:
             return []
@@ -313,7 +315,7 @@ def _filled(tree: dict[str, Any], defaults: Iterable[tuple[Key, Any]]) -> dict[s
 
 
 def _with_default(tree: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of nested maps that has a value at this path."""
+    """Return a copy of nested maps that has a value at this path."""
     if not isinstance(tree, dict):
         return tree
     name, *rest = path

@@ -1,4 +1,4 @@
-"""Errors as data: what is wrong, where, and what to do about it."""
+"""Errors are data: they say what is wrong, where, and what to do about it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _EXCERPT = 160  # a minified file is one long line; show only the part around th
 
 @immutable
 class Diagnostic:
-    """One mistake. Lines and columns count from 1; `source` is the text of that line."""
+    """A diagnostic describes one mistake.
+
+    Lines and columns count from 1, and `source` is that line's text.
+    """
 
     message: str
     help: str | None = None
@@ -45,7 +48,7 @@ class Diagnostic:
 
 
 class Error(Exception):
-    """The base of every error that ortpolicy raises."""
+    """This is the base of every error that ortpolicy raises."""
 
 
 class InputError(Error):
@@ -65,7 +68,7 @@ class InputError(Error):
 
 
 def bad_input(message: str, help: str | None = None, *, file: object = None) -> InputError:
-    """An error for one mistake that has no line."""
+    """Make an error for one mistake that has no line."""
     return InputError(Diagnostic(message, help, None if file is None else str(file)))
 
 
@@ -74,7 +77,7 @@ def wrong_type(name: str, noun: str, value: object) -> InputError:
 
 
 def suggest(word: str, choices: Iterable[str], *, or_all: bool = True) -> str | None:
-    """Help for a misspelt word: the nearest choice or, with `or_all`, all of them if they are few."""
+    """Suggest the choice nearest to a misspelt word or, with `or_all`, all of them if they are few."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}

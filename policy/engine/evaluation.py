@@ -1,4 +1,4 @@
-"""The inside of a decision, which the other layers may read and users may not."""
+"""An evaluation is the inside of a decision, which the other layers may read and users may not."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .swaps import models_rule, unchosen, withdraw
 
 
 class Evaluation:
-    """One policy on one machine, model and request. Only the winner is found at once."""
+    """This applies one policy to one machine, model and request. Only the winner is found at once."""
 
     def __init__(self, evaluator: Evaluator, inventory: Inventory, model: Model, request: Request) -> None:
         self.evaluator, self.inventory, self.model, self.request = evaluator, inventory, model, request
@@ -40,23 +40,23 @@ class Evaluation:
 
     @lazy
     def ranked(self) -> list[Candidate]:
-        """The eligible candidates, best first."""
+        """Return the eligible candidates, best first."""
         keys, last = self.evaluator.keys, [each for each in self.candidates if each in self.unchosen]
         return [*rank(self._eligible, keys, self.request.worker), *rank(last, keys, None)]
 
     @lazy
     def to_try(self) -> list[Candidate]:
-        """The winner and its fallbacks. The file that a program opened is the last of them."""
+        """Return the winner and its fallbacks. The file that a program opened is the last of them."""
         own = [index for index, each in enumerate(self.ranked) if not each.variant_facts.position]
         return self.ranked[: own[-1] + 1] if self.model.supplied and own else self.ranked
 
     @lazy
     def listed(self) -> list[Candidate]:
-        """The ranked candidates, then the removed ones."""
+        """Return the ranked candidates, then the removed ones."""
         return self.ranked + [candidate for candidate in self.candidates if candidate.removed]
 
     def planner(self, candidate: Candidate, *, cache: bool = True) -> Planner:
-        """Any candidate's plan. Without `cache`, it is planned as on a host with no cache folder."""
+        """Return any candidate's plan. Without `cache`, it is planned as on a host with no cache folder."""
         cache_root = self.inventory.host.cache_root if cache else None
         surroundings = Surroundings(
             self.evaluator, self.inventory, self.candidates, self.request.caller, cache_root

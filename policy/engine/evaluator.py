@@ -1,4 +1,4 @@
-"""A ruleset compiled to closures, once, for all the decisions that it will make."""
+"""The evaluator compiles a ruleset to closures, once, for all the decisions that it will make."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SET_BY_REQUEST = ("host.cpus_limited", "host.cpus_per_worker", "host.threads", 
 
 
 class Matcher:
-    """Whether a rule applies to a candidate.
+    """A matcher says whether a rule applies to a candidate.
 
     `match` is True if it does, and None if it was passed over only because a fact is unknown.
     """
@@ -38,14 +38,14 @@ class Matcher:
 
     @lazy
     def reads(self) -> tuple[str, ...]:
-        """The facts of its `when` and its exemptions."""
+        """Return the facts of its `when` and its exemptions."""
         return tuple({name for each in (self.rule.when, *self.rule.exempt) for name in each.facts()})
 
     def exemption(self, facts: Facts) -> Check | None:
         return next((check for check in self.exemptions if check.holds(facts)), None)
 
     def row(self, facts: Facts) -> tuple[Truth, int]:
-        """`match` for a table, with the row that matched or might have."""
+        """Return what `match` would, and the table's row that matched or might have."""
         applies = self._applies(facts)
         if applies is False or self._index is None:
             return applies, NO_ROW
@@ -57,7 +57,7 @@ class Matcher:
         return (True, sure) if applies and sure != NO_ROW else (None, possible)
 
     def backends(self, facts: Facts) -> tuple[str, ...]:
-        """What a `backends` rule chooses; nothing if it does not match."""
+        """Return what a `backends` rule chooses, or nothing if it does not match."""
         if self.rule.table is None:
             return self.rule.backends if self.match(facts) else ()
         matched, row = self.row(facts)
@@ -71,7 +71,7 @@ class Matcher:
 
 
 class SortKey(NamedTuple):
-    """One ranking rule. Candidates sort by `value`; None comes last."""
+    """A sort key is one ranking rule. Candidates sort by its `value`, and None comes last."""
 
     matcher: Matcher
     value: Callable[[Facts], Any]
@@ -89,7 +89,7 @@ class SortKey(NamedTuple):
 
 
 class OptionsRule:
-    """An `options` rule, with what it offers: always the same, or by the row of its table."""
+    """This is an `options` rule, with what it offers: always the same, or by the row of its table."""
 
     def __init__(self, rule: Rule, context: Context) -> None:
         self.matcher, self._context = Matcher(rule, context, _rows(rule, deny=False)), context
@@ -104,7 +104,7 @@ class OptionsRule:
 
 
 class Relevant:
-    """The rules that can match one target. Most are settled by it alone, whatever the model."""
+    """These are the rules that can match one target. Most are settled by it alone, whatever the model."""
 
     def __init__(self, evaluator: Evaluator, target: Target) -> None:
         def is_settled(name: str) -> bool:
@@ -119,7 +119,10 @@ class Relevant:
         self._merges = evaluator.merges
 
     def options(self, facts: Facts) -> Merge:
-        """The settings of the `options` rules that match. Behind another EP, only its provider options."""
+        """Merge the `options` rules that match.
+
+        An EP that stands behind another gets only provider options.
+        """
         primary = facts["ep.primary"]
         matched = tuple([(rule, found[1]) for rule in self._options if (found := rule.matcher.row(facts))[0]])
         if (merge := self._merges.get((primary, matched))) is None:

@@ -1,4 +1,4 @@
-"""Why a rule did or did not match: the deciding tests, with expected and actual values."""
+"""Evidence says why a rule did or did not match: the deciding tests, with expected and actual values."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _PHRASES = {  # when the test holds, and when it does not
 
 @immutable
 class Evidence:
-    """One test. `actual` is None for a missing fact, and `holds` is None if the test is unknown."""
+    """This is one test. `actual` is None for a missing fact, and `holds` is None if the test is unknown."""
 
     fact: str
     operator: str
@@ -36,7 +36,7 @@ class Evidence:
 
 
 class Judgement(NamedTuple):
-    """What one rule makes of one candidate. For a table, the file and line are the row's."""
+    """This is what one rule makes of one candidate. For a table, the file and line are the row's."""
 
     outcome: str  # `matched`, `not_matched`, `unknown` or `exempt`
     file: str
@@ -47,7 +47,7 @@ class Judgement(NamedTuple):
 
 
 def examine(matcher: Matcher, facts: Facts, context: Context) -> Judgement:
-    """Most rules read a few facts that few candidates differ in, so their judgements are kept."""
+    """Judge a candidate by one rule. Few candidates differ in what a rule reads, so judgements are kept."""
     if matcher.rule.table is not None:
         return _examine(matcher, facts, context)
     # By their text, since a judgement shows `1.2` and `1.2.0` as they were written.
@@ -87,7 +87,7 @@ def evidence(checks: Iterable[Check], facts: Facts, context: Context) -> tuple[E
 
 
 def describe(name: str, facts: Facts, context: Context) -> str:
-    """A fact's value, as words that follow `is`."""
+    """Return a fact's value, as words that follow `is`."""
     fact = fact_of(name, context)
     return _show(name, fact, facts[name]) if name in facts else "not set" if fact.optional else "unknown"
 

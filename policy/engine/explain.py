@@ -1,4 +1,4 @@
-"""A decision as text for people."""
+"""This writes a decision as text for people."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Explanation:
         return [printable(str(self._standings[index])), *columns(rows), *folded] if steps else []
 
     def _bears(self, step: Step) -> bool:
-        """Whether a step is worth a line. A user's own rule is, unless it is about another EP."""
+        """Return whether a step is worth a line. A user's own rule is, unless it is about another EP."""
         if step.outcome == "not_matched" and any(test.fact == "ep.name" for test in step.tests):
             return False
         if step.file is None or not step.file.startswith(BUILTIN):
@@ -95,7 +95,7 @@ def headline(evaluation: Evaluation) -> str:
 
 
 def cause(standing: Standing) -> str:
-    """Why a candidate did not win, in one line."""
+    """Say why a candidate did not win, in one line."""
     if standing.rule is None or standing.rule.startswith("@"):
         return standing.reason or ""
     verb = "denied by" if standing.rank is None else "behind on"
@@ -154,7 +154,7 @@ def _option(step: Step) -> str:
 
 
 def _setting(step: Step) -> str:
-    """As a rule would write it."""
+    """Write a setting as a rule would."""
     match step.option, step.value:
         case "probe", float(timeout):
             return f"probe.timeout = {timeout:g}"
@@ -164,7 +164,7 @@ def _setting(step: Step) -> str:
 
 
 def _absence(evaluation: Evaluation, key: str) -> Iterator[str]:
-    """Why an EP of the catalog is no candidate at all."""
+    """Say why an EP of the catalog is no candidate at all."""
     ep = evaluation.evaluator.catalog.by_key[key]
     yield f"{short_ep(ep.name)} has no device on this machine"
     stages = {plugin.stage for plugin in evaluation.inventory.plugins if plugin.ep == ep.name}

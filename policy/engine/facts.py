@@ -1,4 +1,4 @@
-"""Every fact that a rule can read."""
+"""This declares every fact that a rule can read."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ _CONTEXT_KINDS = {"text": TEXT, "integer": INTEGER, "boolean": BOOLEAN}
 
 @immutable
 class ContextKey:
-    """Something that callers may pass. `values` and `default` are text; words are as they were typed."""
+    """A context key is something that callers may pass. `values` and `default` are text, as it was typed."""
 
     type: Literal["text", "integer", "boolean"] = "text"
     values: tuple[str, ...] = ()
@@ -128,16 +128,16 @@ class ContextKey:
 
     @lazy
     def spellings(self) -> Mapping[str, str]:
-        """Each of `values`, by the form that tests compare."""
+        """Return each of `values`, by the form that tests compare."""
         return {fold(value): value for value in self.values}
 
     def read(self, text: str) -> str | int | bool:
-        """Raises ValueError. Text keeps its case, since a template may make a path of it."""
+        """Read a value, or raise ValueError. Text keeps its case, since a template may make a path of it."""
         return text.strip() if self.type == "text" else self.kind.parse(text)
 
 
 def context_facts(values: Mapping[str, Any]) -> dict[str, Any]:
-    """From what `ContextKey.read` gave."""
+    """Turn the values that `ContextKey.read` gave into facts."""
     return {
         CONTEXT + name: Written(value) if isinstance(value, str) and not value.islower() else value
         for name, value in values.items()
@@ -145,7 +145,7 @@ def context_facts(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def find_fact(name: str, context: Mapping[str, ContextKey]) -> Fact | None:
-    """The fact of that (lower-case) name, among the fixed ones and a policy's context."""
+    """Return the fact of that (lower-case) name, among the fixed ones and a policy's context."""
     if not name.startswith(CONTEXT):
         return _fixed(name)
     key = context.get(name.removeprefix(CONTEXT))
@@ -159,12 +159,12 @@ def _fixed(name: str) -> Fact | None:
 
 
 def family(start: str, values: Mapping[str, str]) -> dict[str, str]:
-    """A map as facts. Its keys compare without regard to case, like all text."""
+    """Turn a map into facts. Its keys compare without regard to case, like all text."""
     return {start + key.strip().lower(): value for key, value in values.items()}
 
 
 def normalise(stated: Facts) -> dict[str, Any]:
-    """Facts as an input states them, in the form that tests compare. Unreadable ones are missing."""
+    """Bring facts into the form that tests compare. One that cannot be read becomes missing."""
     facts: dict[str, Any] = {}
     for name, value in stated.items():
         if isinstance(value, int):

@@ -1,4 +1,4 @@
-"""`@immutable`: a frozen dataclass that is quick to define.
+"""`@immutable` makes a frozen dataclass that is quick to define.
 
 `dataclass` compiles six methods for each class, and a start defines some fifty classes, which took longer
 than all else that ortpolicy does before a session. These classes share one set of methods.
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def immutable(cls: type[T]) -> type[T]:
-    """As `dataclass(frozen=True)`. Fields after a `_: KW_ONLY` are given by name."""
+    """Do what `dataclass(frozen=True)` does. Fields after a `_: KW_ONLY` are given by name."""
     doc, cls.__doc__ = cls.__doc__, "."  # for want of one, `dataclass` would work out a signature
     dataclass(init=False, repr=False, eq=False)(cls)
     cls.__doc__, every = doc, fields(cls)  # type: ignore[arg-type]

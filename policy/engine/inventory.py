@@ -1,4 +1,4 @@
-"""A machine as a value: its host, its devices, and the EPs that can drive them."""
+"""An inventory is a machine as a value: its host, its devices, and the EPs that can drive them."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class Host:
 
     @property
     def bucket(self) -> int | None:
+        """Return the first 8 hex digits of the SHA-256 of the lower-case name, modulo 100."""
         if self.name is None:
             return None
         name = fold(self.name).encode(errors="replace")
@@ -87,7 +88,7 @@ class Device:
 
 @immutable
 class Hardware:
-    """How a program finds a device among an EP's entries of `get_ep_devices()`.
+    """This says how a program finds a device among an EP's entries of `get_ep_devices()`.
 
     Of the entries with this type and these ids whose metadata holds these pairs, it is the `index`th.
     """
@@ -101,7 +102,7 @@ class Hardware:
 
 @immutable
 class EpDevice:
-    """One EP on one device."""
+    """This is one EP on one device."""
 
     ep: str
     device: str
@@ -132,7 +133,7 @@ class EpDevice:
 
 @immutable
 class PluginStatus:
-    """How far a plugin of the catalog got on this machine."""
+    """This says how far a plugin of the catalog got on this machine."""
 
     ep: str
     stage: Literal["not_found", "found", "registered", "has_device"]
@@ -141,7 +142,7 @@ class PluginStatus:
 
 @immutable
 class Unclaimed:
-    """Hardware that no EP drives, why, and what to install."""
+    """This names hardware that no EP drives, and says why and what to install."""
 
     device: str
     reason: str
@@ -150,7 +151,7 @@ class Unclaimed:
 
 @immutable
 class Obstacle:
-    """What keeps an EP that is installed here from the hardware that it is for."""
+    """An obstacle keeps an EP that is installed here from the hardware that it is for."""
 
     kind: Literal["plugin", "wheels", "driver", "library", "access"]
     cause: str
@@ -164,7 +165,7 @@ class Obstacle:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """An EP on a device, with all that rules can know about it before they see a model."""
+    """A target is an EP on a device, with all that rules can know about it before they see a model."""
 
     entry: EpDevice
     device: Device
@@ -177,7 +178,7 @@ class Target:
 
 @immutable
 class Inventory:
-    """What `discover` found, or `load_inventory` read."""
+    """An inventory is what `discover` found, or `load_inventory` read."""
 
     host: Host = Host()
     devices: tuple[Device, ...] = ()
@@ -188,13 +189,13 @@ class Inventory:
     obstacles: tuple[Obstacle, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """What `ortpolicy devices --json` prints."""
+        """Return what `ortpolicy devices --json` prints."""
         always: dict[str, Any] = {"host": {}, "devices": [], "ep_devices": [], "problems": []}
         return {"version": 1, "kind": "inventory", **always, **to_plain(self, sparse=True)}
 
     @lazy
     def _targets(self) -> tuple[Target, ...]:
-        """In a fixed order, so that the order of discovery never shows."""
+        """List the targets in a fixed order, so that the order of discovery never shows."""
         devices = {device.id: device for device in self.devices}
         host = {
             **self.host.stated,
@@ -235,13 +236,13 @@ def targets_of(inventory: Inventory) -> tuple[Target, ...]:
 
 
 def _ordinal(entry: EpDevice, of_its_type: int) -> int | None:
-    """The number in its address (`1`, `GPU.1`). An EP's only device of a type needs none, and is 0."""
+    """Return the number in its address (`1`, `GPU.1`). An EP's only device of a type needs none, and is 0."""
     numbers = (re.fullmatch(r"(?:\w+\.)?([0-9]{1,9})", address) for address in entry.options.values())
     return next((int(number[1]) for number in numbers if number), 0 if of_its_type == 1 else None)
 
 
 def _accelerators(devices: Iterable[Device]) -> str:
-    """Each product once, so that machines with one such card and with eight are of a kind."""
+    """Name each product once, so that machines with one such card and with eight are of a kind."""
     real = (device for device in devices if device.type != "cpu" and not device.virtual)
     products = {f"{each.type}-{each.vendor_id or 0:04x}-{each.product_id or 0:04x}" for each in real}
     return "+".join(sorted(products)) or "none"

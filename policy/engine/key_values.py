@@ -1,4 +1,4 @@
-"""Reading variants in the form of the plugin ABI's `SelectBestModelCandidate`: one flat map each."""
+"""This reads variants in the form of the plugin ABI's `SelectBestModelCandidate`, one flat map each."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .model import COMPATIBILITY_KEY, COUNT_KEY, Model, ModelFile, Variant
 
 
 def from_key_values(candidates: Sequence[Mapping[str, str]]) -> Model:
-    """A model with a variant for each candidate, named by its index."""
+    """Return a model with a variant for each candidate, named by its index."""
     variants, mistakes = [], []
     for index, pairs in enumerate(candidates):
         try:

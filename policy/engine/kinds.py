@@ -1,4 +1,4 @@
-"""The types of facts and settings: how each reads the text that was typed."""
+"""Kinds are the types of facts and settings. Each knows how to read the text that was typed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 class Version(tuple[int, ...]):
-    """Dotted integers without their trailing zeros, so that tuple order is version order."""
+    """A version is dotted integers without their trailing zeros, so that tuple order is version order."""
 
     text: str
     numbers: tuple[int, ...]
@@ -46,7 +46,7 @@ class Version(tuple[int, ...]):
         return self.text
 
     def start(self, length: int) -> tuple[int, ...]:
-        """Its first numbers, padded with zeros."""
+        """Return its first numbers, padded with zeros."""
         return (self.numbers + (0,) * length)[:length]
 
     def startswith(self, prefix: Version) -> bool:
@@ -54,7 +54,7 @@ class Version(tuple[int, ...]):
 
 
 class Written(str):
-    """Text in the form that tests compare, which `str` gives back as it was written."""
+    """This is text in the form that tests compare, which `str` gives back as it was written."""
 
     _written: str
 
@@ -68,14 +68,14 @@ class Written(str):
 
 
 def fold(text: str) -> str:
-    """Text in the form that tests compare."""
+    """Return text in the form that tests compare."""
     if not text.isascii():  # macOS takes accents apart, and web pages have no-break spaces
         text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     return text.strip().lower()
 
 
 def ep_key(name: str) -> str:
-    """`CUDAExecutionProvider` and `cuda` are the same EP."""
+    """Return the key of an EP's name, which is the same for `CUDAExecutionProvider` and `cuda`."""
     return name.strip().lower().removesuffix(_EP_SUFFIX)
 
 
@@ -127,7 +127,7 @@ def parse_hex(text: str, length: int | None = None) -> str:
 
 @immutable
 class Kind:
-    """A type. `parse` gives the value that tests compare, or raises ValueError."""
+    """A kind is a type. `parse` gives the value that tests compare, or raises ValueError."""
 
     noun: str
     example: str
@@ -138,7 +138,7 @@ class Kind:
     digits: int | None = None  # the length of a hash
 
     def operand(self, operator: str, text: str) -> Any:
-        """Read what a test compares with: as a value, but that the start of a hash may be short."""
+        """Read what a test compares with. It is read as a value is, but the start of a hash may be short."""
         return parse_hex(text) if self.digits and operator == "prefix" else self.parse(text)
 
 

@@ -1,4 +1,4 @@
-"""Attributes that are worked out when they are first read."""
+"""A lazy attribute is worked out when it is first read."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):  # noqa: N801 (a decorator)
-    """`functools.cached_property` without its lock, which in Python 3.11 hangs a forked worker.
+    """This is `functools.cached_property` without its lock, which in Python 3.11 hangs a forked worker.
 
     Threads that race each work the value out, and all get the first one.
     """

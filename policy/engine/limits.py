@@ -1,4 +1,4 @@
-"""Limits on input, all far above real use. docs/security.md states them."""
+"""These limits on input are all far above real use. The manual states them."""
 
 DOCUMENT_BYTES = 4 * 2**20
 TABLE_BYTES = 256 * 2**20

@@ -1,4 +1,4 @@
-"""Values that a session needs, but that no record, id or explanation may hold: secrets and pointers.
+"""A session needs its secrets and pointers, but no record, id or explanation may hold them.
 
 A secret is known by the name of its option. Ids are made from the mask, not from the value. So a log that
 holds only masks replays to the same plans, and no hash in it can be used to guess a secret.
@@ -22,18 +22,21 @@ _SECRET = re.compile(
 
 
 class Masked(str):
-    """Text in a plan that `to_plain(masked=True)` replaces with its `mask`."""
+    """This is text in a plan that `to_plain(masked=True)` replaces with its `mask`."""
 
     mask = MASK
 
 
 class Pointer(Masked):
-    """An address in the program's memory. It differs in each process, and would crash any other."""
+    """A pointer is an address in the program's memory.
+
+    It differs in each process, and would crash any other.
+    """
 
 
 @lru_cache(maxsize=4096)
 def is_secret(name: str) -> bool:
-    """Whether an option of this name holds a secret, as `encryptionKey` and `model.key` do."""
+    """Return whether an option of this name holds a secret, as `encryptionKey` and `model.key` do."""
     return _SECRET.search(name.lower()) is not None
 
 

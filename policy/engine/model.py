@@ -1,4 +1,4 @@
-"""A model as a value: its variants, their files, and what was read from them."""
+"""A model is a value: its variants, their files, and what was read from them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _HEADROOM = 256 * 2**20  # an accelerator's own context takes about this, whatev
 
 
 class InMemory(str):
-    """The path of a model that was given as bytes. Saved as JSON, it is only this text."""
+    """This is the path of a model that was given as bytes. Saved as JSON, it is only this text."""
 
     content: bytes
 
@@ -100,7 +100,7 @@ class Variant:
 
 
 class VariantFacts(NamedTuple):
-    """A variant, with all that rules can know about it before they see a device."""
+    """This is a variant, with all that rules can know about it before they see a device."""
 
     variant: Variant
     position: int
@@ -113,7 +113,7 @@ class VariantFacts(NamedTuple):
 
 @immutable
 class Supplied:
-    """Says that a `models` rule made a model out of one file. That file is the model's first variant."""
+    """This says that a `models` rule made a model out of one file, which is the model's first variant."""
 
     opened: Model  # the file as the program opened it, which is what `models` rules read
     source: str | None = None  # the rule's `variants_from`
@@ -122,7 +122,7 @@ class Supplied:
 
 @immutable
 class Model:
-    """A model and its variants, as `load_model` read them."""
+    """This is a model and its variants, as `load_model` read them."""
 
     name: str
     variants: tuple[Variant, ...]
@@ -132,11 +132,11 @@ class Model:
     supplied: Supplied | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """What `ortpolicy model --json` prints: a manifest."""
+        """Return what `ortpolicy model --json` prints: a manifest."""
         return {"version": 1, "kind": "model", **to_plain(self, sparse=True)}
 
     def to_candidates(self) -> list[dict[str, str]]:
-        """The variants as the key-value candidates of ONNX Runtime's plugin ABI."""
+        """Return the variants as the key-value candidates of ONNX Runtime's plugin ABI."""
         return [_key_values(variant) for variant in self.variants]
 
     @lazy
@@ -190,7 +190,7 @@ def content_hash(variant: Variant) -> str:
 
 
 def choice_key(model: Model) -> str:
-    """Under which an inventory keeps an EP's pick: a hash of all that the EP sees of the variants."""
+    """Return the key under which an inventory keeps an EP's pick. It hashes all that the EP sees."""
     return model._choice_key
 
 
@@ -201,7 +201,7 @@ def _precision_drop(variant: Variant, earlier: Iterable[Variant]) -> int:
 
 @lru_cache
 def _bits(precision: str | None) -> int:
-    """16 for `fp16` and `bf16`; 0 if it is not known."""
+    """Return a precision's width, such as 16 for `fp16` and `bf16`, or 0 if it is not known."""
     number = re.search(r"\d{1,2}", precision or "")
     return int(number[0]) if number else 0
 
@@ -220,7 +220,7 @@ def _key_values(variant: Variant) -> dict[str, str]:
 
 
 def amd_route_key(text: str) -> str:
-    """The 64-bit FNV-1a hash by which AMD's routing table knows a signature or a family."""
+    """Return the 64-bit FNV-1a hash by which AMD's routing table knows a signature or a family."""
     value = 0xCBF29CE484222325
     for byte in fold(text).encode(errors="replace"):
         value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF

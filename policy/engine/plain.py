@@ -1,4 +1,4 @@
-"""The engine's values as plain JSON data, and back.
+"""This turns the engine's values into plain JSON data, and back.
 
 `from_plain` trusts its input. It serves data that ortpolicy wrote or has already validated, where
 importing pydantic would cost more than the rest of a warm start.
@@ -56,7 +56,7 @@ def _refuse(*_: Any, **__: Any) -> Any:
 
 
 class ReadOnlyDict(dict[str, Any]):
-    """Unlike a `MappingProxyType`, it can be pickled and written as JSON."""
+    """This dict cannot change. Unlike a `MappingProxyType`, it can be pickled and written as JSON."""
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
@@ -65,7 +65,7 @@ class ReadOnlyDict(dict[str, Any]):
 
 
 class _ReadOnlyList(list[Any]):
-    """Unlike a tuple, it equals the list that a program compares it with."""
+    """This list cannot change. Unlike a tuple, it equals the list that a program compares it with."""
 
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
@@ -78,7 +78,7 @@ EMPTY: Mapping[str, Any] = ReadOnlyDict()
 
 
 def read_only(data: Any) -> Any:
-    """Plain data as a copy that cannot change, at any depth."""
+    """Return a copy of plain data that cannot change, at any depth."""
     if type(data) is dict:
         return ReadOnlyDict({key: read_only(item) for key, item in data.items()})
     return _ReadOnlyList(map(read_only, data)) if type(data) is list else data
@@ -97,13 +97,13 @@ def frozen(value: T) -> T:
 
 
 def digest(data: Any) -> str:
-    """The SHA-256 of plain data, whatever the order of its keys."""
+    """Return the SHA-256 of plain data, whatever the order of its keys."""
     return hashlib.sha256(_canonical(data).encode()).hexdigest()
 
 
 @cache
 def _builder(hint: Any) -> Callable[[Any], Any]:
-    """What makes a value of this type from data that is no scalar."""
+    """Return a function that makes a value of this type from data that is no scalar."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (UnionType, Union):
         return _builder(arguments[0])  # always `X | None`

@@ -1,4 +1,4 @@
-"""A plan: all that a program, in any language, needs to build and check one session."""
+"""A plan holds all that a program, in any language, needs to build and check one session."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ DEFAULT_VARIANT = "default"
 
 @immutable
 class CandidateId:
-    """The name of a candidate: one EP on one device, with one variant and one backend."""
+    """This names a candidate: one EP on one device, with one variant and one backend."""
 
     ep: str
     device: str
@@ -47,7 +47,7 @@ def describe_candidate(name: CandidateId, device_name: str | None = None) -> str
 
 @immutable
 class Provider:
-    """One EP to attach. With no `hardware` it is attached by name, as in `providers=[...]`."""
+    """A provider is one EP to attach. With no `hardware` it is attached by name, as in `providers=[...]`."""
 
     name: str
     devices: tuple[str, ...]
@@ -60,7 +60,7 @@ class Provider:
 
 @immutable
 class PlanFile:
-    """One session to build."""
+    """Each file of a plan becomes one session."""
 
     path: str
     role: str | None
@@ -69,14 +69,14 @@ class PlanFile:
 
 @immutable
 class ProbeSettings:
-    """How a plan is tried in a child process first."""
+    """These say how a plan is tried in a child process first."""
 
     timeout: float = PROBE_TIMEOUT
 
 
 @immutable
 class GuardSettings:
-    """How a session's answers are compared with the reference's."""
+    """These say how a session's answers are compared with the reference's."""
 
     compare: int  # how many calls of `run` are held against the reference
     tolerance: float
@@ -95,7 +95,7 @@ def default_tolerance(precision: str | None, device_type: str | None = None) -> 
 
 @immutable
 class Plan(CandidateId):
-    """Where a model runs, and how."""
+    """A plan says where a model runs, and how."""
 
     providers: tuple[Provider, ...]
     files: tuple[PlanFile, ...]
@@ -116,7 +116,7 @@ class Plan(CandidateId):
 
     @lazy
     def id(self) -> str:
-        """Changes only when the plan does. Moving the model, or a reboot, is no change."""
+        """Return a hash that changes only when the plan does. Moving the model, or a reboot, is no change."""
         return digest(to_plain(self, sparse=True, masked=True, without={"path", "hardware"}))[:16]
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def without_refused(plan: Plan, error: str) -> Plan | None:
 
 
 def prepares(plan: Plan) -> bool | None:
-    """Whether the plan's model is prepared: at once (True), never (False), or once that pays (None)."""
+    """Return whether the model is prepared: at once (True), never (False), or once that pays (None)."""
     if plan.ep != CPU_EP or plan.never_prepare:
         return False
     return plan.compile or None

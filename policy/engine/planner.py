@@ -1,4 +1,4 @@
-"""From a candidate to its plan."""
+"""The planner turns a candidate into its plan."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CPU = ep_key(CPU_EP)
 
 
 class Planner:
-    """A plan, with what the trace and the warnings say about its making."""
+    """This holds a plan, and what the trace and the warnings say about its making."""
 
     def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
         self.candidate, self._surroundings = candidate, surroundings
@@ -116,7 +116,7 @@ class Planner:
         return Provider(entry.ep, devices, values, name, entry.library, hardware, optional)
 
     def _behind(self, own: EpSettings) -> list[Candidate]:
-        """The EPs of `with_providers` that have this device and are not denied there."""
+        """Return the EPs of `with_providers` that have this device and are not denied there."""
         evaluator, first, behind = self._surroundings.evaluator, self.candidate, []
         for name in own.values["with_providers"]:
             wanted = (name, first.target.device.id, first.variant_facts.position)

@@ -1,4 +1,4 @@
-"""A policy and its decisions, as users hold them. The functions at the end open them to the other layers."""
+"""Users hold a policy and its decisions. The functions at the end open them to the other layers."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class _Unchanging:
 
 
 class Policy(_Unchanging):
-    """What `load_policy` returns. It never changes, so threads may share it."""
+    """A policy is what `load_policy` returns. It never changes, so threads may share it."""
 
     _ruleset: Ruleset
     _context: ContextValues
@@ -59,12 +59,15 @@ class Policy(_Unchanging):
 
     @lazy
     def digest(self) -> str:
-        """A hash of the rules, tables and catalog; not of comments, layout or file names."""
+        """Return a hash of the rules, tables and catalog.
+
+        Comments, layout and file names are no part of it.
+        """
         return digest(to_plain(self._ruleset, sparse=True, without=_ORIGINS))
 
     @property
     def revision(self) -> str | None:
-        """What `ortpolicy bundle --revision` was given; None if the policy is no bundle."""
+        """Return what `ortpolicy bundle --revision` was given, or None if the policy is no bundle."""
         return self._ruleset.revision
 
     @lazy
@@ -85,7 +88,7 @@ class Policy(_Unchanging):
         workers: int | None = None,
         caller: Mapping[str, Any] | None = None,
     ) -> Decision:
-        """Decide where a model runs. Reads no file, clock or environment.
+        """Decide where a model runs. This reads no file, clock or environment.
 
         If nothing is eligible, the decision's `plan` is None and its trace says why.
 
@@ -128,7 +131,7 @@ class Policy(_Unchanging):
 
 
 class Decision(_Unchanging):
-    """What `Policy.decide` returns. `plan` is None if nothing is eligible."""
+    """A decision is what `Policy.decide` returns. Its `plan` is None if nothing is eligible."""
 
     policy: Policy
     inventory: Inventory
@@ -149,39 +152,42 @@ class Decision(_Unchanging):
 
     @lazy
     def id(self) -> str:
-        """A hash of the policy, inventory, model facts, context and pins; not of file locations."""
+        """Return a hash of the policy, inventory, model facts and request.
+
+        File locations are no part of it.
+        """
         request = self._evaluation.request if self.policy._evaluator.first_edition else stored_request(self)
         parts = [self.policy.digest, self.inventory._digest, self.model._digest]
         return digest([*parts, to_plain(request, sparse=True)])[:16]
 
     @lazy
     def fallbacks(self) -> tuple[Plan, ...]:
-        """The plans of the ranked candidates behind the winner, in order."""
+        """Return the plans of the ranked candidates behind the winner, in order."""
         return tuple(self._evaluation.planner(candidate).plan for candidate in self._evaluation.to_try[1:])
 
     @lazy
     def candidates(self) -> tuple[Standing, ...]:
-        """The ranked candidates in order, then the removed ones, each with the rule that put it there."""
+        """Return the ranked candidates, then the removed ones, each with the rule that put it there."""
         from .standings import standings
 
         return standings(self._evaluation)
 
     @lazy
     def warnings(self) -> tuple[str, ...]:
-        """What a person should know about the decision, though it did not stop it."""
+        """Return what a person should know about the decision, though it did not stop it."""
         from .warnings import warnings
 
         return tuple(dict.fromkeys(warnings(self._evaluation)))
 
     @lazy
     def trace(self) -> tuple[Step, ...]:
-        """What each rule made of each candidate, and which rule set each option."""
+        """Return what each rule made of each candidate, and which rule set each option."""
         from .trace import trace
 
         return tuple(trace(self._evaluation))
 
     def explain(self, *, full: bool = False, why_not: str | None = None, warnings: bool = True) -> str:
-        """The ranking with its reasons, the plan's options and the warnings, as text.
+        """Return the ranking with its reasons, the plan's options and the warnings, as text.
 
         Args:
             full: Add what each rule made of each candidate.
@@ -196,7 +202,7 @@ class Decision(_Unchanging):
         return explanation.whole(full=full, warnings=self.warnings if warnings else ())
 
     def to_dict(self) -> dict[str, Any]:
-        """What `ortpolicy decide --json` prints."""
+        """Return what `ortpolicy decide --json` prints."""
         return {
             "version": 1,
             "kind": "decision",
@@ -215,7 +221,7 @@ def ruleset_of(policy: Policy) -> Ruleset:
 
 
 def context_of(policy: Policy) -> ContextValues:
-    """What every caller passes, unless it says otherwise."""
+    """Return what every caller passes, unless it says otherwise."""
     return policy._context
 
 

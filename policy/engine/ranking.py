@@ -1,4 +1,4 @@
-"""Ordering the candidates that are left."""
+"""This orders the candidates that are left."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .evaluator import SortKey
 
 
 def rank(candidates: list[Candidate], keys: Sequence[SortKey], worker: int | None) -> Iterator[Candidate]:
-    """Best first, and lazily: finding the winner runs only the keys that it takes to single it out."""
+    """Yield the best first. Finding the winner runs only the keys that it takes to single it out."""
     groups = _groups(candidates, keys)
     if worker is not None and candidates:
         best = next(groups)
@@ -24,7 +24,7 @@ def rank(candidates: list[Candidate], keys: Sequence[SortKey], worker: int | Non
 
 
 def deciding_key(keys: Sequence[SortKey], one: Candidate, other: Candidate) -> SortKey | None:
-    """The first key that tells two candidates apart."""
+    """Return the first key that tells two candidates apart."""
     return next((key for key in keys if key.value(one.facts) != key.value(other.facts)), None)
 
 
@@ -51,7 +51,7 @@ TIE_BREAKERS = (
 
 
 def _groups(candidates: list[Candidate], keys: Sequence[SortKey]) -> Iterator[list[Candidate]]:
-    """Candidates that tie on every key, best first."""
+    """Yield the groups of candidates that tie on every key, best first."""
     pending = [(candidates, 0)] if candidates else []
     while pending:
         group, depth = pending.pop()

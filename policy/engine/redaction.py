@@ -1,4 +1,4 @@
-"""The inputs of a decision with their secrets masked, as an audit log stores them."""
+"""An audit log stores the inputs of a decision with their secrets masked."""
 
 from __future__ import annotations
 

@@ -1,3 +1,3 @@
-"""Which release this is."""
+"""This says which release this is."""
 
 VERSION = "0.2.0"

@@ -1,4 +1,4 @@
-"""What a caller asks for: context, pins and workers."""
+"""A request is what a caller asks for: context, pins and workers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NO_PIN = "auto"
 
 @immutable
 class AskedProvider:
-    """An entry of a program's `providers`, or a call of `add_provider_for_devices`."""
+    """This is an entry of a program's `providers`, or a call of `add_provider_for_devices`."""
 
     name: str
     options: Mapping[str, str] = field(default_factory=dict)
@@ -32,7 +32,10 @@ class AskedProvider:
 
 @immutable
 class Caller:
-    """A program that builds its own session, and what it asked ONNX Runtime for, as a plan would say it."""
+    """A caller is a program that builds its own session.
+
+    What it asked for is written as a plan would say it.
+    """
 
     package: str | None = None
     providers: tuple[AskedProvider, ...] = ()
@@ -42,7 +45,10 @@ class Caller:
 
 @dataclass  # never changed, and never handed out; this kind is the quickest to make
 class Request:
-    """Checked and canonical. Its fields are the keyword arguments of `Policy.decide`."""
+    """A request has been checked, and is canonical.
+
+    Its fields are the keyword arguments of `Policy.decide`.
+    """
 
     context: Mapping[str, str | int | bool] = field(default_factory=dict)
     ep: tuple[str, ...] = ()
@@ -84,7 +90,7 @@ def read_pin(name: str, pin: Pin) -> tuple[str, ...]:
 
 
 def read_eps(pin: Pin, catalog: Catalog, *inventories: Inventory) -> tuple[str, ...]:
-    """The keys of the EPs named. A name that neither catalog nor machine knows is a mistake."""
+    """Return the keys of the EPs named. A name that neither catalog nor machine knows is a mistake."""
     known = {*catalog.by_key, *(target.ep for each in inventories for target in each._targets)}
     keys = sorted({catalog.key(name) for name in read_pin("ep", pin)})
     for key in keys:

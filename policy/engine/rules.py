@@ -1,4 +1,4 @@
-"""Rules as data: what the loader produces, the cache keeps and the audit log stores."""
+"""Rules are data, which the loader produces, the cache keeps and the audit log stores."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ replays to the plans of its day. Each difference is behind `Evaluator.first_edit
 
 @immutable
 class Order:
-    """Sort by a fact's value, or by the first of `entries` that is true."""
+    """An order sorts by a fact's value, or by the first of `entries` that is true."""
 
     fact: str | None = None
     highest: bool = False
@@ -38,7 +38,7 @@ class Order:
 
 @immutable
 class Setting:
-    """One key of a plan, such as `("session", "intra_op_num_threads")`. A value of None unsets it."""
+    """A setting fills one key of a plan, such as `("session", "logid")`. A value of None unsets it."""
 
     key: tuple[str, ...]
     value: Any = None
@@ -49,7 +49,7 @@ class Setting:
 
 @immutable
 class Supply:
-    """What a `models` rule gives a program's file: other variants, samples, or both."""
+    """A supply is what a `models` rule gives a program's file: other variants, samples, or both."""
 
     source: str | None = None  # `SIBLINGS`, or the path of a manifest, package or folder
     component: str | None = None
@@ -60,7 +60,7 @@ class Supply:
 
 @immutable
 class Rule:
-    """`effect` is `supply`, `backend`, `deny`, `prefer`, `avoid`, `order`, `table` or `options`."""
+    """A rule's `effect` is `supply`, `backend`, `deny`, `prefer`, `avoid`, `order`, `table` or `options`."""
 
     id: str
     file: str
@@ -107,7 +107,7 @@ class Rule:
 
 @immutable
 class Disabled:
-    """An entry under `disable`. `partly`: it only exempts some candidates."""
+    """This is an entry under `disable`. If it is `partly`, it only exempts some candidates."""
 
     id: str
     file: str
@@ -117,7 +117,7 @@ class Disabled:
 
 @immutable
 class Ruleset:
-    """A policy with its includes resolved and its disabled rules gone. In a section, earlier wins."""
+    """A ruleset is a policy with its includes resolved and its disabled rules gone."""
 
     context: Mapping[str, ContextKey] = field(default_factory=dict)
     backends: tuple[Rule, ...] = ()

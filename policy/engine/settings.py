@@ -1,4 +1,4 @@
-"""What `options` rules can set, and which rule wins each key."""
+"""This says what `options` rules can set, and which rule wins each key."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _integer(low: int, high: int) -> Kind:
 
 
 def _choice(prefix: str, *words: str) -> Kind:
-    """A member of one of ORT's enums, with or without the start that all members share."""
+    """Return the kind of one of ORT's enums. The start that all its members share may be left out."""
 
     def parse(text: str) -> str:
         word = fold(text).removeprefix("ort_")
@@ -74,12 +74,12 @@ CUSTOM_OPS_LIBRARIES = "custom_ops_libraries"
 
 
 def session_kind(key: Key) -> Kind | None:
-    """The type of a key under `session`."""
+    """Return the type of a key under `session`."""
     return _COUNT if key[1] == FREE_DIMENSIONS else SESSION_FIELDS.get(key[1])
 
 
 class Offer:
-    """A setting, compiled, and the rule that makes it."""
+    """An offer is a setting, compiled, and the rule that makes it."""
 
     def __init__(self, rule: Rule, setting: Setting, context: Context, *, literal: bool = False) -> None:
         self.rule, self.setting, self.key = rule, setting, setting.key
@@ -98,7 +98,7 @@ class Offer:
 
 
 class Merge:
-    """All that some rules offer, and the offer that wins each key."""
+    """A merge holds all that some rules offer, and the offer that wins each key."""
 
     def __init__(self, offers: Sequence[Offer]) -> None:
         self.offers, self.yielded = offers, _yielding(offers)
@@ -147,7 +147,7 @@ def _yielding(offers: Sequence[Offer]) -> dict[Offer, Offer]:
 
 
 def _choose(offers: Iterable[Offer]) -> dict[Key, Offer]:
-    """The first offer for each key. A key also loses to an earlier one above or below it."""
+    """Return the first offer for each key. A key also loses to an earlier one above or below it."""
     chosen: dict[Key, Offer] = {}
     branches: set[Key] = set()
     for offer in offers:

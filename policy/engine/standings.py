@@ -1,4 +1,4 @@
-"""Where each candidate ended, and the one rule that put it there."""
+"""A standing says where a candidate ended, and which one rule put it there."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .ranking import TIE_BREAKERS, deciding_key, tie_breakers
 
 @immutable
 class Standing(CandidateId):
-    """A candidate. `rule` removed it (`rank` is None), or is the first on which it lost to the winner."""
+    """`rule` removed this candidate (`rank` is None), or is the first on which it lost to the winner."""
 
     rank: int | None
     rule: str | None = None
@@ -95,6 +95,9 @@ def _tie(candidate: Candidate, winner: Candidate, worker: int | None) -> str:
 
 
 def _summary(tests: Sequence[Evidence]) -> str | None:
-    """Where a rule compares, its equality tests only say whom it is about: leave them out."""
+    """Sum up some tests.
+
+    Beside a comparison, equality tests only say whom a rule is about, and are left out.
+    """
     telling = [test for test in tests if test.operator != "is" or not test.holds] or tests
     return "; ".join(test.text for test in telling) or None

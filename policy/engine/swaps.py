@@ -1,4 +1,4 @@
-"""Running another variant in place of the file that a program opened: which rule allows it, and when."""
+"""This says when another variant may run in place of the file that a program opened."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tables of rule rows, and the index that finds the first matching row without a scan."""
+"""A table holds rule rows, and its index finds the first matching row without a scan."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Column:
 
 @immutable
 class Table:
-    """Stored by column, which loads and indexes several times faster than an object for each row."""
+    """A table is stored by column, which loads and indexes several times faster than by row."""
 
     file: str
     columns: tuple[Column, ...]
@@ -45,7 +45,11 @@ class Table:
 
 
 class Index:
-    """Some rows of a table, grouped by which cells they fill, and hashed on those cells."""
+    """An index groups some rows of a table by which cells they fill, and hashes them on those cells.
+
+    It covers plain values, prefixes, the literal start of a glob, and the ranges of one fact. Rows that
+    differ only in other tests are tried one by one.
+    """
 
     def __init__(self, table: Table, rows: Iterable[int], context: Context) -> None:
         uses = [_uses(column, context) for column in table.columns]
@@ -56,7 +60,7 @@ class Index:
         self._shapes = [_Shape(table, shape, members, context) for shape, members in by_shape.items()]
 
     def find(self, facts: Facts) -> tuple[int, int]:
-        """The first row that is true, and the first that is true or unknown."""
+        """Return the first row that is true, and the first that is true or unknown."""
         sure = possible = NO_ROW
         for shape in self._shapes:
             first_sure, first_possible = shape.find(facts)
@@ -68,7 +72,7 @@ class Index:
 
 
 def _uses(column: Column, context: Context) -> list[str]:
-    """How each cell is looked up.
+    """Say how each cell is looked up.
 
     `any` is a wildcard. A `key` is hashed. A `start`, of a glob, is hashed and then tested. A `bound`
     is one end of a range. A `test` can only be tested.
@@ -93,7 +97,7 @@ def _start(glob: str) -> str:
 
 
 class _Shape:
-    """Rows that fill the same columns in the same way."""
+    """A shape holds the rows that fill the same columns in the same way."""
 
     def __init__(self, table: Table, shape: Sequence[str], rows: list[int], context: Context) -> None:
         self._table, self._rows, self._context = table, rows, context
@@ -152,7 +156,7 @@ class _Shape:
         return NO_ROW, possible
 
     def _most_telling(self, bounds: Sequence[Column]) -> list[Column]:
-        """The bounds of the one fact that is indexed: that with the most different values."""
+        """Return the bounds of the one fact that is indexed: that with the most different values."""
         best = max(bounds, key=lambda column: len({column.cells[row] for row in self._rows}), default=None)
         return [column for column in bounds if best and column.fact == best.fact]
 
@@ -164,7 +168,7 @@ class _Shape:
         return self._ranges[key]
 
     def _values(self, column: Column) -> list[Any]:
-        """What each row's cell is hashed as."""
+        """Return what each row's cell is hashed as."""
         kind = fact_of(column.fact, self._context).kind
         cells: list[Any] = [column.cells[row] for row in self._rows]
         if kind.textual:
@@ -174,7 +178,7 @@ class _Shape:
         ]
 
     def _keys(self, column: Column, values: Sequence[Any]) -> Keys:
-        """From a fact's value to the keys of the cells that may match it."""
+        """Return a function from a fact's value to the keys of the cells that may match it."""
         fact = fact_of(column.fact, self._context)
         if column.operator == "is":
             return (lambda members: members) if fact.many else (lambda value: (value,))
@@ -200,7 +204,7 @@ class _Shape:
 
 
 class Ranges:
-    """Rows by the range of one fact that each covers, in a segment tree, since ranges may overlap.
+    """This finds rows by the range of one fact that each covers. Ranges may overlap, so it is a segment tree.
 
     The bounds cut the fact's values into slots: below the first, the first itself, between it and
     the second, and so on. Those are the leaves, and a row is kept in the few nodes that span its slots.
@@ -225,7 +229,7 @@ class Ranges:
                 start, stop = (start + 1) // 2, stop // 2
 
     def around(self, value: Any) -> list[list[int]]:
-        """The rows whose range holds the value, as lists that are each in order."""
+        """Return the rows whose range holds the value, as lists that are each in order."""
         leaf = self._leaf(value)
         return [rows for level in range(leaf.bit_length()) if (rows := self._nodes.get(leaf >> level))]
 

@@ -1,4 +1,4 @@
-"""`${fact}` and `${cache_dir}` inside the values of options."""
+"""Templates put `${fact}` and `${cache_dir}` inside the values of options."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class MissingFactError(LookupError):
 
 
 def names(value: Any) -> Iterator[str]:
-    """What the templates in a value ask for. Raises ValueError for a `${` that is not closed."""
+    """Yield what the templates in a value ask for. Raises ValueError for a `${` that is not closed."""
     if isinstance(value, str):
         for _, name, unclosed in (match.groups() for match in _PLACEHOLDER.finditer(value)):
             if unclosed:
@@ -31,12 +31,12 @@ def names(value: Any) -> Iterator[str]:
 
 
 def is_placeholder(value: Any) -> bool:
-    """Whether a value is one `${name}` and nothing else."""
+    """Return whether a value is one `${name}` and nothing else."""
     return isinstance(value, str) and bool((whole := _PLACEHOLDER.fullmatch(value)) and whole[2])
 
 
 def template(value: Any) -> Callable[[LookUp], Any]:
-    """What makes a copy of a value with its templates filled in. The fillings are not expanded again."""
+    """Return a function that copies a value and fills in its templates. Fillings are not expanded again."""
     if isinstance(value, list):
         items = [template(item) for item in value]
         return lambda look_up: [item(look_up) for item in items]

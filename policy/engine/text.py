@@ -1,4 +1,4 @@
-"""Laying out text for people."""
+"""This lays out text for people."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def columns(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Lines of left-aligned cells. A column that is empty in every row takes no room."""
+    """Return lines of left-aligned cells. A column that is empty in every row takes no room."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [

@@ -1,4 +1,4 @@
-"""The trace: every rule on every candidate, made by running the decision's own closures again."""
+"""The trace shows every rule on every candidate. It is made by running the decision's closures again."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .swaps import opened_facts
 
 @immutable
 class Step:
-    """One rule on one candidate, which is an index into the decision's `candidates`.
+    """A step is one rule on one candidate, which is an index into the decision's `candidates`.
 
     `stage` is `models`, `fit`, `backend`, `deny`, `rank` or `options`. `outcome` is `matched`,
     `not_matched`, `unknown` or `exempt`; for an `option` it is `set`, `unset`, `overridden` or

@@ -1,4 +1,4 @@
-"""What a person should know about a decision, though it did not stop it."""
+"""Warnings are what a person should know about a decision, though it did not stop it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def warnings(evaluation: Evaluation) -> Iterator[str]:
 
 
 def alarms(evaluation: Evaluation) -> Iterator[str]:
-    """Those of the warnings that no healthy start has, and that nobody may miss."""
+    """Yield those of the warnings that no healthy start has, and that nobody may miss."""
     yield from map(str, evaluation.inventory.obstacles)
     yield from _lost_variants(evaluation)
     if evaluation.winner is not None:
@@ -84,7 +84,7 @@ def _skipped_denies(evaluation: Evaluation, options: EpSettings) -> Iterator[str
 
 
 def _unmet(evaluation: Evaluation) -> Iterator[tuple[str, bool]]:
-    """The providers that a program put first and did not get, and whether each had hardware to run on."""
+    """Yield the providers that a program put first and did not get, and whether each had hardware."""
     caller, inventory, catalog = evaluation.request.caller, evaluation.inventory, evaluation.evaluator.catalog
     if caller is None or evaluation.winner is None:
         return
@@ -123,7 +123,7 @@ def _memory(evaluation: Evaluation, winner: Candidate) -> Iterator[str]:
 
 
 def _was_wanted(evaluation: Evaluation, other: Candidate, winner: Candidate) -> bool:
-    """Whether only the built-in rules kept the model off an accelerator: no pin, user or program did."""
+    """Return whether built-in rules alone kept the model off an accelerator, and no pin, user or program."""
     if other.target.device.type == "cpu" or other.unfit is not None:
         return False
     if (rank := winner.facts.get("caller.rank")) is not None and other.facts.get("caller.rank", rank) >= rank:
@@ -157,7 +157,7 @@ def _portability(winner: Candidate) -> Iterator[str]:
 
 
 def _steering(inventory: Inventory, options: EpSettings) -> Iterator[str]:
-    """Choosing an entry does not always choose the device, which matters where there is another."""
+    """Warn where choosing an entry does not choose the device, if there is another."""
     target, address = options.candidate.target, options.form.address
     name, steerable = short_ep(target.entry.ep), options.ep.steerable
     if options.ep.backends is not None and (chosen := options.candidate.backend) is not None:

@@ -1,1 +1,1 @@
-"""Rule files, tables and inventories in; values or diagnostics out."""
+"""This layer turns rule files, tables and inventories into values, or into diagnostics."""

@@ -1,4 +1,4 @@
-"""A whole policy in one file, and the keys that may vouch for it.
+"""A bundle is a whole policy in one file, which trusted keys may vouch for.
 
 A bundle holds its ruleset ready to use, so a host needs neither the parser nor the cache, and runs exactly
 what was signed. It also holds the text of its sources, for the tools that point into them.
@@ -42,7 +42,7 @@ class TableText(NamedTuple):
 
 
 class SourceText(NamedTuple):
-    """A rule file. `tables` go by what its rules call them."""
+    """This is a rule file in a bundle. Its `tables` go by what its rules call them."""
 
     name: str
     text: str
@@ -51,7 +51,7 @@ class SourceText(NamedTuple):
 
 
 class Bundle(NamedTuple):
-    """`files` are in the order of their rules, with includes already followed."""
+    """A bundle's `files` are in the order of their rules, with includes already followed."""
 
     release: str
     ruleset: Ruleset
@@ -64,7 +64,7 @@ class Opened(NamedTuple):
 
 
 def size_limit(path: Path) -> int:
-    """For a file that may be a rule file or a bundle."""
+    """Return the most bytes that a file may have, be it a rule file or a bundle."""
     return BUNDLE_BYTES if path.suffix.lower() == SUFFIX else limits.DOCUMENT_BYTES
 
 
@@ -73,7 +73,9 @@ def is_bundle(path: Path, text: str) -> bool:
 
 
 def sole_bundle(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) -> Opened | None:
-    """The bundle, if the policy is that and nothing else. With `trust`, anything else is an InputError.
+    """Return the bundle, if the policy is that and nothing else.
+
+    With `trust`, anything else is an InputError.
 
     Every way of loading a policy starts here.
     """
@@ -92,7 +94,7 @@ def sole_bundle(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) 
 
 
 def open_bundle(path: Path, text: str, keys: Sequence[PublicKey] | None = None) -> Opened:
-    """With keys, one of them must have signed it, and nothing of the payload is read before that is known."""
+    """Read a bundle. Given keys, one must have signed it, and no payload is read before that is known."""
     try:
         envelope = read_envelope(text)
         envelope.type.encode()  # JSON can hold half a character, which no signature could cover
@@ -108,7 +110,7 @@ def open_bundle(path: Path, text: str, keys: Sequence[PublicKey] | None = None) 
 
 
 def write_bundle(bundle: Bundle, home: str, keys: Iterable[PrivateKey]) -> str:
-    """The same sources and keys give the same text. The file will stand in for the folder `home`."""
+    """Return a bundle's text, the same for the same sources and keys. It stands in for the folder `home`."""
     portable = _moved(bundle, lambda folder: _relative(folder, home))
     content = json.dumps(_to_payload(portable), separators=(",", ":")).encode()
     if len(content) > BUNDLE_BYTES:
@@ -183,7 +185,7 @@ def _from_payload(data: Any) -> Bundle:
 
 
 def _understood(ruleset: Ruleset) -> bool:
-    """Whether this release has every fact and operator that another one wrote."""
+    """Return whether this release has every fact and operator that another one wrote."""
     uses = [(name, "is") for rule in ruleset.rules for name in rule.facts()]
     uses += [(test.fact or "", test.operator) for rule in ruleset.rules for test in rule.tests()]
     return all(
@@ -197,7 +199,7 @@ def _damaged(path: Path) -> InputError:
 
 
 def _moved(bundle: Bundle, move: Callable[[str], str]) -> Bundle:
-    """The same bundle, with its relative paths starting from other folders."""
+    """Return the same bundle, with its relative paths starting from other folders."""
 
     def moved(holder: Any) -> Any:
         return replace(holder, folder=move(holder.folder)) if holder and holder.folder else holder

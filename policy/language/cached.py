@@ -1,4 +1,4 @@
-"""Loading a policy from a bundle or the cache. Both spare a warm start pydantic and the YAML parser."""
+"""This loads a policy from a bundle or the cache. Both spare a warm start pydantic and the YAML parser."""
 
 from __future__ import annotations
 

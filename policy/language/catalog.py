@@ -1,4 +1,4 @@
-"""Merging the `catalog:` sections of all files. For each field, the earlier file wins."""
+"""This merges the `catalog:` sections of all files. For each field, the earlier file wins."""
 
 from __future__ import annotations
 

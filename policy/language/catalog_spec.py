@@ -1,4 +1,7 @@
-"""The format of a `catalog:` entry. Every field is optional, since an entry may only override some."""
+"""This is the format of a `catalog:` entry.
+
+Every field is optional, since an entry may only override some.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading the `context:` sections of all files. The earlier declaration of a key wins."""
+"""This reads the `context:` sections of all files. The earlier declaration of a key wins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""YAML and JSON files as plain data in which every value knows its place.
+"""This reads YAML and JSON files as plain data in which every value knows its place.
 
 Scalars keep the text that was typed; only unquoted `null`, `true` and `false` are typed. Otherwise
 version `1.20` would become 1.2, and the signature `202716931071e873` infinity.
@@ -28,7 +28,7 @@ _ESCAPED_HALF = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class Report:
-    """Collects mistakes, so that one pass finds them all."""
+    """A report collects mistakes, so that one pass finds them all."""
 
     def __init__(self) -> None:
         self._found: dict[Diagnostic, None] = {}  # a mistake inside an anchor counts once
@@ -49,7 +49,7 @@ class Report:
 
 
 class Document(Source):
-    """One file. Raises InputError if it cannot be parsed at all; lesser mistakes go to the report."""
+    """A document is one file. If it cannot be parsed at all it raises InputError, and otherwise reports."""
 
     def __init__(self, name: str, text: str, report: Report, *, json_first: bool = False) -> None:
         super().__init__(name, text)
@@ -69,7 +69,7 @@ class Document(Source):
 
     @lazy
     def spans(self) -> dict[Route, tuple[Span, Span]]:
-        """Where each key and its value stand."""
+        """Return where each key and its value stand."""
         from .yaml_reader import read_yaml
 
         try:
@@ -82,7 +82,7 @@ class Document(Source):
         return Node(self, (), self.data)
 
     def reporting_to(self, report: Report) -> Document:
-        """The same file, for another pass."""
+        """Return the same file, for another pass."""
         other = copy(self)
         other.report, other.faulty = report, set()
         return other
@@ -94,7 +94,7 @@ def read_document(path: Path, report: Report) -> Document:
 
 
 class Node:
-    """A value in a document. Its accessors pass over what has already been reported as wrong."""
+    """A node is a value in a document. Its accessors pass over what has already been reported as wrong."""
 
     __slots__ = ("document", "route", "value")
 
@@ -102,7 +102,7 @@ class Node:
         self.document, self.route, self.value = document, route, value
 
     def at(self, step: str | int) -> Node:
-        """A child, whether or not it is there."""
+        """Return a child, whether or not it is there."""
         try:
             value = None if isinstance(self.value, str) else self.value[step]
         except (LookupError, TypeError):
@@ -121,7 +121,7 @@ class Node:
         return ((key, child) for key, child in children if child.sound)
 
     def each(self) -> Iterator[Node]:
-        """The items of a list; a single value counts as a list of one."""
+        """Return the items of a list. A single value counts as a list of one."""
         if isinstance(self.value, list):
             return (item for item in map(self.at, range(len(self.value))) if item.sound)
         return iter([self] if self.value is not None and self.sound else [])
@@ -132,7 +132,7 @@ class Node:
 
     @property
     def flawless(self) -> bool:
-        """Sound, and so is all that it holds."""
+        """Return whether it is sound, and so is all that it holds."""
         return not any(route[: len(self.route)] == self.route for route in self.document.faulty)
 
     @property
@@ -178,7 +178,7 @@ def blaming(node: Node, *, key: bool = False) -> Iterator[None]:
 
 
 def _is_plain(data: Any, text: str) -> bool:
-    """Whether JSON is within the limits. If not, the YAML reader says where."""
+    """Return whether JSON is within the limits. If not, the YAML reader says where."""
     level = [data]
     for _ in range(limits.NESTING):
         maps = [each for each in level if isinstance(each, dict)]

@@ -1,4 +1,4 @@
-"""DSSE, the envelope in which Sigstore and in-toto sign: a payload, its type, and signatures."""
+"""A DSSE envelope, in which Sigstore and in-toto sign too, holds a payload, its type and signatures."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Envelope(NamedTuple):
     signatures: Sequence[bytes]
 
     def signer(self, keys: Iterable[PublicKey]) -> PublicKey | None:
-        """The first of these keys that signed it. `keyid` is not signed, so it is never read."""
+        """Return the first of these keys that signed it. `keyid` is not signed, so it is never read."""
         message = _message(self.type, self.payload)
         return next(
             (key for key in keys if any(key.verifies(each, message) for each in self.signatures)), None
@@ -35,7 +35,7 @@ def write_envelope(type: str, payload: bytes, keys: Iterable[PrivateKey]) -> str
 
 
 def read_envelope(text: str) -> Envelope:
-    """Raises ValueError."""
+    """Parse an envelope, or raise ValueError."""
     try:
         data = json.loads(text)
         signatures = [_decoded(each["sig"]) for each in data.get("signatures") or ()]
@@ -48,7 +48,7 @@ def read_envelope(text: str) -> Envelope:
 
 
 def _message(type: str, payload: bytes) -> bytes:
-    """What is signed: the specification's pre-authentication encoding."""
+    """Return what is signed: the specification's pre-authentication encoding."""
     return b"DSSEv1 %d %b %d %b" % (len(type.encode()), type.encode(), len(payload), payload)
 
 
@@ -57,5 +57,5 @@ def _encoded(data: bytes) -> str:
 
 
 def _decoded(text: Any) -> bytes:
-    """The specification allows both of base64's alphabets."""
+    """Decode base64. The specification allows both of its alphabets."""
     return base64.b64decode(text.replace("-", "+").replace("_", "/"), validate=True)

@@ -1,4 +1,4 @@
-"""Following includes: which rule files make up a policy, and in what order."""
+"""This follows includes, to find which rule files make up a policy, and in what order."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class RuleFile(NamedTuple):
 
 
 class Includes:
-    """Reads the files. One that is reached twice counts where it comes last, so defaults stay last."""
+    """This reads the files. One that is reached twice counts where it comes last, so defaults stay last."""
 
     def __init__(self, inputs: FilesRead, report: Report) -> None:
         self.complete = True  # False: a file was unreadable, so what it declares is unknown
@@ -159,7 +159,7 @@ def _bundled_table(source: SourceText, name: str) -> TableText:
 
 @lru_cache(maxsize=64)
 def _builtin(name: str, text: str) -> Document:
-    """Every policy has the catalog in it, and parsing YAML is most of what a load costs."""
+    """Parse a built-in file once. Every policy has the catalog in it, and parsing is most of a load."""
     report = Report()
     document = Document(name, text, report)
     report.raise_any()

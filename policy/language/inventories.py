@@ -1,4 +1,4 @@
-"""The format of a saved inventory."""
+"""This is the format of a saved inventory."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class ObstacleSpec(Spec):
 
 
 class InventorySpec(Spec):
-    """A machine, as `ortpolicy devices --json` saves it. A field left out is a missing fact."""
+    """This is a machine, as `ortpolicy devices --json` saves it. A field left out is a missing fact."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("inventory")] = "inventory"
@@ -132,7 +132,7 @@ def read_inventory(path: Path) -> Inventory:
 
 
 def parse_inventory(node: Node) -> Inventory | None:
-    """An inventory at any place of a document; None if it has mistakes, which are then reported."""
+    """Read an inventory at any place of a document. If it has mistakes, report them and return None."""
     if not is_kind(node, "inventory", "an inventory") or (spec := validate(InventorySpec, node)) is None:
         return None
     _check_references(spec, node)

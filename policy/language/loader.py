@@ -1,4 +1,4 @@
-"""From rule files to a ruleset, with every mistake reported in one pass."""
+"""The loader turns rule files into a ruleset, and reports every mistake in one pass."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _FULL_TABLES = 4  # a policy's rules may read as much as this many of the larges
 
 @dataclass(frozen=True)
 class Parsed:
-    """A ruleset, and what only tools that look at its files need."""
+    """This holds a ruleset, and what only tools that look at its files need."""
 
     ruleset: Ruleset
     inputs: FilesRead
@@ -134,7 +134,7 @@ def _rules(
 def _disabled(
     disables: Sequence[tuple[str, Node]], rules: Mapping[str, Rule], vocabulary: Vocabulary
 ) -> tuple[tuple[Disabled, ...], dict[str, tuple[Condition, ...]]]:
-    """The entries that name a rule, and what each rule is not to apply to."""
+    """Return the entries that name a rule, and what each rule is not to apply to."""
     disabled = []
     exempt: dict[str, tuple[Condition, ...]] = {}
     for id, node in disables:
@@ -151,7 +151,7 @@ def _disabled(
 
 
 def _tables(file: RuleFile) -> Iterator[tuple[Node, TableText]]:
-    """Those that can be read; the rule's parser reports the others."""
+    """Yield the tables that can be read. The rule's parser reports the others."""
     for section in SECTIONS:
         for node in filter(None, (rule.get("table") for rule in file.root.at(section).each())):
             with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Keeping a `locked` rule in force, whatever the policy's other files say.
+"""This keeps a `locked` rule in force, whatever the policy's other files say.
 
 The loader refuses to `disable` one. Another file could also change what the rule's words mean, or outrank it.
 """
@@ -99,7 +99,7 @@ def _redefined(
 def _own_variables(
     rule: Rule, rules: Sequence[Rule], nodes: Mapping[str, Node]
 ) -> Iterator[tuple[Node, str]]:
-    """Under `run`, such a variable could relabel the host, or name another policy."""
+    """Yield other files' `ORTPOLICY_` variables. Under `run`, one could relabel the host or name a policy."""
     for other in (each for each in rules if each.file != rule.file):
         for section, *rest in sorted({each.key for each in other.all_settings()}):
             if section == "env" and rest and rest[0].upper().startswith("ORTPOLICY_"):

@@ -1,4 +1,4 @@
-"""Parsing the keys of an `options` rule into settings."""
+"""This parses the keys of an `options` rule into settings."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _NO_ARITHMETIC = "write the result; to vary it by a fact, use several rules or a
 
 
 class OptionsParser:
-    """`folder` is where the paths that a rule names start from."""
+    """This reads options. The paths that a rule names start from `folder`."""
 
     def __init__(self, vocabulary: Vocabulary, folder: str) -> None:
         self._vocabulary, self._folder = vocabulary, folder
@@ -122,7 +122,7 @@ class OptionsParser:
         return node.text.strip().replace("\\", "/")
 
     def _typed(self, key: Key, node: Node) -> Setting:
-        """A session value. Unless it is a template, it must be of the field's type now."""
+        """Read a session value. Unless it is a template, it must be of the field's type now."""
         kind, setting = session_kind(key), self._setting(key, node)
         if node.value is None or kind is None or (node.scalar and "$" in node.text):
             return setting
@@ -149,7 +149,7 @@ class OptionsParser:
         return Setting(key, node.value, line=node.line)
 
     def _check_arithmetic(self, key: Key, node: Node) -> None:
-        """Refuse a formula, which would reach the EP as text. It would read only the first number."""
+        """Refuse a formula. It would reach the EP as text, of which that reads only the first number."""
         for child in (
             *(each for _, each in node.items()),
             *(node.each() if isinstance(node.value, list) else ()),

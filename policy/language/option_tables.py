@@ -1,4 +1,4 @@
-"""Tables of `options` rules, whose effect columns are option keys."""
+"""This reads the tables of `options` rules, whose effect columns are option keys."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _TYPED = {"true": True, "false": False, "null": None, "~": None}
 
 
 def is_options_heading(cell: str) -> bool:
-    """Tells a cell of an options table's header from any other."""
+    """Tell a cell of an options table's header from any other."""
     return is_heading(cell) or _is_option(cell)
 
 
@@ -97,7 +97,7 @@ def _is_option(cell: str) -> bool:
 
 
 class OptionsTableParser(TableParser):
-    """Reads the table of an `options` rule. After `table()`, `row_settings` holds what each row sets."""
+    """This reads the table of an `options` rule. After `table()`, `row_settings` holds what each row sets."""
 
     def __init__(
         self, name: str, text: str, vocabulary: Vocabulary, report: Report, folder: str = ""
@@ -181,7 +181,7 @@ class OptionsTableParser(TableParser):
 
 
 class _Row(Document):
-    """A row as the `options` rule that would say the same, so that one parser reads both."""
+    """This is a row as the `options` rule that would say the same, so that one parser reads both."""
 
     def __init__(self, sheet: Sheet, line: int, indexes: dict[Key, int], report: Report) -> None:
         super().__init__(sheet.name, '{"id": "row"}', report, json_first=True)
@@ -200,7 +200,7 @@ class _Row(Document):
 
 
 def _value(cell: str) -> Any:
-    """What the same text means in a rule file. A spreadsheet writes `TRUE`."""
+    """Return what the same text means in a rule file. A spreadsheet writes `TRUE`."""
     if cell == WILDCARD:
         raise WordError(f"`{WILDCARD}` is no value for an option", "leave the cell blank to set nothing")
     if not cell.startswith(("[", "{", "'")):

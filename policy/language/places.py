@@ -1,4 +1,4 @@
-"""Where a value stands in a YAML or JSON file, and how much the file stands for."""
+"""This says where a value stands in a YAML or JSON file, and how much the file stands for."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CHARACTERS = 4 * limits.DOCUMENT_BYTES
 
 
 class Source:
-    """A file's name and text, from which a diagnostic quotes."""
+    """A source is a file's name and text, from which a diagnostic quotes."""
 
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
@@ -34,7 +34,7 @@ class Source:
 
 
 class Volume:
-    """How much YAML stands for, with its aliases expanded."""
+    """A volume says how much YAML stands for, with its aliases expanded."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0
@@ -44,7 +44,7 @@ class Volume:
         self.characters += characters
 
     def excess(self, files: int = 1) -> str | None:
-        """The limit that it passes, if it is more than that many files may hold."""
+        """Return the limit that it passes, if it is more than that many files may hold."""
         if self.values > files * limits.YAML_VALUES:
             return f"{files * limits.YAML_VALUES:,} values"
         return f"{show_size(files * _CHARACTERS)} of text" if self.characters > files * _CHARACTERS else None

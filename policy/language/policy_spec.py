@@ -1,4 +1,4 @@
-"""The format of a rule file. Conditions and templates have parsers of their own."""
+"""This is the format of a rule file. Conditions and templates have parsers of their own."""
 
 from __future__ import annotations
 
@@ -173,7 +173,7 @@ class DisableSpec(Spec):
 
 
 class PolicySpec(AnchoredSpec):
-    """An ortpolicy rule file. Within a section, the earlier rule wins."""
+    """This is an ortpolicy rule file. Within a section, the earlier rule wins."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("policy")] = "policy"

@@ -1,4 +1,4 @@
-"""Parsing one rule."""
+"""This parses one rule."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _EFFECTS = {
 
 
 class RuleParser:
-    """Reads the rules of one section of one file, which pydantic has already been over.
+    """This reads the rules of one section of one file, which pydantic has already been over.
 
     It adds the tables that they name to `sheets`.
     """
@@ -70,7 +70,10 @@ class RuleParser:
         return WHOLE_DECISION if effect == "order" else ANYWHERE
 
     def _effect(self, node: Node) -> str:
-        """Empty if the rule has none. An `options` rule may have any number of keys, or else a table."""
+        """Return the rule's effect, or nothing.
+
+        An `options` rule may have any number of keys, or else a table.
+        """
         allowed = _EFFECTS[self._section]
         given = [key for key in node.value if key in allowed]
         if not given:

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets and people save them."""
+"""This reads CSV files as spreadsheets and people save them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def count_lines(text: str) -> int:
 
 
 class Sheet:
-    """The header, the rows, and the titles above them. Empty rows and repeats of the header are dropped.
+    """A sheet has a header, rows, and titles above them. Empty rows and repeats of the header are dropped.
 
     `is_heading` tells a cell of the header from any other; the first line with two of them is the header.
     """
@@ -53,7 +53,10 @@ class Sheet:
         return [row[index].strip() if index < len(row) else "" for row in self.rows]
 
     def titles(self) -> Iterator[tuple[int, list[str]]]:
-        """The lines above the header, each with its cells. One that starts with `#` is only a remark."""
+        """Yield the lines above the header, each with its cells.
+
+        One that starts with `#` is only a remark.
+        """
         above = self._lines[: self.header_line - 1]
         reader, line = csv.reader(above, delimiter=self.separator, skipinitialspace=True), 1
         try:
@@ -65,7 +68,7 @@ class Sheet:
             return
 
     def diagnostic(self, line: int, index: int | None, message: str, help: str | None = None) -> Diagnostic:
-        """A mistake in a line, or in one cell of it."""
+        """Describe a mistake in a line, or in one cell of it."""
         source = self._lines[line - 1].rstrip("\r\n")
         if index is None:
             return Diagnostic(message, help, self.name, line, 1, source, len(source))
@@ -79,7 +82,7 @@ class Sheet:
         return Diagnostic(message, help, self.name, line, before + 2, source, after - before - 1)
 
     def _repeats_header(self, line: int, cells: list[str]) -> bool:
-        """Raises InputError for a header that differs: the rows below it would land in the wrong columns."""
+        """Return whether a row repeats the header. One that differs raises, as its rows would be misread."""
         names, header = (_trimmed([fold(cell) for cell in row]) for row in (cells, self.header))
         if names == header:
             return True
@@ -127,5 +130,5 @@ class Sheet:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """Less the blank cells with which a spreadsheet pads a row."""
+    """Drop the blank cells with which a spreadsheet pads a row."""
     return cells[: max((index + 1 for index, cell in enumerate(cells) if cell), default=0)]

@@ -1,4 +1,4 @@
-"""Where rule files are, and a record of all that one load has read."""
+"""This finds rule files, and records all that one load has read."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TEST_SUFFIXES = (".test.yaml", ".test.yml")
 
 
 def packaged(folder: str) -> Path:
-    """The `rules` or `schemas` folder. An editable install keeps them outside the package."""
+    """Return the `rules` or `schemas` folder. An editable install keeps them outside the package."""
     spec = find_spec(f"ortpolicy.{folder}")
     assert spec is not None
     assert spec.origin is not None
@@ -32,17 +32,20 @@ def builtin_path(name: str) -> Path:
 
 
 def beside(file: Path, name: str) -> Path:
-    """A path that a file names. Either slash works, so one policy serves Windows and Linux."""
+    """Return a path that a file names. Either slash works, so one policy serves Windows and Linux."""
     return file.parent / name.strip().replace("\\", "/")
 
 
 def anchored(sources: Iterable[str]) -> list[str]:
-    """The same sources from any working directory. A link stays a link, since a roll-out may move it."""
+    """Return the same sources from any working directory.
+
+    A link stays a link, since a roll-out may move it.
+    """
     return [each if each.startswith(BUILTIN) or not each else str(Path(each).absolute()) for each in sources]
 
 
 def rule_files(folder: Path, snapshot: Snapshot | None = None) -> list[str]:
-    """The names of a folder's rule files, in order."""
+    """Return the names of a folder's rule files, in order."""
     return (snapshot or Snapshot()).names(folder, _is_rule_file)
 
 
@@ -53,7 +56,7 @@ def _is_rule_file(name: str) -> bool:
 
 
 class FilesRead:
-    """Every file and folder that a policy came from, so that a cache can tell when one changes."""
+    """This records the files and folders that a policy came from, so that a cache can tell of a change."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -72,7 +75,7 @@ class FilesRead:
 
 
 def unchanged(files: dict[str, str], folders: dict[str, list[str]]) -> bool:
-    """By content: a deployment tool may well put an edited file back with its old size and time."""
+    """Compare by content, since a deployment tool may put an edited file back with its old size and time."""
     snapshot = Snapshot()
     try:
         return all(rule_files(Path(path), snapshot) == names for path, names in folders.items()) and all(

@@ -1,4 +1,4 @@
-"""The building blocks of the file formats, and pydantic's errors in the user's words.
+"""These are the building blocks of the file formats. They put pydantic's errors in the user's words.
 
 A document's scalars are text, while an editor sees numbers where YAML reads them. Each type here
 therefore parses text, and publishes a schema that accepts both.
@@ -40,13 +40,13 @@ _KINDS = {
 
 
 class Spec(BaseModel):
-    """A map with fixed keys. Do not defer its build: before pydantic 2.14, threads race on that."""
+    """A spec is a map with fixed keys. Do not defer its build: before pydantic 2.14, threads race on that."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
 class AnchoredSpec(Spec):
-    """A file in which keys that start with `x-` may define YAML anchors."""
+    """This is a file in which keys that start with `x-` may define YAML anchors."""
 
     model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
@@ -57,12 +57,12 @@ class AnchoredSpec(Spec):
 
 
 def mistake(message: str, help: str | None = None) -> PydanticCustomError:
-    """What a validator raises."""
+    """Make the error that a validator raises."""
     return PydanticCustomError("mistake", "mistake", {"message": message, "help": help})
 
 
 def found(value: Any) -> str:
-    """A value, as words that follow `found`."""
+    """Return a value, as words that follow `found`."""
     if isinstance(value, dict | list):
         return "a map" if isinstance(value, dict) else "a list"
     return "nothing" if value is None else f"`{as_text(value)[:80]}`"
@@ -91,7 +91,7 @@ def of_kind(kind: kinds.Kind) -> PlainValidator:
 
 
 class OneOf:
-    """Annotates text that is one of some words, in any case."""
+    """This annotates text that is one of some words, in any case."""
 
     def __init__(self, *words: str) -> None:
         self._words = words
@@ -158,19 +158,19 @@ Several = Annotated[list[T], _OneOrMany()]
 
 
 def short_for(spec: type[Spec], key: str) -> BeforeValidator:
-    """Annotates a map that may be written as the name under one of its keys."""
+    """Annotate a map that may be written as the name under one of its keys."""
     return BeforeValidator(
         lambda value: value if isinstance(value, dict) else {key: value}, json_schema_input_type=spec | Name
     )
 
 
 def defined(name: str) -> WithJsonSchema:
-    """A value that ortpolicy's own parser reads. Its schema is under `$defs`, by that name."""
+    """Annotate a value that ortpolicy's own parser reads. Its schema is under `$defs`, by that name."""
     return WithJsonSchema({"x-defined": name})
 
 
 def validate(spec: type[S], node: Node) -> S | None:
-    """The node as that type; or None, with every mistake reported at its place."""
+    """Return the node as that type, or report every mistake at its place and return None."""
     try:
         return spec.model_validate(node.value)
     except ValidationError as error:
@@ -180,7 +180,7 @@ def validate(spec: type[S], node: Node) -> S | None:
 
 
 def likely_kinds(root: Node) -> list[str]:
-    """What a file that does not state its kind is, by the keys that only that kind has."""
+    """Return what a file that does not state its kind is, by the keys that only that kind has."""
     lists = (root.at(name).each() for name in ("devices", "variants"))
     keys = {key for node in (root, *(item for each in lists for item in each)) for key, _ in node.items()}
     return [kind for kind, (_, telling) in _KINDS.items() if not keys.isdisjoint(telling)]
@@ -228,7 +228,7 @@ def _report(spec: type[BaseModel], node: Node, details: ErrorDetails) -> None:
 
 
 def _keys(spec: type[BaseModel], route: Sequence[str | int]) -> list[str]:
-    """The keys that the map at a route may have."""
+    """Return the keys that the map at a route may have."""
     for step in route:
         if (field := spec.model_fields.get(str(step))) is not None:
             spec = _inner_spec(field.annotation) or spec

@@ -1,4 +1,4 @@
-"""From a sheet to a table of rule rows."""
+"""This turns a sheet into a table of rule rows."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def is_heading(cell: str) -> bool:
 
 
 class TableParser:
-    """Reads the table of a rule in one section: `backends`, `devices` or `variants`.
+    """This reads the table of a rule in one section: `backends`, `devices` or `variants`.
 
     It works in two steps. `check_layout` needs no policy, so a tool that only edits a table stops there.
     `table` goes on to what the cells mean. Both send the mistakes that they find to the report.
@@ -134,7 +134,7 @@ class TableParser:
                 self._fail(line, None, f"the row fills {filled} effects", f"fill exactly one of {which}")
 
     def _effect(self, cell: str) -> str | None:
-        """The effect that a cell of the header names, if it names one."""
+        """Return the effect that a cell of the header names, if it names one."""
         if (name := fold(cell)) in self._effects:
             return name
         if name in RANK_EFFECTS:
@@ -179,7 +179,7 @@ class TableParser:
                 )
 
     def _has_effect(self, cells: list[str], facts_filled: int) -> bool:
-        """Whether a line with these cells in the effect columns could be a row."""
+        """Return whether a line with these cells in the effect columns could be a row."""
         with suppress(WordError):
             return any(map(self._backend, cells) if "backend" in self._effects else cells)
         return facts_filled > 1
@@ -232,7 +232,7 @@ class TableParser:
         return cell and self._vocabulary.backend(cell)
 
     def _cells(self, index: int, read: Callable[[str], T]) -> list[T | None]:
-        """A column's values. Each distinct cell is read once, and its rows share the result."""
+        """Return a column's values. Each distinct cell is read once, and its rows share the result."""
         seen: dict[str, T] = {}
         values: list[T | None] = []
         for line, cell in zip(self.sheet.lines, self.sheet.column(index), strict=True):

@@ -1,4 +1,4 @@
-"""`ORTPOLICY_TRUST`, the file of the keys that may sign a policy."""
+"""`ORTPOLICY_TRUST` names the file of the keys that may sign a policy."""
 
 from __future__ import annotations
 

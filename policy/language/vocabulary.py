@@ -1,4 +1,4 @@
-"""The words that a policy may use: facts, operators, EPs, backends and values."""
+"""The vocabulary holds the words that a policy may use: facts, operators, EPs, backends and values."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Vocabulary:
     complete: bool = True  # False: a file could not be read, and may declare more context
 
     def fact(self, name: str) -> tuple[str, Fact]:
-        """A fact and its canonical name. The key of a label, library or context may be in any case."""
+        """Return a fact and its canonical name. The key of a label, library or context may be in any case."""
         start = next((start for start in (*FAMILIES, CONTEXT) if name.startswith(start)), None)
         canonical = name if start is None else start + fold(name.removeprefix(start))
         if (fact := find_fact(canonical, self.context)) is not None:
@@ -81,7 +81,7 @@ class Vocabulary:
         )
 
     def operand(self, name: str, fact: Fact, operator: str, text: str) -> str:
-        """What a test compares with, as canonical text."""
+        """Return what a test compares with, as canonical text."""
         if (other := reference(text.strip())) is not None and operator != "known":
             return self._reference(name, fact, other.strip())
         kind = BOOLEAN if operator == "known" else fact.kind

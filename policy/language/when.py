@@ -1,4 +1,4 @@
-"""Parsing conditions."""
+"""This parses conditions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .vocabulary import Vocabulary, WordError
 
 
 class Scope(NamedTuple):
-    """The facts that make sense in some part of a rule file, and what to say of the others."""
+    """A scope says which facts make sense in some part of a rule file, and what to say of the others."""
 
     allows: Callable[[str], bool]
     reader: str = ""
@@ -61,13 +61,13 @@ def reported(node: Node, *, key: bool = False) -> Iterator[None]:
 
 
 class WhenParser:
-    """After a mistake it returns what it could read; the loader then raises, so that is never used."""
+    """After a mistake this returns what it could read. The loader then raises, so that is never used."""
 
     def __init__(self, vocabulary: Vocabulary, scope: Scope = ANYWHERE) -> None:
         self._vocabulary, self._scope = vocabulary, scope
 
     def optional(self, owner: Node) -> Condition:
-        """The `when` of a rule. An empty one is a slip, which would make the rule match everything."""
+        """Return the `when` of a rule. An empty one is a slip, which would make the rule match everything."""
         return self.condition(owner.at("when")) if "when" in owner.value else ALWAYS
 
     def condition(self, node: Node) -> Condition:
@@ -81,7 +81,7 @@ class WhenParser:
         return all_of([part for name, entry in entries for part in self._entry(name, entry)])
 
     def fact(self, name: str, node: Node) -> tuple[str, Fact] | None:
-        """The fact that a key names."""
+        """Return the fact that a key names."""
         with reported(node, key=True):
             name, fact = self._vocabulary.fact(name)
             self._scope.check(name)

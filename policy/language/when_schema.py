@@ -1,4 +1,4 @@
-"""JSON Schema for the parts of a rule file that ortpolicy's own parsers read, made from the same facts."""
+"""This makes the JSON Schema of the parts of a rule file that ortpolicy's own parsers read."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def reference(name: str) -> Schema:
 
 
 def definitions() -> dict[str, Schema]:
-    """What `specs.defined` refers to."""
+    """Return what `specs.defined` refers to."""
     facts = {**FACTS, **FAMILIES}
     tests = {_test_name(fact): _test(fact.operators) for fact in facts.values()}
     return {

@@ -1,4 +1,4 @@
-"""From YAML text to plain data and the place of each value."""
+"""This turns YAML text into plain data and the place of each value."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Yaml(NamedTuple):
 
 
 def read_yaml(source: Source, report: Callable[[Diagnostic], None]) -> Yaml:
-    """Raises InputError if the text cannot be parsed at all; lesser mistakes are reported."""
+    """Parse YAML. If it cannot be parsed at all, raise InputError; report lesser mistakes."""
     # Parsing is slow, so a file with far too many values is refused on a rough count of them.
     if len(_BEFORE_A_VALUE.findall(source.text)) > limits.YAML_VALUES:
         raise InputError(source.diagnostic(None, _TOO_MANY, _USE_A_TABLE))
@@ -146,7 +146,7 @@ class _Walk:
             return halves.decode("utf-16-le", "replace")
 
     def _pairs(self, node: Any, depth: int) -> dict[str, tuple[Any, Any]]:
-        """A map's own entries, and then those that it merges in with `<<`."""
+        """Return a map's own entries, and then those that it merges in with `<<`."""
         own: dict[str, tuple[Any, Any]] = {}
         merged: list[Any] = []
         for key, item in node.value:

@@ -1,1 +1,1 @@
-"""ONNX files, manifests, packages and folders, read into a Model."""
+"""This layer reads ONNX files, manifests, packages and folders into a `Model`."""

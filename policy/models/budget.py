@@ -1,4 +1,4 @@
-"""The limit on what a model's description expands to.
+"""The budget limits what a model's description expands to.
 
 A small file can repeat a large value very often: by a YAML alias, by metadata that every variant
 inherits, or by naming one file many times. So each repetition is counted, before it is made.
@@ -20,7 +20,7 @@ _PER_VALUE = 64  # about what Python takes to hold the shortest one
 
 
 class Budget:
-    """One for each model that is loaded. Its methods raise InputError once it is spent."""
+    """Each model that is loaded has one budget. Its methods raise InputError once it is spent."""
 
     def __init__(self) -> None:
         self._left = MODEL_TEXT

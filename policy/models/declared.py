@@ -1,4 +1,4 @@
-"""From a model as a manifest declares it to one that can be used: its paths, options, samples and facts."""
+"""This makes a model usable as its manifest declares it, with its paths, options, samples and facts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .variants import complete, is_saved
 
 
 def realise(model: Model, folder: Path, manifest: Node | None = None) -> Model:
-    """Mistakes are reported at their places in the `manifest`; without one, the first is raised."""
+    """Complete a declared model. Report mistakes at their places in the `manifest`, or raise the first."""
     budget, variants = Budget(), []
     common = list(manifest.at("samples").each()) if manifest else []
     for position, variant in enumerate(model.variants):
@@ -71,7 +71,7 @@ def _samples(variant: Variant, saved: bool, folder: Path, listed: Sequence[Node]
 
 
 def _locate(folder: Path, files: Sequence[Path], text: str) -> str:
-    """A path that must stay with the manifest or with one of its ONNX files."""
+    """Resolve a path that must stay with the manifest or with one of its ONNX files."""
     path, here = Path(located := below(folder, text)), list(filter(exists, files))
     # A manifest saved on another machine has that machine's paths, which lead nowhere here.
     elsewhere = is_absolute(text) and not here and not exists(path)
@@ -81,7 +81,7 @@ def _locate(folder: Path, files: Sequence[Path], text: str) -> str:
 
 
 def _near(path: Path, model: Path) -> bool:
-    """Whether a path is in the folder of an ONNX file, in the package around it, or is a shared asset."""
+    """Return whether a path is in an ONNX file's folder or the package around it, or is a shared asset."""
     if inside(path, model.parent) or (exists(path) and ASSET_FOLDER.fullmatch(path.resolve().name)):
         return True
     manifest = next(filter(exists, (folder / "manifest.json" for folder in model.parents)), None)

@@ -1,4 +1,4 @@
-"""What the names of files and folders say: which model, which part of it, and which variant."""
+"""The names of files and folders say which model they hold, which part of it, and which variant."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _CPUS = {"avx512_vnni": "avx512_vnni", "avx512": "avx512f", "avx2": "avx2", "arm
 
 
 def group_files(paths: Sequence[Path]) -> dict[str, dict[str, Path]]:
-    """Each variant's file for each role. A role with no file of that variant lends its plainest."""
+    """Return each variant's file for each role. A role with no file of that variant lends its plainest."""
     stems = {fold(path.stem) for path in paths}
     roles: dict[str, dict[str, Path]] = {}
     for path in sorted(paths, key=lambda path: fold(path.stem)):
@@ -67,13 +67,13 @@ def siblings(own: Path, beside: Sequence[Path]) -> dict[Path, str]:
 
 
 def needed_roles(roles: Collection[str]) -> list[str]:
-    """Without those whose work another does."""
+    """Drop the roles whose work another does."""
     spare = {part for role in roles for part in _WHOLES.get(role, ())}
     return [role for role in roles if role not in spare]
 
 
 def cpu_of(variant: str) -> str | None:
-    """The kind of CPU that a variant's name says it was quantised for."""
+    """Return the kind of CPU that a variant's name says it was quantised for."""
     words = f"_{re.sub('[.-]', '_', variant)}_"
     return next((fact for word, fact in _CPUS.items() if f"_{word}_" in words), None)
 
@@ -88,7 +88,7 @@ def folder_name(folder: Path) -> str:
 
 
 def identify(path: Path) -> tuple[str, str]:
-    """The names of the model and of the variant that a program means by opening this file.
+    """Return the names of the model and of the variant that a program means by opening this file.
 
     A file with a name of its own keeps it. Under a generic one, such as `model_quantized.onnx`, the model
     is named after its Hugging Face repository or its folder, and a part of it is added after a dot.
@@ -116,7 +116,7 @@ def _repository(folder: str) -> str:
 
 
 def _split(stem: str, beside_plain: bool = False) -> tuple[str, str]:
-    """The role and the variant that a lower-case name stands for."""
+    """Return the role and the variant that a lower-case name stands for."""
     start, _, rest = stem.partition("_")
     if beside_plain and start == PLAIN and rest.strip() and not _ROLE.search(rest):
         return PLAIN, rest.strip()

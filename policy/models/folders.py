@@ -1,4 +1,4 @@
-"""Folders with no manifest: as Hugging Face lays them out, or as ONNX Runtime GenAI does."""
+"""This reads folders with no manifest, as Hugging Face lays them out or as ONNX Runtime GenAI does."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _OWN_GRAPHS = {
 
 
 class GenaiConfig(NamedTuple):
-    """What a `genai_config.json` says of its model. `files` and `eps` are by role."""
+    """This is what a `genai_config.json` says of its model. `files` and `eps` are by role."""
 
     arch: str | None
     files: dict[str, Node]
@@ -66,7 +66,7 @@ def read_folder(folder: Path, component: str | None) -> Model:
 
 
 def onnx_files(folder: Path) -> list[Path]:
-    """Hidden files are left out: macOS writes a `._model.onnx` beside each file that it copies."""
+    """List a folder's ONNX files, but for hidden ones: macOS writes a `._model.onnx` beside each copy."""
     return [path for path in _entries(folder) if path.suffix.lower() == ".onnx" and not is_folder(path)]
 
 

@@ -1,4 +1,4 @@
-"""The facts of an ONNX graph, found without reading its weights. Field numbers are onnx.proto's."""
+"""This finds the facts of an ONNX graph without reading its weights. Field numbers are onnx.proto's."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Graph:
 
 
 def scan(wire: Wire) -> Graph:
-    """Raises MalformedError or OverLimitError."""
+    """Read a graph's facts, or raise MalformedError or OverLimitError."""
     return _Scan(wire).model()
 
 
@@ -132,7 +132,7 @@ class _Scan:
         self.dynamic = self.dynamic or shape is None or not self.fixed(shape)
 
     def fixed(self, shape: Span) -> bool:
-        """A free dimension has a name, no size at all, or -1, as Paddle writes it."""
+        """Return whether no dimension is free. A free one has a name, no size, or -1, as Paddle writes it."""
         dimensions = ((start, end) for found, start, end in self.wire.fields(shape) if found == _FIRST)
         sizes = (self.wire.find(dimension, _DIM) for dimension in dimensions)
         return all(size is not None and size[0] < 2**63 for size in sizes)

@@ -1,4 +1,4 @@
-"""Checksums: reading those that users declare, making a variant's digest, and holding files to both."""
+"""This reads the checksums that users declare, makes a variant's digest, and holds files to both."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ CHECKSUM = "a SHA-256, as 64 hex digits or as base64"
 
 
 def parse_checksum(text: str) -> str:
-    """Hex digits, from hex or base64. Raises ValueError."""
+    """Return hex digits for a checksum in hex or base64, or raise ValueError."""
     text = text.strip()
     if text[:7].lower() in ("sha256:", "sha256-"):  # as registries and subresource integrity write it
         text = text[7:]
@@ -33,7 +33,7 @@ def open_files(variant: Variant) -> Iterator[OnnxFile]:
 
 
 def variant_digest(files: Sequence[OnnxFile], checksums: Sequence[str]) -> str:
-    """One hash of the ONNX files, whose checksums are given, and of all the files that they need."""
+    """Return one hash of the ONNX files, whose checksums are given, and of all the files that they need."""
     hashes = {path: file_sha256(path) for file in files for path in file.companions.values()}
     return digest(
         [
@@ -44,7 +44,7 @@ def variant_digest(files: Sequence[OnnxFile], checksums: Sequence[str]) -> str:
 
 
 def verify(variant: Variant) -> str:
-    """The digest of the variant's files as they are on disk. Raises if they are not the ones described."""
+    """Return the digest of the variant's files on disk, or raise if they are not the ones described."""
     help = (
         "the model has changed since it was described; restore it, or update the checksum and load it again"
     )

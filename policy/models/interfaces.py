@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, and whether one file can stand in for another."""
+"""This reads a model's inputs and outputs, and says whether one file can stand in for another."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TYPES = (
 
 
 class Port(NamedTuple):
-    """An input or an output. In its shape, None is a free dimension."""
+    """A port is an input or an output. In its shape, None is a free dimension."""
 
     name: str
     type: str

@@ -1,4 +1,4 @@
-"""The format of a model manifest."""
+"""This is the format of a model manifest."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class VariantSpec(Spec):
 
 
 class ManifestSpec(Spec):
-    """A model and its variants, as `ortpolicy model --json` saves it. What it declares is not read again."""
+    """This is a model and its variants, as `ortpolicy model --json` saves it. What it declares stands."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("model")] = "model"
@@ -96,7 +96,7 @@ class ManifestSpec(Spec):
 
 
 def parse_manifest(node: Node, folder: Path) -> Model | None:
-    """A manifest at any place of a document; None if it has mistakes, which are then reported."""
+    """Read a manifest at any place of a document. If it has mistakes, report them and return None."""
     if (model := parse_declared(node)) is None:
         return None
     model = realise(model, folder.absolute(), node)
@@ -104,7 +104,7 @@ def parse_manifest(node: Node, folder: Path) -> Model | None:
 
 
 def parse_declared(node: Node) -> Model | None:
-    """What the manifest says, with no look at the files that it names."""
+    """Return what the manifest says, with no look at the files that it names."""
     if not is_kind(node, "model", "a model manifest") or not _samples_fit(node):
         return None
     if (spec := validate(ManifestSpec, node)) is None:
@@ -129,7 +129,7 @@ def parse_declared(node: Node) -> Model | None:
 
 
 def _samples_fit(node: Node) -> bool:
-    """Every variant gets those of the whole model."""
+    """Return whether the model's samples fit the budget, given that every variant gets them."""
     budget = Budget()
     with blaming(node.at("samples"), key=True):
         for _ in node.at("variants").each():

@@ -1,4 +1,4 @@
-"""One ONNX file, on disk or in memory: its graph, the files that it needs, and what is wrong with it."""
+"""This reads one ONNX file, on disk or in memory: its graph, the files that it needs, and its faults."""
 
 from __future__ import annotations
 

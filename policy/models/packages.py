@@ -1,4 +1,4 @@
-"""ONNX Runtime's model packages, read without ONNX Runtime, so that they load on every release of it.
+"""This reads ONNX Runtime's model packages without ONNX Runtime, so that they load on every release.
 
 Unknown keys pass: a later minor version of the format may add some.
 """
@@ -69,7 +69,7 @@ def _components(node: Node) -> dict[str, Node]:
 
 
 class PackagePaths:
-    """Where the paths of a package lead, and how far they may. Its methods raise InputError."""
+    """This says where the paths of a package lead, and how far they may. Its methods raise InputError."""
 
     def __init__(self, root: Node, manifest: Path) -> None:
         """Mistakes in the manifest's version, layout and shared assets are reported."""
@@ -112,7 +112,7 @@ class PackagePaths:
 
 
 class _ComponentReader:
-    """Reads variants as the package declares them. Mistakes are reported at their places."""
+    """This reads variants as the package declares them, and reports mistakes at their places."""
 
     def __init__(self, paths: PackagePaths) -> None:
         self._paths, self.budget = paths, Budget()
@@ -137,12 +137,12 @@ class _ComponentReader:
         return []
 
     def inheriting(self, node: Node, variants: Sequence[Variant]) -> list[Variant]:
-        """The variants with this node's metadata under their own."""
+        """Return the variants with this node's metadata under their own."""
         common = self._metadata(node)
         return [replace(each, metadata={**self.budget.count(common), **each.metadata}) for each in variants]
 
     def _variant(self, name: str, node: Node, folder: Path) -> Variant | None:
-        """None if the variant has mistakes, or is only for another runtime."""
+        """Read a variant, or return None if it has mistakes or is only for another runtime."""
         if self.budget.spent:
             return None
         with blaming(node, key=True):
@@ -175,7 +175,7 @@ class _ComponentReader:
         return None
 
     def _linked(self, node: Node, path: Path) -> Node:
-        """The part of the package that is kept in another file."""
+        """Return the part of the package that is kept in another file."""
         require_regular(path)
         document = read_document(path, node.document.report)
         self.budget.spend(len(document.text))
@@ -242,7 +242,7 @@ class _ComponentReader:
 
 
 def _as_roles(components: Mapping[str, Sequence[Variant]]) -> list[Variant]:
-    """Components as the sub-models of one model. They then share a plan, so they must ask for the same."""
+    """Make components the sub-models of one model. They then share a plan, so they must ask for the same."""
     by_name = [{variant.name: variant for variant in variants} for variants in components.values()]
     first, *others = ({name: _demands(variant) for name, variant in each.items()} for each in by_name)
     if any(other != first for other in others) or len(set(map(fold, components)) - {""}) < len(components):

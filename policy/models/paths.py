@@ -1,4 +1,4 @@
-"""Paths that a model names. Models are not trusted, and may have been written on another system."""
+"""Models are not trusted, and may come from another system, so the paths that they name need care."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ exists, is_file, is_folder = os.path.exists, os.path.isfile, os.path.isdir
 
 
 def is_absolute(text: str) -> bool:
-    """Whether any system would take the text as a path from a root, a drive or a share."""
+    """Return whether any system would take the text as a path from a root, a drive or a share."""
     return bool(PureWindowsPath(text).anchor)
 
 
@@ -19,7 +19,7 @@ def climbs(text: str) -> bool:
 
 
 def inside(path: Path, *folders: Path) -> bool:
-    """Whether a path, with its links followed, is one of the folders or below one."""
+    """Return whether a path, with its links followed, is one of the folders or below one."""
     try:
         real = Path(os.path.realpath(path))
         return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
@@ -28,5 +28,5 @@ def inside(path: Path, *folders: Path) -> bool:
 
 
 def below(folder: Path, text: str) -> str:
-    """A path as a manifest gives it. An absolute one stays as it is, for it may be another system's."""
+    """Resolve a manifest's path. An absolute one stays as it is, for it may be another system's."""
     return text if is_absolute(text) else str(folder / text.replace("\\", "/"))

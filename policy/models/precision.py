@@ -1,4 +1,4 @@
-"""The precision of a graph, from the types of its weights."""
+"""A graph's precision comes from the types of its weights."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def precision(
 
 
 def widest_first(name: str | None) -> int:
-    """A sort key: the wider a precision, the nearer its results are to the original's."""
+    """Sort by width, since the wider a precision, the nearer its results are to the original's."""
     return -int("".join(filter(str.isdigit, name or "")) or 0)
 
 

@@ -1,4 +1,4 @@
-"""From any kind of model path, or from bytes, to a Model."""
+"""This turns any kind of model path, or bytes, into a `Model`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def read_model(
 
 
 def read_opened(source: Path | bytes, weights_folder: str | None = None) -> Model:
-    """Whatever a program gave to `InferenceSession`. Facts that cannot be read are unknown.
+    """Read whatever a program gave to `InferenceSession`. Facts that cannot be read are unknown.
 
     `weights_folder` is the program's own setting for external weights. Raises InputError only if the
     file cannot be opened.

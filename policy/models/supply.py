@@ -1,4 +1,4 @@
-"""Giving the one file that a program opened the variants that a `models` rule names.
+"""This gives the one file that a program opened the variants that a `models` rule names.
 
 Nothing that is wrong with those variants stops the program. It keeps its own file, and is told why.
 """

@@ -1,4 +1,4 @@
-"""The options that a variant brings for itself.
+"""A variant may bring options for itself, which are not trusted.
 
 Models are not trusted, so these may tune a session but not reach outside it. EPs name their options
 freely and add new ones with each release, so the words in a name decide, not a list of names.
@@ -52,7 +52,7 @@ _HELP = "a model may not do that; remove the option, and set it in a rule if you
 
 
 class OptionVetter:
-    """Checks the provider options and config entries of one variant.
+    """This checks the provider options and config entries of one variant.
 
     `locate` makes a path absolute, or raises if it is outside. `home` is the folder of the manifest.
     """
@@ -61,7 +61,7 @@ class OptionVetter:
         self._locate, self._home, self._onnx_files = locate, home, onnx_files
 
     def value(self, name: str, value: str) -> str:
-        """As ORT should get it. Raises InputError."""
+        """Return a value as ORT should get it, or raise InputError."""
         if name in _READ_PATHS:
             try:
                 return value and self._path(name, value)
@@ -92,7 +92,7 @@ class OptionVetter:
 
 
 def session_value(name: str, value: str) -> Any:
-    """The value of a field of `SessionOptions`."""
+    """Return the value of a field of `SessionOptions`."""
     if (kind := SESSION_FIELDS.get(name)) is None:
         raise bad_input(f"unknown session option `{name}`", suggest(name, SESSION_FIELDS))
     if danger := _danger(name, value):
@@ -104,7 +104,7 @@ def session_value(name: str, value: str) -> Any:
 
 
 def _pairs(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """The option, and those inside it: OpenVINO takes its properties, `CACHE_DIR` among them, as JSON."""
+    """Yield the option and those inside it: OpenVINO takes its properties, even `CACHE_DIR`, as JSON."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = json.loads(value, object_pairs_hook=tuple)  # a tuple keeps both values of a repeated key
     if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""Completing a variant: what was not declared is read from its files."""
+"""This completes a variant: what was not declared is read from its files."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _RESERVED = ("num_models", "role")  # they would change the meaning of a key-val
 
 
 def complete(variant: Variant, budget: Budget) -> Variant:
-    """`budget` is shared by all the variants of a model."""
+    """Read what a variant does not declare. All the variants of a model share one `budget`."""
     if variant.present is not False and not is_saved(variant):
         variant = _read(variant, budget)
     # The role is part of the name of each of a sub-model's facts.
@@ -29,7 +29,7 @@ def complete(variant: Variant, budget: Budget) -> Variant:
 
 
 def complete_leniently(variant: Variant) -> Variant:
-    """For one file that ORT is to judge: only one that cannot be opened is an error.
+    """Complete one file that ORT is to judge. Only one that cannot be opened is an error.
 
     A program may hand ORT the external weights itself. The `size` and `digest` are then unknown.
     """
@@ -47,7 +47,7 @@ def complete_leniently(variant: Variant) -> Variant:
 
 
 def is_saved(variant: Variant) -> bool:
-    """Whether it says all that `ortpolicy model --json` would, so that a fact left out has no value."""
+    """Return whether it says all that `ortpolicy model --json` would, so that no fact is left to read."""
     facts = (variant.present, variant.digest, variant.size, variant.compiled)
     return None not in facts and all(file.sha256 for file in variant.files)
 
@@ -108,7 +108,7 @@ def _plain_ep(name: str) -> str:
 
 
 def _precision(files: Sequence[OnnxFile]) -> str | None:
-    """That of the largest sub-model that has one."""
+    """Return the precision of the largest sub-model that has one."""
     known = [file for file in files if file.graph.precision]
     return max(known, key=lambda file: _size([file])).graph.precision if known else None
 

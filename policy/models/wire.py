@@ -1,4 +1,4 @@
-"""Protocol Buffers' wire format, read in place: a field that nobody asks for is never touched.
+"""This reads Protocol Buffers' wire format in place, and never touches a field that nobody asks for.
 
 The file is read through a small window, and not mapped: a mapped file that shrinks kills the process.
 """
@@ -31,12 +31,15 @@ class OverLimitError(Exception):
 
 
 def key(number: int, wire_type: int = BYTES) -> int:
-    """A field's number and type, as they stand in the file. A field of another type is another field."""
+    """Return a field's number and type, as they stand in the file.
+
+    A field of another type is another field.
+    """
     return number << 3 | wire_type
 
 
 class Wire:
-    """One file."""
+    """This reads the fields of one file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -45,7 +48,7 @@ class Wire:
         self.whole: Span = (0, file.seek(0, os.SEEK_END))
 
     def fields(self, message: Span) -> Iterator[tuple[int, int, int]]:
-        """Each field's key, then its span; or, for a varint, its key, its value and where it ends."""
+        """Yield each field's key, then its span; or, for a varint, its key, its value and where it ends."""
         (at, end), (data, base) = message, self._window
         try:
             while at < end:
@@ -83,7 +86,7 @@ class Wire:
         return data[start - base : end - base].decode(errors="replace")
 
     def find(self, message: Span, *route: int) -> tuple[int, int] | None:
-        """The first field that these keys lead to, one for each level."""
+        """Return the first field that these keys lead to, one for each level."""
         for wanted in route:
             found = next(((a, b) for field, a, b in self.fields(message) if field == wanted), None)
             if found is None:
@@ -101,7 +104,7 @@ class Wire:
             raise MalformedError from None
 
     def _around(self, at: int) -> tuple[bytes, int]:
-        """Bytes that hold a key and a length from this offset on, and the offset of the first."""
+        """Return bytes that hold a key and a length from this offset on, and the offset of the first."""
         data, base = self._window
         if not 0 <= at - base < _WINDOW or not data:
             self._window = self._read(at, _WINDOW + 2 * _LONGEST_VARINT), at

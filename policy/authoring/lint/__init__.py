@@ -1,1 +1,1 @@
-"""`ortpolicy check`: validating a policy, and finding what is valid but cannot have been meant."""
+"""`ortpolicy check` validates a policy, and finds what is valid but cannot have been meant."""

@@ -1,4 +1,4 @@
-"""The policy under check: which rules are its author's, and where in their files a finding stands."""
+"""This knows which rules of a policy are its author's, and where in their files a finding stands."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ LISTED_ROWS = 20  # of one table, by one lint
 
 
 class CheckedPolicy:
-    """Raises InputError if the policy does not load."""
+    """This is the policy under check. Making one raises InputError if the policy does not load."""
 
     def __init__(self, sources: Sequence[str], today: date) -> None:
         self.sources, self.today = sources, today
@@ -38,7 +38,7 @@ class CheckedPolicy:
         return self.parsed.nodes[rule.id]
 
     def as_typed(self, rule: Rule, row: int, fact: str) -> list[str]:
-        """A row's cells in the columns of one fact."""
+        """Return a row's cells in the columns of one fact."""
         sheet = self.parsed.sheets[table_of(rule).file]
         cells = zip(sheet.header, sheet.rows[row], strict=False)
         return [cell for heading, cell in cells if fold(heading.partition(":")[0]) == fact]
@@ -58,14 +58,14 @@ class CheckedPolicy:
     def at_setting(
         self, code: str, rule: Rule, row: int, message: str, help: str | None, at: Route, *, key: bool = False
     ) -> Finding:
-        """For what `settings_of` gave."""
+        """Make a finding about a setting that `settings_of` gave."""
         if row == NO_ROW:
             return self.at_rule(code, rule, message, help, at, key=key)
         return self.at_row(code, rule, row, message, help)
 
 
 def settings_of(rule: Rule) -> Iterator[tuple[int, Setting]]:
-    """What a rule sets, with NO_ROW; or what each row of its table does. Of rows for one EP, no repeats."""
+    """Yield what a rule sets, with NO_ROW, or what each row does. Rows for one EP are not repeated."""
     yield from ((NO_ROW, setting) for setting in rule.settings)
     eps = (
         [column.cells for column in rule.table.columns if column.fact.startswith("ep.")] if rule.table else []
@@ -79,7 +79,7 @@ def settings_of(rule: Rule) -> Iterator[tuple[int, Setting]]:
 
 
 def first_rows(kinds: Iterable[Hashable]) -> list[int]:
-    """Given the kind of each row, the first row of each kind, in order."""
+    """Return the first row of each kind, in order, given the kind of each row."""
     firsts: dict[Hashable, int] = {}
     for row, kind in enumerate(kinds):
         firsts.setdefault(kind, row)
@@ -87,7 +87,7 @@ def first_rows(kinds: Iterable[Hashable]) -> list[int]:
 
 
 def tests_of(fact: str, within: Node) -> Iterator[Node]:
-    """Each place inside a node that has this fact as its key."""
+    """Yield each place inside a node that has this fact as its key."""
     pending = [within]
     for node in pending:
         if fold(str(node.route[-1])) == fact:

@@ -1,4 +1,4 @@
-"""Running every lint on a policy. A lint takes a `CheckedPolicy`, and yields findings."""
+"""This runs every lint on a policy. A lint takes a `CheckedPolicy`, and yields findings."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _LINTS = (
 
 
 def check(sources: Sequence[str], today: date) -> list[Finding]:
-    """All that is wrong with the policy that these sources make together, by file and line."""
+    """Return all that is wrong with the policy that these sources make together, by file and line."""
     try:
         policy = CheckedPolicy(sources, today)
         findings = [finding for lint in _LINTS for finding in lint(policy)]

@@ -1,4 +1,8 @@
-"""Rules and rows that can never take effect: nothing matches them, or others always decide first."""
+"""This finds rules and rows that never take effect: nothing matches them, or others always decide first.
+
+What cannot be proved is not reported. A glob, or a comparison with `${fact}`, is known only to equal an
+identical test, and within a table a row counts as shadowed only by one other row.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +63,7 @@ def dead_rules(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def _umbrellas(catalog: Catalog, rule: Rule, *, whole: bool = False) -> list[str]:
-    """The EPs that have one of a rule's backends, or the whole of them."""
+    """Return the EPs that have one of a rule's backends, or the whole of them."""
     named = set(rule.table.values if rule.table else rule.backends)
     enough = all if whole else any
     owners = (ep for ep in catalog.eps if ep.backends and enough(b in ep.backends.choices for b in named))
@@ -72,7 +76,7 @@ def _rows(rule: Rule, effect: str) -> list[int]:
 
 @dataclass(frozen=True)
 class _RuleProof:
-    """One rule against the first `count` of some others. With `eps`, it only counts for those."""
+    """This holds one rule against the first `count` of some others. With `eps`, it only counts for those."""
 
     policy: CheckedPolicy
     rule: Rule

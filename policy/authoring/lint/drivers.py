@@ -1,4 +1,4 @@
-"""Driver versions that are compared across vendors or systems, each of which numbers its own way."""
+"""This finds driver versions that are compared across vendors or systems, which number them differently."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _complaint(condition: Condition, catalog: Catalog) -> str | None:
 
 
 def _scopes(condition: Condition, beside: tuple[Condition, ...]) -> Iterator[tuple[Condition, ...]]:
-    """For each comparison of a driver, the tests that must hold with it."""
+    """Yield, for each comparison of a driver, the tests that must hold with it."""
     if condition.fact == _DRIVER and condition.operator in COMPARISONS:
         yield beside
     for part in (part for part in condition.parts if _DRIVER in part.facts()):
@@ -60,7 +60,7 @@ def _scopes(condition: Condition, beside: tuple[Condition, ...]) -> Iterator[tup
 
 
 def _told(tests: Iterable[Condition], catalog: Catalog) -> Iterator[str | None]:
-    """The facts that these tests settle. CUDA tells the vendor, and DirectML the OS."""
+    """Yield the facts that these tests settle. CUDA tells the vendor, and DirectML the OS."""
     for test in tests:
         yield _VENDOR if test.fact in _TELL_THE_VENDOR else test.fact
         if test.fact == "ep.name" and test.operator == "is":

@@ -1,4 +1,4 @@
-"""What `check` can say, and the JSON that it prints."""
+"""This lists what `check` can say, and the JSON that it prints."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ LINTS: Mapping[str, Lint] = {
 
 
 class Finding(NamedTuple):
-    """`code` is a key of LINTS, and `rule` the id of the rule that it is about."""
+    """A finding's `code` is a key of LINTS, and its `rule` is the id of the rule that it is about."""
 
     code: str
     diagnostic: Diagnostic
@@ -62,7 +62,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class SavedFinding:
-    """One error, warning or note. Lines and columns count from 1."""
+    """This is one error, warning or note. Lines and columns count from 1."""
 
     level: Level
     code: str
@@ -76,7 +76,7 @@ class SavedFinding:
 
 @dataclass(frozen=True)
 class SavedCheck:
-    """What `ortpolicy check --json` prints."""
+    """This is what `ortpolicy check --json` prints."""
 
     version: Literal[1]
     kind: Literal["check"]

@@ -1,4 +1,4 @@
-"""What goes wrong between files: a `disable` of nothing, and built-in rules that come too early."""
+"""This finds faults between files: a `disable` of nothing, and built-in rules that come too early."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def unknown_disables(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def behind_builtin_rules(policy: CheckedPolicy) -> Iterator[Finding]:
-    """Once for each file: to move it mends all its rules."""
+    """Find rules that built-in ones outrank. Each file is named once, since to move it mends them all."""
     ruleset, warned = policy.ruleset, set()
     for rule, builtin in (
         *_outranked(list(filter(ranks, ruleset.devices))),
@@ -41,7 +41,7 @@ def behind_builtin_rules(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def _outranked(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
-    """Each of the user's rules that stands behind a built-in one, with the first of those."""
+    """Yield each of the user's rules that stands behind a built-in one, with the first of those."""
     first = None
     for rule in rules:
         if rule.builtin:
@@ -51,7 +51,7 @@ def _outranked(rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
 
 
 def _overridden(policy: CheckedPolicy, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
-    """The same for options, where both set one key for some candidate."""
+    """Yield each of the user's `options` rules that stands behind a built-in one for the same key."""
     builtin: dict[Key, list[Rule]] = {}
     for rule in rules:
         for key in dict.fromkeys(setting.key for _, setting in settings_of(rule)):

@@ -1,4 +1,4 @@
-"""Options that will not do what their rule says: nothing reads them, or another rule sets them first."""
+"""This finds options that will not work: nothing reads them, or another rule sets them first."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _TYPES: Mapping[str, tuple[str, Callable[[str], object]]] = {
 
 
 class _EpForm(NamedTuple):
-    """An EP as part of a wheel, or as a plugin."""
+    """This is an EP as part of a wheel, or as a plugin."""
 
     ep: Ep
     plugin: bool
@@ -58,7 +58,7 @@ class _EpForm(NamedTuple):
 
     @property
     def claims(self) -> list[Claim]:
-        """What holds of its candidates."""
+        """Return what holds of its candidates."""
         form = [fact_is("ep.plugin", show_boolean(self.plugin))] if self.has_twin else []
         return [fact_is("ep.name", ep_key(self.ep.name)), *form]
 
@@ -159,7 +159,7 @@ def _misused(name: str, value: Any, forms: Sequence[_EpForm]) -> _Misuse | None:
 
 
 def _wanted(option: Option, value: Any, ep: Ep) -> str | None:
-    """What the option takes, if this value is not that."""
+    """Return what the option takes, if this value is not that."""
     noun, parse = _TYPES.get(option.type, ("text", str))
     if isinstance(value, dict | list):
         return None if option.type == "json" else "one value"
@@ -190,7 +190,7 @@ def misplaced_options(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def _home(section: str, name: str) -> tuple[str, str, str] | None:
-    """What a key is, and its right section and name, if they are not these."""
+    """Return what a key is, and its right section and name, if they are not these."""
     if section not in ("config", "run_options"):
         return None
     if (field := name.removeprefix("session.")) in SESSION_KEYS:
@@ -228,6 +228,6 @@ def _overridden(policy: CheckedPolicy, key: Key, rules: Sequence[Rule]) -> Itera
 
 
 def _rows_that_set(rule: Rule, key: Key) -> range:
-    """Up to the first row that does not: only the first matching row applies, and it might be that one."""
+    """Return the rows up to the first that lacks the key, which might be the one that applies."""
     lacking = (row for row, own in enumerate(rule.row_settings) if all(each.key != key for each in own))
     return range(next(lacking, len(rule.row_settings)))

@@ -1,4 +1,4 @@
-"""Values that are valid, but are not what their author meant: the rule then does nothing, in silence."""
+"""This finds values that are valid, but not what their author meant. The rule then does nothing."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def _message(fact: str, operand: str) -> str:
 
 
 def _doubt(policy: CheckedPolicy, name: str, operator: str, operand: str, typed: str) -> str | None:
-    """What was probably meant. The operand is canonical; `typed` is text that holds an id as typed."""
+    """Say what was probably meant. The operand is canonical; `typed` is text that holds an id as typed."""
     kind = fact_of(name, policy.ruleset.context).kind
     if operator == "known" or reference(operand):
         return None
@@ -137,7 +137,7 @@ def _doubt_of_text(name: str, text: str) -> str | None:
 
 @cache
 def _flags() -> dict[str, str]:
-    """Every CPU flag that discovery can report, by its letters and digits."""
+    """Return every CPU flag that discovery can report, by its letters and digits."""
     from archspec.cpu import TARGETS
 
     return {re.sub(r"[-_.]", "", flag): flag for target in TARGETS.values() for flag in target.features}

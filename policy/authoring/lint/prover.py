@@ -1,4 +1,4 @@
-"""Whether any candidate can make a claim about conditions true.
+"""The prover says whether any candidate can make a claim about conditions true.
 
 Only a no is a proof. What the search cannot settle counts as possible, so it never causes a lint.
 """
@@ -36,14 +36,14 @@ OpenValues = Mapping[Variable, int]
 
 @dataclass(frozen=True)
 class TestClaim:
-    """The claim that one test has one of these truths."""
+    """This is the claim that one test has one of these truths."""
 
     test: Condition
     truths: frozenset[Truth]
 
 
 class GroupClaim(NamedTuple):
-    """The claim that every part is true, or that some part is."""
+    """This is the claim that every part is true, or that some part is."""
 
     every: bool
     parts: tuple[Claim, ...]
@@ -63,7 +63,7 @@ def negated(claim: Claim) -> Claim:
 
 
 def holds(condition: Condition, truths: frozenset[Truth] = TRUE) -> Claim:
-    """The two-valued claim that a three-valued condition is TRUE, or is NOT_FALSE."""
+    """Return the two-valued claim that a three-valued condition is TRUE, or is NOT_FALSE."""
     if condition.fact is not None:
         return TestClaim(condition, truths)
     if condition.operator == "not":
@@ -77,7 +77,7 @@ def table_of(rule: Rule) -> Table:
 
 
 def matches(rule: Rule, row: int = NO_ROW) -> Claim:
-    """The claim that a rule, and that row of its table, match a candidate: the engine's `Matcher`."""
+    """Return the claim that a rule, and that row of its table, match a candidate: the engine's `Matcher`."""
     truths = NOT_FALSE if rule.if_unknown == "match" else TRUE
     conditions = [rule.when] if row == NO_ROW else [rule.when, table_of(rule).condition(row)]
     exempt = (negated(holds(condition)) for condition in rule.exempt)
@@ -89,7 +89,7 @@ def fact_is(name: str, *values: str) -> Claim:
 
 
 def is_opaque(test: Condition) -> bool:
-    """Whether no short list of values stands for all that a test can tell apart."""
+    """Return whether no short list of values stands for all that a test can tell apart."""
     return test.operator == "glob" or any(map(reference, test.operands))
 
 
@@ -102,7 +102,7 @@ class Prover:
         return self.example(*claims) is not None
 
     def example(self, *claims: Claim) -> Facts | None:
-        """Facts that may make the claims true; None if there are none."""
+        """Return facts that may make the claims true, or None if there are none."""
         tested = set(_test_claims(every(*claims)))
         values = self._representatives(claim.test for claim in tested)
         search = _Search({claim: self._allowed(claim, values) for claim in tested})
@@ -123,7 +123,7 @@ class Prover:
         }
 
     def _allowed(self, claim: TestClaim, values: Mapping[str, list[Any]]) -> tuple[Variable, int]:
-        """The variable that a claim is about, and those of its values that make the claim true."""
+        """Return the variable that a claim is about, and those of its values that make the claim true."""
         test, name = claim.test, claim.test.fact or ""
         if name not in values or is_opaque(test):
             return test, _bits(truth in claim.truths for truth in _TRUTHS)
@@ -135,7 +135,7 @@ class Prover:
 
 
 class _Search:
-    """Narrows the choices by all that must hold, and then tries each part of the shortest alternative."""
+    """This narrows the choices by all that must hold, then tries each part of the shortest alternative."""
 
     def __init__(self, allowed: Mapping[TestClaim, tuple[Variable, int]]) -> None:
         self._allowed = allowed
@@ -190,7 +190,7 @@ def _lowest_bit(bits: int) -> int:
 
 
 def representatives(name: str, tests: Sequence[Condition], context: Context) -> list[Any] | None:
-    """A few values of a fact that stand for all: any other passes the same tests as one of them.
+    """Return a few values of a fact that stand for all: any other passes the same tests as one of them.
 
     None if they would be too many. The tests hold no glob and no `${fact}`. Values that no test names
     come first, so that a search finds the least special candidate.
@@ -224,7 +224,7 @@ def _values(fact: Fact, tests: Sequence[Condition]) -> list[Any]:
 
 
 def _versions(named: Sequence[Version], starts: Sequence[Version]) -> list[Any]:
-    """Each point at which a test changes its answer, and a version just above it."""
+    """Return each point at which a test changes its answer, and a version just above it."""
     ends = [(*start.numbers[:-1], start.numbers[-1] + 1) for start in starts]
     points = [(0,), *(version.numbers for version in named), *ends]
     longest = max(map(len, points))

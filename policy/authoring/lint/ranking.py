@@ -1,4 +1,4 @@
-"""Ranking rules that cannot change a ranking, or that sort otherwise than they seem to.
+"""This finds ranking rules that cannot change a ranking, or that sort otherwise than they seem to.
 
 A narrow `prefer` behind a wide one is not among them: it still orders what the wide one left tied.
 """
@@ -39,7 +39,7 @@ def idle_sort_keys(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def _is_layer(policy: CheckedPolicy) -> bool:
-    """Whether it may be meant to go on top of other sources: it is one source, and it says something."""
+    """Return whether it may be meant to go on top of others: it is one source, and says something."""
     own = (file.root for file in policy.parsed.files if policy.owns(file.root.document.name))
     declares = any(root.get(key) for root in own for key in ("catalog", "context", "disable"))
     return len(policy.sources) == 1 and (declares or bool(policy.ruleset.rules))
@@ -92,6 +92,6 @@ def text_orders(policy: CheckedPolicy) -> Iterator[Finding]:
 
 
 def _order_route(policy: CheckedPolicy, rule: Rule) -> Route:
-    """From a rule to its list or direction, which may stand under a fact."""
+    """Return the route from a rule to its list or direction, which may stand under a fact."""
     order = policy.node(rule).at("order").value
     return ("order", *order) if isinstance(order, dict) else ("order",)

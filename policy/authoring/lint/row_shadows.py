@@ -1,4 +1,4 @@
-"""Finding the rows of a table that another of its rows shadows.
+"""This finds the rows of a table that another of its rows shadows.
 
 The other row is looked up, so the time grows with the table and not with its square.
 """
@@ -21,7 +21,7 @@ _NEIGHBOURS = 16  # earlier rows that differ from a row only in their bounds
 
 
 def shadowed_rows(table: Table, context: Context) -> Iterator[tuple[int, int]]:
-    """Pairs of a row and one that decides in its place: each of its cells takes all that the row's does.
+    """Yield each row with one that decides in its place, every cell of which takes all that the row's does.
 
     An unknown fact makes both cells unknown, so this holds whatever `if_unknown` says.
     """
@@ -47,7 +47,7 @@ def _is_bounded(column: Column) -> bool:
 
 
 def _wider_cells(column: Column, context: Context) -> dict[Cell, tuple[Cell, ...]]:
-    """For a cell, those of its column that take all it does. One that only has itself is left out."""
+    """Map a cell to those of its column that take all it does. One that only has itself is left out."""
     cells = set(column.cells)
     wildcard = (None,) if None in cells else ()
     if column.operator != "prefix":
@@ -69,7 +69,7 @@ def _starts(cell: str, cells: Collection[str], lengths: Sequence[int], textual: 
 
 
 def _bounds_check(columns: Sequence[Column], context: Context) -> Callable[[int, int], bool]:
-    """Whether the bounds of a row lie within those of another."""
+    """Return whether the bounds of a row lie within those of another."""
     checks: list[tuple[Sequence[Cell], dict[Cell, Any], Callable[[Any, Any], bool]]] = []
     for column in columns:
         parse = fact_of(column.fact, context).kind.parse

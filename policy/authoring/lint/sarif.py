@@ -1,4 +1,4 @@
-"""Findings as SARIF 2.1.0, which code hosts show beside the lines of a pull request."""
+"""This writes findings as SARIF 2.1.0, which code hosts show beside the lines of a pull request."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _as_file(source: str) -> str:
 
 
 def _uri(file: str) -> str:
-    """Relative to the working folder, which in CI is the repository's root."""
+    """Return a path from the working folder, which in CI is the repository's root."""
     path, here = Path(file).resolve(), Path.cwd().resolve()
     return (
         quote(path.relative_to(here).as_posix(), errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Proving that other rules take every candidate that a rule or a row matches.
+"""This proves that other rules take every candidate that a rule or a row matches.
 
 The others are looked up, so the time grows with the policy and not with its square.
 """
@@ -27,7 +27,7 @@ _ROUNDS = 12  # how many rules and rows may share the work of shadowing one
 
 @dataclass(frozen=True, eq=False)
 class PriorRule:
-    """A rule that may decide first: with those `rows` of its table, and only for those `eps` if given."""
+    """This rule may decide first, with those `rows` of its table, and only for any `eps` that are given."""
 
     rule: Rule
     rows: Sequence[int] = ()
@@ -35,7 +35,7 @@ class PriorRule:
 
 
 class Shadow(NamedTuple):
-    """A prior rule, or one row of its table, that takes some of the candidates."""
+    """A shadow is a prior rule, or one row of its table, that takes some of the candidates."""
 
     prior: PriorRule
     row: int
@@ -53,7 +53,7 @@ class Shadow(NamedTuple):
 
 
 class PriorRules:
-    """Rules in the order in which they decide."""
+    """These are rules in the order in which they decide."""
 
     def __init__(self, prover: Prover, priors: Sequence[PriorRule]) -> None:
         self.priors, self._prover = priors, prover
@@ -68,11 +68,11 @@ class PriorRules:
                 self._by_opaque_test[test].append(position)
 
     def facts_read(self, count: int) -> set[str]:
-        """By the first `count`."""
+        """Return the facts that the first `count` rules read."""
         return {fact for fact, position in self._first_readers.items() if position < count}
 
     def shadowing(self, claim: Claim, when: Condition, count: int) -> list[Shadow]:
-        """Those of the first `count` that together match wherever a possible claim holds; else none.
+        """Return those of the first `count` that together match wherever a possible claim holds, or none.
 
         Takes an example that escapes the shadows found so far, and asks the engine who would match it. So
         only the few rules and rows that matter enter the proof.
@@ -105,7 +105,10 @@ class PriorRules:
                 yield Shadow(prior, row)
 
     def _compile(self, prior: PriorRule) -> tuple[Matcher, Facts]:
-        """With a value for each column that few rows name: an unknown one would make the table scan."""
+        """Compile a rule, with a value for each column that few rows name.
+
+        An unknown one would force a scan.
+        """
         context, table = self._prover.context, prior.rule.table
         names = [column.fact for column in table.columns] if table else []
         strangers = {name: values[0] for name in names if (values := representatives(name, [], context))}
@@ -114,7 +117,7 @@ class PriorRules:
 
 
 def facts_of(rule: Rule) -> Iterator[str]:
-    """The facts that a rule reads, once for each condition or column."""
+    """Yield the facts that a rule reads, once for each condition or column."""
     for condition in (rule.when, *rule.exempt):
         yield from condition.facts()
     yield from (column.fact for column in (rule.table.columns if rule.table else ()))
@@ -125,14 +128,14 @@ def _opaque_tests(condition: Condition) -> set[Condition]:
 
 
 class _Range(NamedTuple):
-    """Some values of a fact. `bounds` has the value of `gte`, of `lte` and so on."""
+    """A range is some values of a fact. `bounds` has the value of `gte`, of `lte` and so on."""
 
     fact: str
     bounds: Mapping[str, Any]
 
 
 class _RuleIndex:
-    """Files each rule under ranges of values outside of which it cannot match.
+    """This files each rule under ranges of values outside of which it cannot match.
 
     A rule that it overlooked would cost a finding, but could never cause a false one.
     """
@@ -158,7 +161,7 @@ class _RuleIndex:
             self._trees[fact].append(Ranges([position for position, _ in own], bounds))
 
     def might_match(self, facts: Facts) -> Iterator[int]:
-        """The rules' positions, in order."""
+        """Yield the rules' positions, in order."""
         lists = [self._unfiled, *(own for fact, own in self._if_unknown.items() if fact not in facts)]
         for fact in facts.keys() & self._trees.keys():
             for value in facts[fact] if isinstance(facts[fact], frozenset) else [facts[fact]]:
@@ -166,7 +169,7 @@ class _RuleIndex:
         return heapq.merge(*lists)
 
     def _narrowest(self, condition: Condition) -> tuple[float, list[_Range]]:
-        """Ranges of which one must hold, and about how many rules share them: infinity if there are none."""
+        """Return ranges of which one must hold, and about how many rules share them, or infinity."""
         if condition.operator == "any":
             parts = list(map(self._narrowest, condition.parts))
             return sum(cost for cost, _ in parts), [each for _, ranges in parts for each in ranges]

@@ -1,4 +1,4 @@
-"""What keeps a policy maintainable: files that fit the schema, paths that lead somewhere, timely reviews."""
+"""This keeps a policy maintainable: files fit the schema, paths lead somewhere, and reviews are timely."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""`ortpolicy test`: holding a policy's decisions against what its authors expect."""
+"""`ortpolicy test` holds a policy's decisions against what its authors expect."""

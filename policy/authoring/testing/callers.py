@@ -1,4 +1,4 @@
-"""A case's `caller`: written as a rule would write it, and passed on as a program would give it."""
+"""A case's `caller` is written as a rule would write it, and passed on as a program would give it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _UNLISTED = Ep("")
 
 
 def read_caller(node: Node, known: KnownNames) -> dict[str, Any]:
-    """What `Policy.decide` takes as `caller`. Mistakes go to the report."""
+    """Return what `Policy.decide` takes as `caller`. Mistakes go to the report."""
     return {
         "package": node.text_of("package"),
         "providers": [_provider(each, known) for each in node.at("providers").each()],

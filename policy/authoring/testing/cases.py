@@ -1,4 +1,4 @@
-"""From test files to cases that are ready to judge, with every mistake reported in one pass."""
+"""This turns test files into cases that are ready to judge, and reports every mistake in one pass."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class Case(NamedTuple):
-    """One case, with its decision for each machine. Machines have names only if they come from a folder."""
+    """A case has a decision for each machine. Machines have names only if they come from a folder."""
 
     name: str
     file: str
@@ -45,7 +45,7 @@ class Case(NamedTuple):
 
 
 def read_cases(paths: Sequence[Path], sources: Sequence[str] = ()) -> list[Case]:
-    """The cases of these files, and of the test files anywhere below these folders.
+    """Return the cases of these files, and of the test files anywhere below these folders.
 
     If `sources` name a policy, it replaces each file's own, which is then not read.
     """
@@ -85,7 +85,7 @@ def _files_below(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> It
 
 
 class _CaseReader:
-    """Reads each policy, inventory and model once, however many cases name it."""
+    """This reads each policy, inventory and model once, however many cases name it."""
 
     def __init__(self, replacement: tuple[Parsed, Policy] | None) -> None:
         self.report, self._replacement = Report(), replacement
@@ -113,7 +113,7 @@ class _CaseReader:
 
 
 def _policy(*sources: str) -> tuple[Parsed, Policy]:
-    """With none of the context that `ORTPOLICY_CONTEXT` would give: a test passes or fails everywhere."""
+    """Load a policy without `ORTPOLICY_CONTEXT`, so that a test passes or fails everywhere alike."""
     parsed = parse_policy(sources)
     return parsed, Policy(parsed.ruleset)
 

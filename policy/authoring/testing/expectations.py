@@ -1,4 +1,4 @@
-"""A case's `expect`: each of its keys becomes a function that says how a decision differs."""
+"""Each key of a case's `expect` becomes a function that says how a decision differs."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def _denial(node: Node, known: KnownNames) -> Expectation:
 
 
 def _names(decision: Decision, candidate: Plan | Standing, key: str) -> list[str]:
-    """What a test may call this part of a plan or candidate."""
+    """Return what a test may call this part of a plan or candidate."""
     if key == "device":
         return [
             fold(candidate.device),
@@ -182,7 +182,7 @@ def _libraries_differ(wanted: list[str], _decision: Decision, plan: Plan) -> str
 
 
 def _option_differs(key: Key, wanted: Any, decision: Decision, plan: Plan) -> str | None:
-    """Holds an option as a rule would write it against the same option as the plan has it."""
+    """Hold an option as a rule would write it against the same option as the plan has it."""
     actual: Any = plan.providers[0].options if key[0] == "provider_options" else getattr(plan, key[0])
     for step in key[1:]:
         inside = _unpacked(actual)

@@ -1,4 +1,4 @@
-"""The names that one case may use. A name that nothing has is a slip, and might never let it fail."""
+"""A case may use only names that something has. Any other is a slip, and might never let it fail."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ CANDIDATE_KEYS = ("ep", "device", "variant", "backend")
 
 @dataclass(frozen=True)
 class KnownNames:
-    """What a case's policy, machines and models have between them."""
+    """These are the names that a case's policy, machines and models have between them."""
 
     policy: Parsed
     inventories: Sequence[Inventory]
@@ -30,13 +30,13 @@ class KnownNames:
     folder: Path  # where the case's paths start from
 
     def read(self, key: str, node: Node) -> str:
-        """The canonical name of an `ep`, `device`, `variant`, `backend` or `rule`; else a report."""
+        """Return the canonical name of an `ep`, `device`, `variant`, `backend` or `rule`, or report it."""
         with blaming(node):
             return self._canonical(key, node.text.strip())
         return node.text
 
     def settable(self, parent: Key) -> set[str]:
-        """The keys below this one that a rule (even a disabled one), a variant or the catalog knows."""
+        """Return the keys below this one that a variant, the catalog or any rule, even disabled, knows."""
         holders = list(self.policy.nodes.values())
         for step in parent:
             holders = [holder.at(step) for holder in holders]

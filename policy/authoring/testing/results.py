@@ -1,4 +1,4 @@
-"""Judging cases, and the results as JSON and as JUnit XML."""
+"""This judges cases, and writes the results as JSON and as JUnit XML."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NAMED = 3  # machines, in one failure
 
 @dataclass(frozen=True)
 class CaseResult:
-    """One case. A failed one has its `failures`, and the decision's `explanation` with the trace."""
+    """This is the result of one case. A failed one has `failures`, and an `explanation` with the trace."""
 
     name: str
     file: str
@@ -29,7 +29,7 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class RuleCoverage:
-    """One rule that is not built in, and the number of cases in which it matched a candidate."""
+    """This is one rule that is not built in, and the number of cases in which it matched a candidate."""
 
     rule: str
     file: str
@@ -39,7 +39,7 @@ class RuleCoverage:
 
 @dataclass(frozen=True)
 class Results:
-    """What `ortpolicy test --json` prints. `coverage` is null without `--coverage`."""
+    """This is what `ortpolicy test --json` prints. `coverage` is null without `--coverage`."""
 
     version: Literal[1]
     kind: Literal["test-results"]
@@ -85,7 +85,7 @@ def _coverage(cases: Sequence[Case]) -> list[RuleCoverage]:
 
 
 def to_junit(results: Results) -> bytes:
-    """A suite for each file. XML cannot hold control characters, so those are spelt out."""
+    """Return a suite for each file. XML cannot hold control characters, so those are spelt out."""
     root = ElementTree.Element("testsuites", _counts(results.cases), name="ortpolicy")
     files: dict[str, list[CaseResult]] = {}
     for result in results.cases:

@@ -1,4 +1,4 @@
-"""The format of a `*.test.yaml` file."""
+"""This is the format of a `*.test.yaml` file."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ from ...models.manifests import ManifestSpec
 
 
 class InlineInventory(InventorySpec):
-    """A machine. A field left out is a missing fact."""
+    """This is a machine. A field left out is a missing fact."""
 
     version: FormatVersion = 1
 
 
 class InlineModel(ManifestSpec):
-    """A model and its variants. A file with a `sha256` need not exist."""
+    """This is a model and its variants. A file with a `sha256` need not exist."""
 
     version: FormatVersion = 1
 
@@ -65,7 +65,7 @@ _Number = Annotated[float, parsed(float, "a number"), WithJsonSchema({"type": ["
 
 
 class ExpectSpec(CandidateSpec):
-    """What must hold of the decision. An option that is `null` must not be set."""
+    """This says what must hold of the decision. An option that is `null` must not be set."""
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1})
 
@@ -98,7 +98,7 @@ class AskedProviderSpec(Spec):
 
 
 class CallerSpec(Spec):
-    """A program that builds its own session, as under `ortpolicy run`, and what it asks ONNX Runtime for."""
+    """This is a program under `ortpolicy run`, and what it asks ONNX Runtime for."""
 
     package: Name | None = None
     providers: Several[Annotated[AskedProviderSpec, short_for(AskedProviderSpec, "name")]] = Field(default=[])
@@ -125,7 +125,7 @@ class CaseSpec(Spec):
 
 
 class SuiteSpec(AnchoredSpec):
-    """Tests of an ortpolicy policy. Paths are relative to this file."""
+    """These are tests of an ortpolicy policy. Paths are relative to this file."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("test")] = "test"
