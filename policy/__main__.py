@@ -1,4 +1,4 @@
-"""The start of the `ortpolicy` command, and of `python -m ortpolicy`."""
+"""The `ortpolicy` command and `python -m ortpolicy` both start here."""
 
 import sys
 

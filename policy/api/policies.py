@@ -1,4 +1,4 @@
-"""Loading a policy: once, or again whenever a service asks."""
+"""A policy is loaded once, or again whenever a service asks."""
 
 from __future__ import annotations
 

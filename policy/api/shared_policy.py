@@ -1,4 +1,4 @@
-"""The policy that the processes of one program share, so that a bad edit cannot stop its new workers."""
+"""The processes of one program share their policy, so that a bad edit cannot stop new workers."""
 
 from __future__ import annotations
 

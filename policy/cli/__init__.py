@@ -1,4 +1,4 @@
-"""The `ortpolicy` command. Each module here is one command, and only parses and prints."""
+"""This is the `ortpolicy` command. Each module here is one command, and only parses and prints."""
 
 from __future__ import annotations
 

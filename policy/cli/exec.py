@@ -1,4 +1,4 @@
-"""`ortpolicy exec`."""
+"""`ortpolicy exec` hands a plan to a program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The flags that commands share."""
+"""Several commands share these flags."""
 
 from __future__ import annotations
 

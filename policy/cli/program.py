@@ -1,4 +1,4 @@
-"""What the commands that take `-- PROGRAM` share."""
+"""The commands that take `-- PROGRAM` share these parts."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class TakesProgram(click.Command):
 
 
 def named_program() -> list[str]:
-    """The program and its arguments, for a command that needs them."""
+    """Return the program and its arguments. Raises UsageError if there is none."""
     context = click.get_current_context()
     if context.args or not context.meta["program"]:
         raise click.UsageError("name the program to run after `--`")

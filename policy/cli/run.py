@@ -1,4 +1,4 @@
-"""`ortpolicy run`."""
+"""`ortpolicy run` starts a program under the policy."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From this machine to an Inventory. Sources probe, one a file; `assembly` only combines what they found."""
+"""Discovery describes this machine. Each source has a file, and `assembly` combines what they found."""

@@ -1,4 +1,4 @@
-"""AMD's GPUs: the installed ROCm, and the compute driver (KFD), which gives architectures and HIP's order."""
+"""This source reads ROCm's version, and AMD's compute driver (KFD) for architectures and HIP's order."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def _properties(path: Path) -> dict[str, int]:
 
 
 def rocm_version(root: Path, site: Path) -> str | None:
-    """From pip's package in `site`, else from the system's installation."""
+    """Return ROCm's version, from pip's package in `site` or else from the system's installation."""
     texts = [folder.name.partition("-")[2] for folder in site.glob("rocm_sdk_core-*.dist-info")]
     texts.append(read(Path(variable("ROCM_PATH") or root / "opt/rocm") / ".info/version") or "")
     texts.append(PureWindowsPath(variable("HIP_PATH") or "").name)  # C:\Program Files\AMD\ROCm\6.4\

@@ -1,4 +1,4 @@
-"""Apple silicon: one chip, whose GPU and Neural Engine share the host's memory."""
+"""This source describes Apple silicon, whose GPU and Neural Engine share the host's memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a survey to an Inventory. Nothing here probes, so a recorded machine can be fed through it."""
+"""This turns a survey into an Inventory. It probes nothing, so it also takes a recorded machine."""
 
 from __future__ import annotations
 

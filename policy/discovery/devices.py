@@ -1,4 +1,4 @@
-"""From what ONNX Runtime lists and the sources found to devices: each once, with all of its facts."""
+"""This merges ONNX Runtime's list with what the sources found, into one description of each device."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LEAST_STEP = 256 << 20
 
 @dataclass
 class Card:
-    """One device: a GPU, an NPU or the CPU."""
+    """A card collects what is known of one GPU, NPU or CPU."""
 
     facts: Sighting
     listed: ListedDevice | None = None
@@ -29,7 +29,7 @@ class Card:
 
 
 def gather(survey: Survey) -> list[Card]:
-    """Every device once. The order is that of `_order`, or of the listing where that does not tell."""
+    """Return each device once, sorted by `_order` and then by its place in the listing."""
     cards = sorted(_listed(survey), key=_order)
     for sighting in _merged(survey.sightings):
         card = next((card for card in cards if not card.found and _same(card.facts, sighting)), None)
@@ -126,7 +126,7 @@ def _doubles(card: Card, other: Card) -> bool:
     facts = card.facts
     if card.found or facts.pci or not facts.luid or not _alike(facts, other.facts):
         return False
-    # Failing the system's own list: a machine has one integrated GPU, and a double may lack `Discrete`.
+    # The system has no list here. A machine has one integrated GPU, and a double may lack `Discrete`.
     known = other.facts.discrete
     return other.found or known is False or (known is True and facts.discrete is None)
 
@@ -196,8 +196,10 @@ def _memory(facts: Sighting) -> int | None:
 
 
 def _free_memory(facts: Sighting) -> int | None:
-    """Rounded up to a quarter of a power of two, so that an inventory rarely changes, and nothing that
-    would fit is kept off. An idle card has all of its memory free, whatever its driver holds back.
+    """Return a discrete card's free memory, rounded up to a quarter of a power of two.
+
+    So an inventory rarely changes, and nothing that would fit is kept off. An idle card has all of its
+    memory free, whatever its driver holds back.
     """
     if not facts.discrete or facts.free_memory is None or (total := _memory(facts)) is None:
         return None
@@ -245,7 +247,7 @@ def _reported_facts(entry: Listed) -> Sighting:
 
 
 def sm(capability: str) -> str:
-    """NVIDIA's name for the architecture of a compute capability."""
+    """Return NVIDIA's name for the architecture of a compute capability."""
     return "sm_" + capability.replace(".", "")
 
 

@@ -1,4 +1,4 @@
-"""Each EP on each device, with the EP's own address for that device."""
+"""This lists each EP on each device, with the EP's own address for that device."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Described = Sequence[tuple[Card, Device]]
 
 
 def entries(survey: Survey, catalog: Catalog, described: Described) -> list[EpDevice]:
-    """Those that ONNX Runtime lists, and those of the EPs that it only names."""
+    """Return the entries that ONNX Runtime lists, and those of the EPs that it only names."""
     found = [entry for card, device in described for entry in _listed(survey, catalog, card, device)]
     unlisted = set(map(catalog.key, survey.providers)) - {ep_key(entry.ep) for entry in found}
     found += [
@@ -51,13 +51,13 @@ def drives(ep: Ep, device: Device, os: str | None) -> bool:
 
 
 def hidden(device: Device, address: Address, orders: Mapping[str, Sequence[str]]) -> bool:
-    """Whether the runtime under an EP is known not to see the device. ONNX Runtime may list it anyway."""
+    """Tell whether the runtime under an EP is known not to see a device. ONNX Runtime may still list it."""
     order, key = orders.get(address.ordinal or ""), device.pci or device.uuid
     return order is not None and not device.virtual and (key not in order if key else not order)
 
 
 def _listed(survey: Survey, catalog: Catalog, card: Card, device: Device) -> Iterator[EpDevice]:
-    """One entry for each EP: a library that was registered twice lists its devices twice."""
+    """Keep one entry for each EP, since a library that was registered twice lists its devices twice."""
     by_ep: dict[str, EpDevice] = {}
     for listed in sorted(card.entries, key=lambda listed: catalog.find(listed.ep) is None):
         if ep_key(listed.ep) not in catalog.group_keys:

@@ -1,4 +1,4 @@
-"""The machine as a whole, as this process may use it: its name, its CPU and its limits."""
+"""This describes the machine as this process may use it: its name, its CPU and its limits."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ else:
 
 
 def cpu(root: Path) -> tuple[Sighting, tuple[str, ...] | None]:
-    """The device, and the flags if they can be known."""
+    """Return the CPU as a device, and its flags if they can be known."""
     described = _cpuinfo(root)
     # Loading archspec takes as long as all the rest of discovery. On Linux, its only input is this.
     key = ("cpu", described)
@@ -90,7 +90,7 @@ def cpu(root: Path) -> tuple[Sighting, tuple[str, ...] | None]:
 
 
 def _cpuinfo(root: Path) -> dict[str, str]:
-    """The first processor's fields. The kernel makes the file as it is read, so the rest is left unread."""
+    """Return the first processor's fields. The kernel makes the file as it is read, so the rest is left."""
     fields = {}
     try:
         with (root / "proc/cpuinfo").open(errors="replace") as file:

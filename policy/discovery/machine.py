@@ -1,4 +1,4 @@
-"""Discovering this machine: probe each source, register the plugins, and assemble what they found."""
+"""This probes each source, registers the plugins, and assembles what they found."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .survey import Barrier, Sighting, SourceError, SourceReport, Survey
 from .sysfs import access_barrier
 from .vendors import AMD, NVIDIA, vendor_name
 
-# Signs of NVIDIA's driver where no PCI bus shows the GPU: a sandbox, Jetson, WSL.
+# These show NVIDIA's driver where no PCI bus shows the GPU, as in a sandbox, on Jetson or under WSL.
 _NVIDIA_FILES = ("dev/nvidiactl", "etc/nv_tegra_release", "usr/lib/wsl/lib/libnvidia-ml.so.1")
 
 
@@ -31,7 +31,7 @@ def discover_inventory(catalog: Catalog) -> Inventory:
 
 
 def survey_machine(catalog: Catalog, root: Path) -> Survey:
-    """`root` is where `sys`, `proc` and `dev` are."""
+    """Probe the machine whose `sys`, `proc` and `dev` are in `root`."""
     site, hardware = site_folder(), listed_hardware()
     report, chip, flags = SourceReport(), Sighting("cpu"), None
     with _guarded("the CPU's description", report):
@@ -80,7 +80,7 @@ def probe_accelerators(
 
 
 def off_the_bus(root: Path, catalog: Catalog, providers: Sequence[str]) -> Iterator[Sighting]:
-    """Accelerators of which only a device file tells. Whose one is follows from the EP that is here."""
+    """Find the accelerators that show only as a device file. The installed EP tells whose they are."""
     for ep in (ep for ep in catalog.eps if ep.name in providers):
         for kind in ep.hardware:
             if kind.file and os.access(file := root / kind.file.lstrip("/"), os.F_OK):
@@ -90,7 +90,7 @@ def off_the_bus(root: Path, catalog: Catalog, providers: Sequence[str]) -> Itera
 def refusals(
     plugins: Sequence[PluginStatus], listing: Sequence[Listed], hardware: Sequence[ListedDevice]
 ) -> Iterator[tuple[str, ListedDevice, Barrier]]:
-    """What each plugin has to say about the devices that it does not list."""
+    """Ask each plugin why it does not list the other devices."""
     for status in (status for status in plugins if status.stage == "registered"):
         own = [entry.device for entry in listing if entry.ep == status.ep]
         for device in hardware:

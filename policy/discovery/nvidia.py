@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs, from its management library (NVML), which describes them without starting CUDA."""
+"""This source asks NVIDIA's management library (NVML), which describes GPUs without starting CUDA."""
 
 from __future__ import annotations
 

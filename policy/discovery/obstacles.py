@@ -1,4 +1,4 @@
-"""What stands between this machine and its accelerators, and what to do about it.
+"""This says what stands between the machine and its accelerators, and what to do about it.
 
 Idle hardware is `Unclaimed`, which is no fault. It is an `Obstacle` too only if an EP for it is installed
 and nobody chose to keep the two apart, so a healthy machine has none.
@@ -24,7 +24,7 @@ _CUDA_13_OLDEST_CARD = "7.5"
 
 
 def unclaimed(card: Card, device: Device, survey: Survey, catalog: Catalog) -> Unclaimed:
-    """Why no EP drives a device, and what to install."""
+    """Say why no EP drives a device, and what to install."""
     suited = _suited(device, survey, catalog)
     installed = [ep for ep in suited if _is_installed(ep, survey)]
     barriers = (_barrier(ep, card, device, survey) for ep in installed or suited)
@@ -43,7 +43,7 @@ def unclaimed(card: Card, device: Device, survey: Survey, catalog: Catalog) -> U
 def obstacles(
     described: Described, ep_devices: Sequence[EpDevice], survey: Survey, catalog: Catalog
 ) -> Iterator[Obstacle]:
-    """One for each EP and cause, however many devices it bears on."""
+    """Yield one obstacle for each EP and cause, however many devices it bears on."""
     entries = {(entry.ep, entry.device): entry for entry in ep_devices}
     blocked: dict[tuple[str, Barrier], list[Device]] = {}
     for card, device in described:
@@ -70,7 +70,7 @@ def obstacles(
 
 
 def unknown_providers(survey: Survey, catalog: Catalog) -> Iterator[str]:
-    """The wheel's EPs that can be no candidate: ONNX Runtime does not say what they drive."""
+    """Name the wheel's EPs that can be no candidate, since nothing says what they drive."""
     known = {entry.ep for entry in survey.listing} | {REMOTE_EP}
     for name in survey.providers:
         if name not in known and catalog.find(name) is None:
@@ -114,7 +114,7 @@ def _pip(package: str, releases: str = "") -> str:
 
 
 def _barrier(ep: Ep, card: Card, device: Device, survey: Survey) -> Barrier | None:
-    """Why an EP that is made for a device has no entry on it. None if the EP itself is not there."""
+    """Say why an EP that is made for a device has no entry on it, unless the EP itself is missing."""
     address = ep.form(None).address
     if address and address.ordinal and hidden(device, address, survey.orders):
         unseen = survey.unseen.get(address.ordinal, {})
@@ -133,7 +133,7 @@ def _barrier(ep: Ep, card: Card, device: Device, survey: Survey) -> Barrier | No
 
 
 def _wheel_barrier(ep: Ep, entry: EpDevice, device: Device, survey: Survey) -> Barrier | None:
-    """Why an EP of a CUDA wheel will fail on a GPU that it sees."""
+    """Say why an EP of a CUDA wheel will fail on a GPU that it sees."""
     host, address = survey.host, ep.form(plugin=False).address
     built_for = _major(host, "ort_cuda")
     if entry.plugin or built_for is None or address is None or address.ordinal != "cuda":
@@ -169,7 +169,7 @@ def _suited(device: Device, survey: Survey, catalog: Catalog) -> list[Ep]:
 
 
 def _package(ep: Ep) -> str | None:
-    """A plugin if there is one: it spares the user a change of ONNX Runtime's wheel."""
+    """Prefer the plugin's package, which spares the user a change of ONNX Runtime's wheel."""
     return ep.form(plugin=True).package or ep.form(plugin=False).package
 
 

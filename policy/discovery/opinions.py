@@ -1,4 +1,4 @@
-"""What the EPs make of models: a verdict on each compiled variant, and a plugin's own pick of one."""
+"""This asks the EPs for a verdict on each compiled variant, and plugins for their own pick of one."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def _questions(
     models: Sequence[Model],
     context: ContextValues | None,
 ) -> Iterator[tuple[EpDevice, Model, list[int], Question]]:
-    """With each question, the position in the model of each of its candidates."""
+    """Yield each question with the positions that its candidates have in the model."""
     from ..ort.selection import Question
 
     for model in models:
@@ -143,7 +143,7 @@ def _questions(
 
 
 class _Plugin:
-    """A plugin's answers, which are remembered while its file, the drivers and the question stay."""
+    """Asks a plugin, and remembers each answer while its file, the drivers and the question stay the same."""
 
     def __init__(self, name: str, library: str, inventory: Inventory) -> None:
         self._name, self._library = name, library

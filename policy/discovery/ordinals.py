@@ -1,4 +1,4 @@
-"""The numbers that CUDA and HIP give to GPUs: what variables make of them, and asking a runtime itself."""
+"""This works out how CUDA and HIP number the GPUs, from their variables or by asking the runtime."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..storage.cache import recall, remember
 from .survey import Barrier, Sighting, SourceError, pci_address
 
 _TIMEOUT = 30
-# The libraries to try, then the functions that start the runtime, count GPUs and give an address.
+# Each has the libraries to try, then the functions that start it, count GPUs and give an address.
 _RUNTIMES = {
     "cuda": ("libcuda.so.1,nvcuda.dll", "cuInit", "cuDeviceGetCount", "cuDeviceGetPCIBusId"),
     "hip": (
@@ -42,7 +42,7 @@ if runtime[start](0) == 0 and runtime[count](ctypes.byref(gpus)) == 0:
 
 
 def ask_runtime(runtime: str, gpus: Sequence[Sighting]) -> list[str]:
-    """Empty if the runtime is not installed. The answer is kept while the GPUs and their drivers stay.
+    """Ask a runtime for its GPUs, if it is installed. The answer is kept while they and their drivers stay.
 
     A child process asks: once CUDA has started in a process, none that is forked from it can use a GPU.
     """
@@ -76,7 +76,7 @@ def _ask(runtime: str) -> list[str]:
 
 
 def visible(setting: str | None, uuids: Sequence[str | None]) -> list[int]:
-    """The GPUs that a variable leaves, in its order, as positions in `uuids`.
+    """Return the GPUs that a variable leaves, in its order, as positions in `uuids`.
 
     An item is a position or the start of one UUID. The list ends at the first that is neither.
     """

@@ -1,4 +1,4 @@
-"""Linux: the GPUs and NPUs on the PCI bus, with what their drivers and the system's id databases add."""
+"""This source lists the GPUs and NPUs on Linux's PCI bus, with what drivers and id databases add."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _sighting(root: Path, folder: Path, type: str, vendor_id: int, product_id: i
 
 
 def _version(root: Path, driver: str | None, vendor_id: int) -> str | None:
-    """The module's own version or, for one that is part of the kernel, the kernel's."""
+    """Return the module's own version or, for one that is part of the kernel, the kernel's."""
     # NVIDIA's one form is NVML's, which nouveau's kernel version is not.
     if driver in (None, "vfio-pci") or vendor_id == NVIDIA:
         return None
@@ -86,13 +86,13 @@ def _barrier(root: Path, folder: Path, driver: str | None, vendor_id: int) -> Ba
 
 @cache
 def pci_name(root: Path, vendor_id: int, product_id: int, revision: int | None) -> str | None:
-    """The databases are often absent or old."""
+    """Look a product up in the system's databases, which are often absent or old."""
     # One id of AMD's covers several products, which only the revision tells apart.
     if vendor_id == AMD and revision is not None:
         row = rb"\n%04X,\t%02X,\t(.+)" % (product_id, revision)
         if match := re.search(row, _content(root / "usr/share/libdrm/amdgpu.ids")):
             return match[1].decode(errors="replace").strip()
-    # A vendor's line, any of its indented or comment lines, then the product's.
+    # This matches a vendor's line, any of its indented or comment lines, and then the product's.
     entry = rb"\n%04x  .*(?:\n[\t#].*)*?\n\t%04x  (.+)" % (vendor_id, product_id)
     for name in _PCI_IDS:
         if match := re.search(entry, _content(root / name)):

@@ -1,4 +1,4 @@
-"""Finding the catalog's plugin libraries, and registering them."""
+"""This finds the catalog's plugin libraries, and registers them."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def load_plugins(catalog: Catalog, host: Host, obstacles: list[Obstacle]) -> lis
 
 
 def owner(entry: Listed, catalog: Catalog, statuses: Sequence[PluginStatus]) -> Ep | None:
-    """The catalog's EP for an entry. Some plugins take whatever name a program registers them under."""
+    """Return the catalog's EP for an entry. Some plugins take the name that they are registered under."""
     if (ep := catalog.find(entry.ep)) or (library := entry.metadata.get("library_path")) is None:
         return ep
     for status in statuses:
@@ -97,7 +97,7 @@ def _search(source: str, ep: str, plugin: Plugin) -> str | None:
 
 
 def _named(text: str, origin: str, plugin: Plugin) -> str:
-    """A library that the user named, by its file or its folder. That it is missing is a mistake."""
+    """Find a library that the user named by its file or its folder. Raises PluginError if it is missing."""
     try:
         path = expand_home(text, origin.strip("`")).absolute()
         if library := str(path) if path.is_file() else _inside(path, plugin):

@@ -1,4 +1,4 @@
-"""What a PCI id says about a device, where no driver says it.
+"""These tables say what a PCI id means, for a device that no driver describes.
 
 AMD's GPU ids are those that AMD publishes in GPUOpen-Tools/device_info, ROCm/ROCT-Thunk-Interface
 and libdrm's `amdgpu.ids`. The NPUs' are those of Linux's `ivpu` and `amdxdna` drivers, and those that
@@ -66,7 +66,7 @@ def product(known: Sighting) -> Sighting:
         for arch, ids in table.items():
             if f"{known.product_id or 0:04x}" in ids.split():
                 return Sighting("gpu", arch=arch, discrete=discrete)
-    # A product that is newer than this file: its architecture tells, unless that comes in both forms.
+    # The product is newer than this file. Its architecture tells, unless that comes in both forms.
     discrete, integrated = known.arch in _AMD_DISCRETE, known.arch in _AMD_INTEGRATED
     return Sighting("gpu", discrete=None if discrete == integrated else discrete)
 

@@ -1,4 +1,4 @@
-"""All that was probed on a machine, as plain values."""
+"""A survey holds all that was probed on a machine, as plain values."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class SourceError(Exception):
 
 @immutable
 class Barrier:
-    """Why a device cannot be used. It is an `Obstacle` once an EP for the device is installed."""
+    """A barrier says why a device cannot be used. It is an `Obstacle` once an EP for it is installed."""
 
     kind: Literal["wheels", "driver", "library", "access"]
     cause: str
@@ -30,7 +30,7 @@ class Barrier:
 
 @immutable
 class Sighting:
-    """What one source knows of one device. Most fields become the `Device`'s of the same name."""
+    """A sighting is what one source knows of one device. Most fields become the `Device`'s of that name."""
 
     type: str
     vendor: str | None = None
@@ -52,13 +52,13 @@ class Sighting:
     barrier: Barrier | None = None  # why no EP could use it, whatever were installed
 
     def over(self, other: Sighting) -> Sighting:
-        """These facts, with the other's where they are missing."""
+        """Return these facts, with the other's where they are missing."""
         return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
 
 
 @dataclass
 class SourceReport:
-    """What the sources found. Where two state a fact, the earlier holds.
+    """The sources add what they find to this report. Where two state a fact, the earlier holds.
 
     `orders` has, for `cuda` and `hip`, the GPUs that the runtime sees, by ordinal. Each is a PCI
     address or, for want of one, a UUID. A runtime whose order is not known is left out.
@@ -92,6 +92,6 @@ class Survey:
 
 
 def pci_address(text: str) -> str:
-    """As Linux writes it: `0000:c1:00.0`. NVML and CUDA pad the domain, and write capitals."""
+    """Write an address as Linux does: `0000:c1:00.0`. NVML and CUDA pad the domain, and write capitals."""
     domain, _, rest = text.strip().lower().partition(":")
     return f"{domain.lstrip('0'):0>4}:{rest}" if ":" in rest else f"0000:{domain}:{rest}"

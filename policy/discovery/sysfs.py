@@ -1,4 +1,4 @@
-"""Reading the small files of `/sys`, `/proc` and `/dev`, any of which a kernel or a sandbox may leave out."""
+"""This reads the small files of `/sys`, `/proc` and `/dev`, any of which a sandbox may leave out."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def read(path: Path) -> str | None:
 
 
 def number(path: Path) -> int | None:
-    """Decimal, or hex after `0x`."""
+    """Read a decimal number, or a hexadecimal one after `0x`."""
     try:
         return int(read(path) or "", 0)
     except ValueError:
@@ -33,7 +33,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def access_barrier(root: Path, files: Sequence[Path]) -> Barrier | None:
-    """What keeps this process from a device that it could use through any one of these files."""
+    """Say what keeps this process from a device that it could use through any one of these files."""
     if not files or any(os.access(file, os.R_OK | os.W_OK) for file in files):
         return None
     name = "/" + min(files).relative_to(root).as_posix()

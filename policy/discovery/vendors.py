@@ -1,4 +1,4 @@
-"""One name for each vendor, however ONNX Runtime, a driver or an EP spells it."""
+"""Each vendor gets one name, however ONNX Runtime, a driver or an EP spells it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _SPELLINGS = {"advanced micro devices": "amd", "authenticamd": "amd", "genuinein
 
 
 def vendor_name(text: str | None = None, vendor_id: int | None = None) -> str | None:
-    """By the id if it is known, else by the text: `Intel Corporation` and `Intel(R)` are `intel`."""
+    """Name a vendor by its id if that is known, else by the text: `Intel(R) Corporation` is `intel`."""
     if vendor_id in _BY_ID:
         return _BY_ID[vendor_id].lower()
     folded = (text or "").strip().lower()

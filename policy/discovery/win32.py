@@ -1,4 +1,4 @@
-"""Windows: the calls into the system behind `windows`."""
+"""These are the calls into Windows that the source `windows` needs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _PROPERTIES = {
 
 
 class _NodeHandle(ctypes.Structure):
-    """SP_DEVINFO_DATA."""
+    """This is Windows' SP_DEVINFO_DATA."""
 
     _fields_ = (("size", ctypes.c_ulong), ("opaque", ctypes.c_ulong * 5), ("reserved", ctypes.c_void_p))
 

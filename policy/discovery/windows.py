@@ -1,4 +1,4 @@
-"""Windows: the GPUs and NPUs that Plug and Play has, with their drivers and shared memory."""
+"""This source lists the GPUs and NPUs of Windows' Plug and Play, with their drivers and shared memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _DISABLED = 22  # CM_PROB_DISABLED: by a person
 
 @immutable
 class DeviceNode:
-    """A device node's properties, as `win32` reads them."""
+    """These are a device node's properties, as `win32` reads them."""
 
     type: str
     id: str

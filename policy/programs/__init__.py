@@ -1,4 +1,4 @@
-"""Putting programs that build their own sessions under a policy: `install`, `run` and `exec`."""
+"""`install`, `run` and `exec` put a program that builds its own sessions under a policy."""
 
 from __future__ import annotations
 

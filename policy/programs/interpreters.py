@@ -1,4 +1,4 @@
-"""Reading a command line before it runs: what the program is called, and whether the hook can reach it."""
+"""A command line tells what the program is called, and whether the start-up hook can reach it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starting a program in this process's place, under a policy."""
+"""The launcher starts a program in its own place, under a policy."""
 
 from __future__ import annotations
 

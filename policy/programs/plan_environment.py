@@ -1,4 +1,4 @@
-"""The environment in which a program follows a plan: its `env`, and the plan itself as a file."""
+"""A plan reaches a program through the environment: its `env`, and the plan itself as a file."""
 
 from __future__ import annotations
 

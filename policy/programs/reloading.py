@@ -1,4 +1,4 @@
-"""Following the policy's files while a program runs, and taking its live sessions along."""
+"""A reloader follows the policy's files while a program runs, and takes its live sessions along."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The settings under which a program runs, and the variables that carry them to its Python children."""
+"""A program runs under these settings, which variables carry to its Python children."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Numbering the workers of a service that gives them no numbers itself."""
+"""The workers of a service number themselves, unless they were given numbers."""
 
 from __future__ import annotations
 

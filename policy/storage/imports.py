@@ -1,4 +1,4 @@
-"""The import path of ortpolicy's own processes. This imports nothing that a program could have hidden."""
+"""This orders the import path of ortpolicy's own processes, and needs nothing that a program can hide."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Threads of ortpolicy's own, in a process that belongs to another program."""
+"""ortpolicy's own threads keep out of the way of the program whose process they are in."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The folder that goes on a governed program's `PYTHONPATH`. Any module here would hide one of its own."""
+"""This folder goes on a governed program's path, so any other module here would hide one of its own."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class ImportWatcher:
-    """An entry of `sys.meta_path` that calls `action` once the module `name` has been imported."""
+    """As an entry of `sys.meta_path`, this calls `action` once the module `name` has been imported."""
 
     def __init__(self, name: str, action: "Callable[[], None]") -> None:
         self.name, self._action = name, action
