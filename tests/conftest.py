@@ -59,6 +59,10 @@ def _own_surroundings(tmp_path, monkeypatch):
     cache.mkdir(mode=0o700, parents=True)
     monkeypatch.setenv("ORTPOLICY_CACHE", str(cache))
     monkeypatch.chdir(tmp_path)
+    yield
+    if usage := sys.modules.get("ortpolicy.audit.usage"):  # End its thread and files, as an exit would.
+        for publisher in list(usage._publishers.values()):
+            publisher.close()
 
 
 @pytest.fixture(scope="session")

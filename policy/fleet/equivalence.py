@@ -12,20 +12,22 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from ..engine import templates
-from ..engine.conditions import Condition, compile_condition, reference
+from ..engine.conditions import ALWAYS, Condition, compile_condition, reference
 from ..engine.evaluator import Evaluator, Matcher, SortKey
 from ..engine.facts import VERDICTS, Facts
 from ..engine.inventory import Inventory, Target, targets_of
 from ..engine.model import Model, choice_key, variant_facts_of
 from ..engine.policy import Policy, evaluator_of, ruleset_of
-from ..engine.rules import Order, Rule, Ruleset, Setting
+from ..engine.rules import EDITION, Order, Rule, Ruleset, Setting
 from ..engine.settings import session_kind
 from ..engine.table import Column
-from .scenarios import Scenario
+from ..models.supply import with_variants
+from .scenarios import Scenario, first_file
 
 _Reading = Callable[[Facts], Hashable]
 
@@ -45,6 +47,8 @@ class Equivalence:
         assumed: Collection[str] = (),
     ) -> None:
         """`assumed` names the facts in which a host may differ from one policy to the next."""
+        if any(each.opens_file for each in scenarios):
+            models = [*models, *(form for each in models for form in _as_supplied(each, policies))]
         value_matters = _ValueMatters(policies, models, assumed)
         self._views = [
             _PolicyView(each, _Situations(each, models, scenarios), value_matters) for each in policies
@@ -78,6 +82,17 @@ class Equivalence:
             # `${cache_dir}` differs between two sides if one of its inputs does, whatever they are.
             tuple([first.stated.get(name) == last.stated.get(name) for name in self._assumed]),
         )
+
+
+def _as_supplied(model: Model, policies: Sequence[Policy]) -> Iterator[Model]:
+    """Yield a model's first file, alone and with the variants of each `models` rule that might match it."""
+    if (opened := first_file(model)) is None:
+        return
+    yield opened
+    for matcher in (matcher for policy in policies for matcher in evaluator_of(policy).models):
+        if matcher.when.given(variant_facts_of(opened)[0].facts, of_variant) is not False:
+            always = Ruleset(models=(replace(matcher.rule, when=ALWAYS, exempt=()),), edition=EDITION)
+            yield with_variants(Policy(always), Inventory(), opened, caller={})
 
 
 def device_ids(inventory: Inventory) -> list[str]:
@@ -158,7 +173,7 @@ class _Answers:
         self._memo: dict[Hashable, tuple[int, ...]] = {}
         for each in evaluator.options:
             self._add_rule(each.matcher, _matching_row(each.matcher))
-        for matcher in evaluator.denies:
+        for matcher in (*evaluator.models, *evaluator.denies):
             self._add_rule(matcher, _truth(matcher.match))
         for matcher in evaluator.backends:
             self._add_rule(matcher, matcher.backends)

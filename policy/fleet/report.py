@@ -95,13 +95,19 @@ class FleetUnderPolicy(Fleet[Assignment | None]):
         self.source, self.context = source, read_context({**context_of(policy), **context}, ruleset.context)
         self.policy = Policy(ruleset, self.context)
         self.by = dict(_groupable(name, policy) for name in by)
+        self.variants: dict[Workload, dict[str, Facts]] = defaultdict(dict)  # `models` rules may add some.
         self._equivalence = Equivalence([self.policy], [each.model for each in workloads.values()], [PLAIN])
 
     def class_of(self, inventory: Inventory) -> Hashable:
         return self._equivalence.key(inventory)
 
     def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Assignment | None]:
-        return (assignment(each.decide(self.policy, inventory)) for each in workloads)
+        for workload in workloads:
+            decision = workload.decide(self.policy, inventory)
+            self.variants[workload] |= {
+                each.variant.name: each.stated for each in variant_facts_of(decision.model)
+            }
+            yield assignment(decision)
 
     def shown_of(self, inventory: Inventory) -> Hashable:
         if not self.by:
@@ -116,10 +122,7 @@ def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetRep
     found: dict[tuple[_Group, str, Destination | None], list[tuple[list[str], int | None]]] = defaultdict(
         list
     )
-    variants = {
-        name: {v.variant.name: v.stated for v in variant_facts_of(each.model)}
-        for name, each in fleet.workloads.items()
-    }
+    variants = {name: fleet.variants[each] for name, each in fleet.workloads.items()}
     for cohort in fleet.cohorts:
         targets = _facts_by_winner(working_copy(cohort)) if fleet.by else {}
         for name, assigned in cohort.results.items():

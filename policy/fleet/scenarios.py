@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
@@ -17,16 +17,23 @@ from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy, context_of, evaluator_of, ruleset_of
 from ..engine.request import Request, read_context
 from ..engine.rules import Rule
+from ..models.supply import decide_as_run
 
 PACKAGE, PROVIDERS = "caller.package", "caller.providers"
 MOST_COMBINATIONS = 64
 
+_SCRIPT = "__main__"  # This is the package of a program's own code.
+
 
 @dataclass(frozen=True)
 class Scenario:
-    """A scenario gives values to `context.*` and `caller.package`. An empty one passes neither."""
+    """A scenario gives values to `context.*` and `caller.package`. An empty one passes neither.
+
+    With `opens_file`, the program opens the model's first file, and `models` rules give it any others.
+    """
 
     given: Mapping[str, str] = field(default_factory=dict)
+    opens_file: bool = False
 
     def decide(self, policy: Policy, inventory: Inventory, model: Model) -> Decision:
         caller = None
@@ -37,6 +44,8 @@ class Scenario:
             )
             providers = [self.given[PROVIDERS]] if PROVIDERS in self.given else list(every)
             caller = {"package": self.given[PACKAGE], "providers": providers}
+        if self.opens_file and (opened := first_file(model)):
+            return decide_as_run(policy, inventory, opened, context=self._context(policy), caller=caller)
         return policy.decide(inventory, model, context=self._context(policy), caller=caller)
 
     def facts(self, policy: Policy) -> Facts:
@@ -60,9 +69,9 @@ class Scenario:
 PLAIN = Scenario()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
-    """A model to decide. One from an audit log has a program's request, and the hosts that made it."""
+    """This is a model to decide. One from an audit log has a request, and the hosts that made it."""
 
     model: Model
     request: Request | None = None
@@ -72,7 +81,12 @@ class Workload:
         if self.request is None:
             return scenario.decide(policy, inventory, self.model)
         context = _known_context(policy, self.request.context)
-        return policy.decide(inventory, self.model, **to_plain(self.request) | {"context": context})
+        return decide_as_run(policy, inventory, self.model, **to_plain(self.request) | {"context": context})
+
+
+def first_file(model: Model) -> Model | None:
+    """Return a model as a program would open it, unless it is made of several files."""
+    return replace(model, variants=model.variants[:1]) if len(model.variants[0].files) == 1 else None
 
 
 def _known_context(policy: Policy, context: Mapping[str, object]) -> dict[str, str]:
@@ -98,16 +112,21 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     read = {name for rule in rules for name in rule.facts()}
     keys = sorted({key for policy in policies for key in ruleset_of(policy).context} - set(fixed))
     axes = {CONTEXT + key: _other_values(key, policies) for key in keys if CONTEXT + key in read}
+    supplying = any(ruleset_of(policy).models for policy in policies)
     axes[PACKAGE] = sorted({package for rule in rules for package in _packages(rule)})
+    if supplying and _SCRIPT not in axes[PACKAGE]:  # Such rules act only for a governed program.
+        axes[PACKAGE].insert(0, _SCRIPT)
     choices = [[{}, *({name: value} for value in values)] for name, values in axes.items() if values]
     if axes[PACKAGE]:
         choices[-1] += [{PACKAGE: package, PROVIDERS: "cpu"} for package in axes[PACKAGE]]
-    if len(choices) > 1 and prod(map(len, choices)) > MOST_COMBINATIONS:
-        return [PLAIN, *(Scenario(given) for axis in choices for given in axis[1:])], False
-    combined = (
-        {name: value for part in parts for name, value in part.items()} for parts in product(*choices)
-    )
-    return [Scenario(given) for given in sorted(combined, key=len)], True
+    if every := len(choices) == 1 or prod(map(len, choices)) <= MOST_COMBINATIONS:
+        combined = (
+            {name: value for part in parts for name, value in part.items()} for parts in product(*choices)
+        )
+        tried = sorted(combined, key=len)
+    else:
+        tried = [{}, *(given for axis in choices for given in axis[1:])]
+    return [Scenario(given, supplying and PACKAGE in given) for given in tried], every
 
 
 def _other_values(name: str, policies: Sequence[Policy]) -> list[str]:

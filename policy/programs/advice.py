@@ -18,11 +18,14 @@ from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
 from ..engine.conditions import compile_condition
 from ..engine.evidence import evidence
+from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep, show_size
-from ..engine.policy import Decision, evaluation_of, ruleset_of
+from ..engine.plain import to_plain
+from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.ranking import deciding_key
+from ..engine.rules import EDITION, SIBLINGS, Rule, Ruleset, Supply
 from ..engine.table import Table
-from ..models.file_names import group_files
+from ..models.supply import with_variants
 from .costs import ModelCost, show_seconds, show_shape
 from .governor import survives_fork
 
@@ -147,15 +150,40 @@ def _idle(cost: ModelCost, decision: Decision, busy: set[str | None], tune: str)
 
 
 def _variants(cost: ModelCost, decision: Decision, tune: str) -> Advice | None:
-    """Advise if the program's file has siblings that no rule has offered."""
-    if cost.usage.file is None or len(decision.model.variants) > 1:
+    """Advise if the program's file has siblings that fit, and that no rule has offered."""
+    if decision.model.supplied or cost.package is None or cost.usage.file is None:
         return None
-    own = Path(cost.usage.file)
-    groups = group_files(list(own.parent.glob("*.onnx"))).values()
-    roles = {role for files in groups for role, path in files.items() if path == own}
-    if not (others := sorted({files[role].name for files in groups for role in roles} - {own.name})):
+    rule = Rule("siblings", "", 0, "supply", supply=Supply(SIBLINGS))
+    caller = to_plain(evaluation_of(decision).request.caller)
+    model = with_variants(
+        Policy(Ruleset(models=(rule,), edition=EDITION)), Inventory(), decision.model, caller=caller
+    )
+    own, *others = (each for each in model.variants if not each.misfit)
+    if not others:
         return None
-    return Advice(f"Beside {cost.name} lie other variants of it: {', '.join(others[:3])}. Try them:", [tune])
+    names = [Path(each.files[0].path).name for each in others]
+    int8 = next((name for name, each in zip(names, others, strict=True) if each.precision == "int8"), None)
+    if int8 is None or own.precision != "fp32" or cost.record.ep != CPU_EP:
+        return Advice(
+            f"{cost.name} has other variants beside it: {', '.join(names[:3])}. Measure them:", [tune]
+        )
+    text = (
+        f"{cost.name} has an int8 variant beside it, {int8}. That is often faster on a CPU, and less exact. "
+        "`ortpolicy tune --check` can judge it by a test of yours. These rules use it:"
+    )
+    return Advice(
+        text,
+        [
+            "models:",
+            f"  - id: {_rule_id(cost, 'siblings')}",
+            f"    when: {{{_is_model(cost)}}}",
+            "    variants_from: siblings",
+            "variants:",
+            f"  - id: {_rule_id(cost, 'int8')}",
+            f"    when: {{{_is_model(cost)}, model.precision: int8}}",
+            "    prefer: faster, and exact enough",
+        ],
+    )
 
 
 def _arena(cost: ModelCost, decision: Decision) -> Advice | None:

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from ..audit.live import counters_file, read_live
 from ..engine.errors import bad_input
-from ..engine.text import counted, printable
+from ..engine.text import printable
 from ..sessions.outcomes import describe_operators
 from ..storage.environment import SUMMARY_VARIABLE
 from ..storage.files import reason
@@ -57,7 +57,7 @@ def summary(
     """Return the table of what each model cost, and the advice beneath it."""
     if not costs:
         return "\nortpolicy: the program built no ONNX Runtime session."
-    blocks = [_headline(costs, seconds), "\n".join(_table(costs))]
+    blocks = [textwrap.fill(_headline(costs, seconds), WIDTH), "\n".join(_table(costs))]
     for advice in advise(costs, command, policies):
         text = textwrap.wrap(
             printable(advice.text), WIDTH, initial_indent="help: ", subsequent_indent=" " * 6
@@ -71,12 +71,13 @@ def _headline(costs: Sequence[ModelCost], seconds: float) -> str:
         len({cost.name for cost in costs}),
         len({pid for cost in costs for pid in cost.builds}),
     )
-    where = f" in {processes:,} processes" if processes > 1 else ""
+    where = f", in {processes:,} processes" if processes > 1 else ""
+    subject = "Its model" if models == 1 else f"Its {models:,} models"
     running = show_seconds(sum(cost.usage.seconds for cost in costs))
     building = show_seconds(sum(cost.usage.build_seconds for cost in costs))
     return (
         f"ortpolicy: the program ran for {show_seconds(seconds)}. "
-        f"Its {counted(models, 'model')}{where} took {running} to run and {building} to build."
+        f"{subject} took {running} to run and {building} to build{where}."
     )
 
 

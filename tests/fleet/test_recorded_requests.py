@@ -10,7 +10,9 @@ import support
 from audit_support import audit, record_run
 from fleet_support import host
 from ortpolicy import load_policy
+from ortpolicy.api.models import load_opened_model
 from ortpolicy.cli import main
+from ortpolicy.models.supply import with_variants
 from support import CPU, gpu, schema_errors, write
 
 ON_CPU = {"package": "magika", "providers": ["CPUExecutionProvider"]}
@@ -120,3 +122,35 @@ def test_a_damaged_record_is_warned_of_and_a_lost_model_is_an_error():
     ).unlink()
     result = command("report", "--models", "logs")
     assert (result.exit_code, "is missing" in result.stderr) == (2, True)
+
+
+SIBLINGS = "models: [{id: beside, when: {host.name: big}, variants_from: siblings}]\n"
+OTHER = "variants: [{id: other, when: {model.as_asked: false}, prefer: smaller}]\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause", "variant"),
+    [
+        ("", SIBLINGS + OTHER, ("beside", "new"), "quantized"),
+        (SIBLINGS, SIBLINGS + OTHER, ("other", "new"), "quantized"),
+        (SIBLINGS + OTHER, OTHER, ("beside", "old"), "default"),
+    ],
+)
+def test_models_rules_show_as_in_replay_and_for_model_files_too(old, new, cause, variant):
+    path = support.onnx_file("minilm/model.onnx")
+    support.onnx_file("minilm/model_quantized.onnx", ops=("Relu", "Relu"))
+    policy, _ = load_policy(write("old.yaml", BASE + old)), write("new.yaml", BASE + new)
+    for name in ("big", "small"):
+        machine = support.machine(CPU, name=name)
+        model = with_variants(policy, machine, load_opened_model(path), caller=ON_CPU)
+        record_run(policy, machine, model, "own", caller=ON_CPU)
+    (replayed,) = json.loads(audit("replay", "own", "--policy", "new.yaml", "--json").stdout)["differences"]
+    assert (replayed["host"], replayed["now"]["variant"]) == ("big", variant)
+    for models in ("own", "minilm"):
+        (change,) = printed("diff", "old.yaml", "new.yaml", "--inventories", "own", "--models", models)[
+            "changes"
+        ]
+        assert (change["hosts"], change["new"]["variant"]) == (["big"], variant)
+        assert (change["cause"]["rule"], change["cause"]["side"]) == cause
+    rows = printed("report", "--policy", "new.yaml", "--models", "own", "--by", "model.variant")["rows"]
+    assert {row["variant"] for row in rows if "big" in row["hosts"]} == {variant}

@@ -10,7 +10,7 @@ from ...engine.evaluator import Matcher, SortKey
 from ...engine.policy import Decision, evaluation_of
 from ...engine.rules import Rule
 
-Effect = Literal["deny", "rank", "backend", "options"]
+Effect = Literal["deny", "rank", "backend", "options", "supply"]
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,22 @@ def _winner(decision: Decision) -> Candidate | None:
     return planner.candidate if planner else None
 
 
-def identity(candidate: Candidate) -> tuple[str, str, int]:
+def identity(candidate: Candidate) -> tuple[str, str, str]:
     """Return what makes a candidate the same on both sides, but for its backend."""
-    return candidate.target.entry.ep, candidate.target.device.id, candidate.variant_facts.position
+    variant = (
+        candidate.variant.name if candidate.variant_facts.position else ""
+    )  # A rule may rename the first.
+    return candidate.target.entry.ep, candidate.target.device.id, variant
+
+
+def why_supplied(old: Decision, new: Decision) -> Cause | None:
+    """Blame a `models` rule, if the two sides have different variants."""
+    if old.model.variants == new.model.variants:
+        return None
+    if matcher := evaluation_of(new).models_rule:
+        return blame(matcher.rule, "supply", "new")
+    matcher = evaluation_of(old).models_rule
+    return blame(matcher.rule, "supply", "old") if matcher else None
 
 
 def why_moved(old: Decision, new: Decision) -> Cause:
@@ -56,14 +69,16 @@ def why_moved(old: Decision, new: Decision) -> Cause:
         return blame(now_in_old.denied_by.rule, "deny", "old")
     for own, twin in ((was, was_in_new), (now, now_in_old)):
         if own and (twin is None or twin.removed):
-            return _backend_cause(own, old, new)
+            return why_supplied(old, new) or _backend_cause(own, old, new)
     assert was and now and was_in_new and now_in_old  # noqa: PT018 (one invariant: all four are eligible)
     gained, lost = _deciding(new, now, was_in_new), _deciding(old, was, now_in_old)
     # The key that now decides may always have been there, behind one that has gone.
     gained_is_news = gained and not _favours(old, gained, now_in_old, was)
     if lost and not gained_is_news and not _favours(new, lost, was_in_new, now):
         return blame(lost.matcher.rule, "rank", "old")
-    return blame(gained.matcher.rule, "rank", "new") if gained else _backend_cause(was, old, new)
+    if gained:
+        return blame(gained.matcher.rule, "rank", "new")
+    return why_supplied(old, new) or _backend_cause(was, old, new)
 
 
 def _twin(candidate: Candidate, decision: Decision) -> Candidate | None:

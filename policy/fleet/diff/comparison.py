@@ -12,7 +12,7 @@ from ..cohorts import Assignment, Fleet, assignment
 from ..equivalence import Equivalence
 from ..scenarios import PLAIN, Workload
 from .assumptions import Assumptions
-from .causes import CATALOG, Cause, why_moved
+from .causes import CATALOG, Cause, why_moved, why_supplied
 from .edits import Edits
 from .option_changes import OptionChange, option_changes
 from .sides import Sides
@@ -88,7 +88,9 @@ def compare(old: Decision, new: Decision) -> Transition:
     now = assignment(new)
     if was == now:
         options = option_changes(old, new)
-        return Transition(was, now, "options", None if options else CATALOG, options)
+        return Transition(
+            was, now, "options", None if options else why_supplied(old, new) or CATALOG, options
+        )
     return Transition(was, now, _impact(was, now), why_moved(old, new))
 
 

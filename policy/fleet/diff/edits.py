@@ -20,7 +20,12 @@ class Edits:
     def __init__(self, old: Ruleset, new: Ruleset) -> None:
         before, after = _by_content(old), _by_content(new)
         same_order = [key for key in before if key in after] == [key for key in after if key in before]
-        self._reach_all = not same_order or (old.context, old.catalog) != (new.context, new.catalog)
+        # A `models` rule brings variants, whose facts are not among those of the model.
+        self._reach_all = (
+            not same_order
+            or (old.context, old.catalog) != (new.context, new.catalog)
+            or bool(old.models or new.models)
+        )
         rules = before | after
         edited = () if self._reach_all else {rules[key].when for key in before.keys() ^ after.keys()}
         self._conditions = [compile_condition(when, new.context) for when in edited]

@@ -17,7 +17,7 @@ from ...engine.plan import Provider
 from ...engine.planner import Planner
 from ...engine.policy import Decision, evaluation_of
 from ...engine.settings import DISABLED_OPTIMIZERS, Key, Offer
-from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause, blame, identity
+from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause, blame, identity, why_supplied
 
 _CACHE_DIR = "${cache_dir}"
 _WITH_PROVIDERS, _WITH_DEVICES = ("with_providers",), ("with_devices",)
@@ -185,7 +185,7 @@ def _denial(old: Decision, new: Decision) -> Cause | None:
         pairs = {(each.name, device) for each in winner.plan.providers for device in each.devices}
         first = winner.candidate
         for each in evaluation_of(other).candidates:
-            if identity(each)[:2] in pairs and each.variant_facts.position == first.variant_facts.position:
+            if identity(each)[:2] in pairs and identity(each)[2] == identity(first)[2]:
                 facts = {**each.facts, "ep.primary": each.target.ep == first.target.ep}
                 if deny := next(
                     (deny for deny in evaluation_of(other).evaluator.denies if deny.match(facts)), None
@@ -196,6 +196,8 @@ def _denial(old: Decision, new: Decision) -> Cause | None:
 
 def _outside_cause(old: Decision, new: Decision) -> Cause:
     """Return the cause that is left when the same rule says the same on both sides."""
+    if supplied := why_supplied(old, new):
+        return supplied
     before, after = evaluation_of(old).evaluator, evaluation_of(new).evaluator
     if before.catalog != after.catalog:
         return CATALOG

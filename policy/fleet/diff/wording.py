@@ -23,7 +23,13 @@ HEADINGS: Mapping[Impact, str] = {
 }
 CATALOG_HEADING = "Catalog changes, whose effect on discovery a saved inventory cannot show"
 
-_VERBS = {"deny": "denies", "rank": "decides", "backend": "chooses this backend", "options": "sets this"}
+_VERBS = {
+    "deny": "denies",
+    "rank": "decides",
+    "backend": "chooses this backend",
+    "options": "sets this",
+    "supply": "supplies variants",
+}
 _OUTSIDE = {
     CATALOG: "by a change of the catalog",
     ASSUMED: "by the assumed facts",
