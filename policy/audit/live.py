@@ -1,4 +1,4 @@
-"""What each running process says of itself, in a folder's `live/`, outside the chain.
+"""Each running process keeps its current figures in a folder's `live/`, outside the chain.
 
 A process writes its file anew every few seconds, and holds the lock beside it for as long as it runs. Its
 counters lie in shared memory meanwhile, so that the calls since its last file outlive a kill.
@@ -45,7 +45,7 @@ _SILENCE = timedelta(seconds=30)  # after which a process whose lock cannot be s
 
 @immutable
 class LiveModel:
-    """One model file on one plan, in one process.
+    """These are the figures of one model file on one plan, in one process.
 
     Attributes:
         record: The `usage` record that would enter the log now.
@@ -74,7 +74,7 @@ class LiveModel:
 
 @immutable
 class Process:
-    """A file in an audit folder's `live/`, which has the current figures of one process.
+    """A file in an audit folder's `live/` has the current figures of one process.
 
     Attributes:
         id: The file's name, without `.json`.
@@ -160,7 +160,7 @@ def recover(folder: Path) -> None:
 
 
 class SharedCounters:
-    """Memory for meters that outlives the process, where that can be had. Its methods raise nothing.
+    """This gives meters memory that outlives the process, where that can be had. Its methods raise nothing.
 
     It has a name for each of the process's live files, since each is recovered by itself.
     """

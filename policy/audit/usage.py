@@ -1,4 +1,4 @@
-"""Publishing this process's meters: to `live/` every few seconds, and to the log each hour and at exit.
+"""A process publishes its meters to `live/` every few seconds, and to the log each hour and at exit.
 
 Nothing here raises into the program. What cannot be written now is kept, and is tried again.
 """
@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,12 +34,13 @@ from .writer import record
 LIVE_SECONDS, RECORD_SECONDS = 10.0, 3600.0
 
 _FIRST_SECONDS = 0.25  # the wait doubles from this, so that a short-lived worker reports its shapes too
+_BEING_READ = (PermissionError,) if sys.platform == "win32" else ()  # Windows cannot replace an open file.
 _KEPT_FOLDERS = 8  # a program may give each job an audit folder of its own
 _CROWD = 100  # with more meters than this, the period ends early for those that have no session
 
 
 class Destination(NamedTuple):
-    """A folder that gets figures. That of `run --summary` has no log, so its one period lasts to the end."""
+    """This folder gets figures. That of `run --summary` has no log, so its one period lasts to the end."""
 
     folder: Path
     has_log: bool
@@ -94,7 +95,7 @@ def _publisher() -> Iterator[_Publisher]:
 
 
 class _Publisher:
-    """Keeps the live files of one process current, from a thread that begins with the first meter."""
+    """This keeps the live files of one process current, from a thread that begins with the first meter."""
 
     def __init__(self) -> None:
         self.lock = _thread.RLock()  # a signal handler may build a session while another is being added
@@ -185,7 +186,7 @@ class _Publisher:
             if file.has_log:
                 period = file.periods[meter]
                 file.ended.append(LiveModel(period.record(counts), forked=meter.forked))
-                file.periods[meter] = _Period(period.event, counts, Usage(since=_now(), file=meter.file))
+                file.periods[meter] = _Period(period.event, counts)
 
     def _retire(self, meter: Meter) -> None:
         """Publish a meter no longer, until it is next used."""
@@ -217,14 +218,13 @@ def _now() -> str:
     return timestamp(datetime.now(UTC))
 
 
-@dataclass
 class _Period:
-    """The calls of one meter that will make one record."""
+    """A period holds those calls of one meter that will make one record."""
 
-    event: Event
-    start: Sequence[float] = ()  # what the counters read when it began
-    details: Usage = field(default_factory=lambda: Usage(since=_now()))
-    run: str = field(default_factory=lambda: os.urandom(8).hex())
+    def __init__(self, event: Event, start: Sequence[float] = ()) -> None:
+        self.event, self.run = event, os.urandom(8).hex()
+        self.start = start  # The counters read this when it began.
+        self.details = Usage(since=_now())
 
     def record(self, counts: Sequence[float]) -> Event:
         usage = self.details + counted_between(self.start, counts)
@@ -232,7 +232,7 @@ class _Period:
 
 
 class _LiveFile:
-    """This process's file in one folder: its open periods, and those that the log has not yet taken."""
+    """This process's file in one folder has its open periods, and those that the log has not yet taken."""
 
     def __init__(self, destination: Destination, latest: Event) -> None:
         self._folder, self.has_log = destination
@@ -265,7 +265,8 @@ class _LiveFile:
                 self._lock.release()
                 (self._folder / LIVE).mkdir(exist_ok=True)
                 self._lock.acquire(seconds=1)
-            write_process(self._folder, process)
+            with suppress(*_BEING_READ):
+                write_process(self._folder, process)
 
     def tend_log(self) -> None:
         """Add the periods that have ended to the log, and those that killed processes left."""

@@ -1,4 +1,4 @@
-"""The advice beneath a summary. Each piece rests on what was seen, and ends in something to copy.
+"""Each piece of advice beneath a summary rests on what was seen, and ends in something to copy.
 
 A model that cost the program less than `_WORTH_SECONDS` gets no advice on its speed.
 """
@@ -19,7 +19,7 @@ from ..engine.catalog import CPU_EP
 from ..engine.conditions import compile_condition
 from ..engine.evidence import evidence
 from ..engine.inventory import Inventory
-from ..engine.kinds import short_ep, show_size
+from ..engine.kinds import short_ep
 from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.ranking import deciding_key
@@ -87,8 +87,9 @@ def _rebuilt(cost: ModelCost, decision: Decision) -> Advice | None:
         f"{cost.name} was built {usage.builds:,} times, which took {show_seconds(usage.build_seconds)}; "
         f"its calls took {show_seconds(usage.seconds)}. One session can serve all calls and threads."
     )
-    in_library = cost.package not in (None, "__main__")
-    owner = f"Keep the {cost.package} object that holds it, or in your own code" if in_library else "Keep it"
+    owner = "Keep it"
+    if cost.package not in (None, "__main__"):
+        owner = f"{cost.package} builds it, and may have a class that keeps it. In code of your own"
     cached = "load = functools.cache(onnxruntime.InferenceSession)  # then call load(path)"
     return Advice(f"{text} {owner}:", [cached])
 
@@ -168,8 +169,8 @@ def _variants(cost: ModelCost, decision: Decision, tune: str) -> Advice | None:
             f"{cost.name} has other variants beside it: {', '.join(names[:3])}. Measure them:", [tune]
         )
     text = (
-        f"{cost.name} has an int8 variant beside it, {int8}. That is often faster on a CPU, and less exact. "
-        "`ortpolicy tune --check` can judge it by a test of yours. These rules use it:"
+        f"{cost.name} has an int8 variant beside it, {int8}, which is less exact but often faster "
+        "on a CPU. `ortpolicy tune --check` judges it by a test of yours. Or put this in a rule file:"
     )
     return Advice(
         text,
@@ -201,7 +202,7 @@ def _arena(cost: ModelCost, decision: Decision) -> Advice | None:
     ):
         return None
     text = (
-        f"One call of {cost.name}, with input {show_shape(peak.shape)}, took {show_size(peak.grown_bytes)} "
+        f"One call of {cost.name}, with input {show_shape(peak.shape)}, took {peak.grown_bytes >> 20:,} MiB "
         f"more memory, which its arena keeps. The usual input is {show_shape(usual)}. Give memory back "
         "after each call:"
     )

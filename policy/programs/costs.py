@@ -1,4 +1,4 @@
-"""What each model cost a program is added up here, over all of its processes."""
+"""This adds up what each model cost a program, over all of its processes."""
 
 from __future__ import annotations
 

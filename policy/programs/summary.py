@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..audit.live import counters_file, read_live
-from ..engine.errors import bad_input
+from ..engine.errors import Error, bad_input
 from ..engine.text import printable
 from ..sessions.outcomes import describe_operators
 from ..storage.environment import SUMMARY_VARIABLE
@@ -46,7 +46,7 @@ def run_with_summary(
             with suppress(OSError):
                 counters_file(process.id).unlink()
         costs = costs_of(Path(folder), processes)
-        with suppress(OSError):  # stderr may be closed or broken
+        with suppress(OSError, Error):  # Even with a broken stderr, the exit status is the program's.
             show(summary(costs, seconds, command, policies))
     _end_as(status)
 
@@ -56,7 +56,7 @@ def summary(
 ) -> str:
     """Return the table of what each model cost, and the advice beneath it."""
     if not costs:
-        return "\nortpolicy: the program built no ONNX Runtime session."
+        return "\nortpolicy: the program built no `InferenceSession`."
     blocks = [textwrap.fill(_headline(costs, seconds), WIDTH), "\n".join(_table(costs))]
     for advice in advise(costs, command, policies):
         text = textwrap.wrap(

@@ -1,4 +1,4 @@
-"""Measuring what a session costs while it serves. No value of a tensor is kept."""
+"""A meter measures what a session costs while it serves. No value of a tensor is kept."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _ShapeKey = tuple[Any, ...]  # the names of a call's inputs, and then their shap
 
 @immutable
 class Shape:
-    """The shapes of a call's first eight inputs, by name, and how many calls had them."""
+    """These are the shapes of a call's first eight inputs, by name, and how many calls had them."""
 
     inputs: Mapping[str, tuple[int, ...]]
     calls: int
@@ -54,7 +54,7 @@ class Shape:
 
 @immutable
 class Peak:
-    """The call during which the process grew most, of those with a far larger input than any before."""
+    """The process grew most during this call, of those with a far larger input than any before."""
 
     shape: Shape
     seconds: float
@@ -63,7 +63,7 @@ class Peak:
 
 @immutable
 class Usage:
-    """What one model file cost in one period. The figures of several periods or processes can be added.
+    """This is what one model file cost in one period. Those of several periods or processes can be added.
 
     Attributes:
         since: When the period began.
@@ -139,7 +139,7 @@ def commonest(shapes: Iterable[Shape], limit: int = _KEPT_SHAPES) -> tuple[Shape
 
 
 class Meter:
-    """Counts the builds and calls of the sessions that run one model file on one plan.
+    """A meter counts the builds and calls of the sessions that run one model file on one plan.
 
     It takes no lock, so it is safe in a signal handler and across a fork. No count is lost all the same,
     since CPython does not switch threads within `counts[index] += 1`.

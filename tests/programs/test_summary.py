@@ -118,7 +118,7 @@ def test_an_idle_accelerator():
 def test_an_arena_that_one_call_filled():
     peak = Peak(LARGE, 0.45, 2**30)
     (piece,) = advice(cost(peak=peak))
-    assert "with input 64x512, took 1 GiB more memory" in piece.text
+    assert "with input 64x512, took 1,024 MiB more memory" in piece.text
     assert followed(piece).run_options == {"memory.enable_memory_arena_shrinkage": "cpu:0"}
     for usual in (replace(peak, shape=USUAL), replace(peak, seconds=0.03), replace(peak, grown_bytes=2**24)):
         assert advice(cost(peak=usual)) == []
@@ -199,7 +199,7 @@ def test_threads_and_workers_are_counted_however_they_end():
 def test_the_exit_status_and_stdout_are_the_programs():
     result = cli("run", "--summary", "--", sys.executable, "-c", "print('mine'); raise SystemExit(7)")
     assert (result.returncode, result.stdout) == (7, "mine\n")
-    assert result.stderr == "\nortpolicy: the program built no ONNX Runtime session.\n"
+    assert result.stderr == "\nortpolicy: the program built no `InferenceSession`.\n"
     assert cli("run", "--summary", "--", "no-such-program").returncode == 127
 
 
