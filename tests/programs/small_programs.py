@@ -7,6 +7,7 @@ import functools
 import gc
 import json
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -162,7 +163,7 @@ def names_both_kinds_of_tensorrt():
 @program()
 def reads_its_model_from_a_pipe():
     os.mkfifo(pipe := f"pipe{os.getpid()}")
-    threading.Thread(target=Path(pipe).write_bytes, args=[Path("model.onnx").read_bytes()]).start()
+    os.system(f"cat model.onnx > {pipe} &")
     show(ort.InferenceSession(pipe))
 
 
@@ -281,6 +282,7 @@ def _in_a_child(function):
     if pid := os.fork():
         return pid, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:
+        signal.alarm(60)
         function()
     except Exception:  # noqa: BLE001 (the error is what is compared)
         traceback.print_exc()
