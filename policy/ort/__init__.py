@@ -1,1 +1,1 @@
-"""The one door to ONNX Runtime. No other folder imports it, and only `private.py` knows its private names."""
+"""This is the one door to ONNX Runtime. Only `private.py` knows its private names."""

@@ -1,4 +1,4 @@
-"""Asking an EP whether it can drive a device, and whether a compiled model suits one."""
+"""This module asks an EP whether it can drive a device, and whether a compiled model suits one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _VERDICTS = {
     "EP_NOT_APPLICABLE": "not_applicable",
     "EP_UNSUPPORTED": "unsupported",
 }
-# The bits of `OrtDeviceEpIncompatibilityReason`.
+# These are the bits of `OrtDeviceEpIncompatibilityReason`.
 _REASONS = {1: "the driver does not suit it", 2: "it does not support the device", 4: "it lacks a library"}
 _MISSING_DEPENDENCY = 4
 
@@ -33,7 +33,7 @@ def verdict(entries: Sequence[Listed], compatibility_info: str) -> str:
 
 
 def refusal(ep: str, device: ListedDevice) -> tuple[Literal["driver", "library"], str] | None:
-    """The kind of an EP's objection to a device, and its words. Most EPs have none to give."""
+    """Return the kind of an EP's objection to a device, and its words. Most EPs have none to give."""
     try:
         details = native().get_hardware_device_ep_incompatibility_details(ep, device.handle)
     except Exception:  # noqa: BLE001 (before 1.27 there is no such function, and an EP may raise anything)

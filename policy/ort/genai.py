@@ -1,6 +1,6 @@
-"""Steering onnxruntime-genai, which builds its sessions in native code, through its public `Config`.
+"""This module steers onnxruntime-genai, which builds its sessions in native code, through its `Config`.
 
-A `Config` cannot be read back, so this follows the program's calls on each one. GenAI has its own copy of
+A `Config` cannot be read back, so it follows the program's calls on each one. GenAI has its own copy of
 ONNX Runtime, and so its own list of plugins.
 """
 
@@ -29,7 +29,7 @@ _SETS_FILTER, _CLEARS_FILTER = "set_decoder_provider_options_", "clear_decoder_p
 
 
 class AskedConfig:
-    """A model's `genai_config.json`, as the program has changed it.
+    """Holds a model's `genai_config.json`, as the program has changed it.
 
     Attributes:
         calls: What the program did to its `Config`.
@@ -49,7 +49,7 @@ class AskedConfig:
 
     @property
     def providers(self) -> dict[str, dict[str, Any]]:
-        """The options of each provider in use, by its name."""
+        """Return the options of each provider in use, by its name."""
         return {name: self.options_of(name) for name in self._names.values()}
 
     def options_of(self, provider: str) -> dict[str, Any]:

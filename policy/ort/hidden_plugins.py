@@ -1,4 +1,4 @@
-"""Hiding the plugins that ortpolicy loaded from a governed program.
+"""This module hides the plugins that ortpolicy loaded from a governed program.
 
 Libraries choose among the providers that ONNX Runtime lists, so a longer list would change what they ask for.
 """
@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .library import native
-from .listing import LIBRARIES, listed
+from .listing import ALSO_BUILT_IN, LIBRARIES, listed
 from .patches import Patches
 from .plugins import same_file
 
 
 @dataclass
 class _Registration:
-    """A plugin that the program registered."""
+    """The program registered this plugin."""
 
     library: str
     eps: frozenset[str]
@@ -40,12 +40,15 @@ class HiddenPlugins:
 
     def names(self) -> set[str]:
         """Name the EPs that the program would not have."""
+        return self._plugins() - ALSO_BUILT_IN
+
+    def _plugins(self) -> set[str]:
         own = self._registrations.values()
         visible = {ep for each in own if not each.withdrawn for ep in each.eps}
         return {*LIBRARIES, *(ep for each in own for ep in each.eps)} - visible
 
     def visible_devices(self) -> list[Any]:
-        hidden = self.names()
+        hidden = self._plugins()
         return [device for device in native().get_ep_devices() if device.ep_name not in hidden]
 
     @contextmanager
@@ -83,6 +86,6 @@ class HiddenPlugins:
             return False
         loaded = LIBRARIES | {ep: each.library for each in own.values() for ep in each.eps}
         path = LIBRARIES.get(name, library)  # Under a name that is taken, another copy cannot load.
-        if eps := {ep for ep in self.names() if same_file(path, loaded[ep])}:
+        if eps := {ep for ep in self._plugins() if same_file(path, loaded[ep])}:
             own[name] = _Registration(path, frozenset(eps))
         return bool(eps)

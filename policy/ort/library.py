@@ -1,4 +1,4 @@
-"""Importing ONNX Runtime, which is an extra: its wheels overwrite one another."""
+"""This module imports ONNX Runtime, which is an extra because its wheels overwrite one another."""
 
 from __future__ import annotations
 

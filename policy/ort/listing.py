@@ -1,4 +1,4 @@
-"""What ONNX Runtime lists, as plain values."""
+"""This module turns what ONNX Runtime lists into plain values."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from .library import native
 
 _IDENTIFYING = ("pci_bus_id", "LUID", "is_virtual")
 
-REMOTE_EP = "AzureExecutionProvider"  # it calls endpoints and drives no device; most wheels have it
+REMOTE_EP = "AzureExecutionProvider"  # Most wheels have it. It calls endpoints, and drives no device.
 
 LIBRARIES: dict[str, str] = {}
-"""By EP name, what `register` loaded. ONNX Runtime 1.24.1 leaves `library_path` out of its entries."""
+"""`register` notes here what it loaded, by EP name. ONNX Runtime 1.24.1 leaves that out of its entries."""
+ALSO_BUILT_IN: set[str] = set()
+"""The wheel has EPs of its own under these names of `LIBRARIES`."""
 
 
 @immutable
 class ListedDevice:
-    """An `OrtHardwareDevice`. `handle` is the object itself; a listing that was recorded has none."""
+    """Describes an `OrtHardwareDevice`. `handle` is the object itself; a recorded listing has none."""
 
-    type: str  # `cpu`, `gpu` or `npu`
+    type: str  # It is `cpu`, `gpu` or `npu`.
     vendor: str = ""
     vendor_id: int = 0
     product_id: int = 0
@@ -40,7 +42,7 @@ class ListedDevice:
 
 @immutable
 class Listed:
-    """An `OrtEpDevice`, likewise."""
+    """Describes an `OrtEpDevice` in the same way."""
 
     ep: str
     device: ListedDevice
@@ -51,7 +53,7 @@ class Listed:
 
 
 def listed() -> list[Listed]:
-    """`get_ep_devices()`."""
+    """List each EP on each of its devices."""
     return [snapshot(entry) for entry in native().get_ep_devices()]
 
 
@@ -63,7 +65,7 @@ def snapshot(entry: Any) -> Listed:
 
 
 def listed_hardware() -> list[ListedDevice]:
-    """All hardware, claimed by an EP or not. ONNX Runtime before 1.27 does not say."""
+    """List all hardware, claimed by an EP or not. ONNX Runtime before 1.27 does not say."""
     return [_device(device) for device in getattr(native(), "get_hardware_devices", list)()]
 
 
@@ -72,13 +74,13 @@ def available_providers() -> list[str]:
 
 
 def wheel_providers() -> list[str]:
-    """The available EPs that ONNX Runtime only names, and so does not say the devices of."""
+    """List the available EPs whose devices ONNX Runtime does not say."""
     others = {entry.ep_name for entry in native().get_ep_devices()}
     return [name for name in available_providers() if name not in others and name != REMOTE_EP]
 
 
 def identify(entry: Listed, listing: Sequence[Listed]) -> Hardware:
-    """What `find` needs to get from a plan back to this entry, in this process or another."""
+    """Return what `find` needs to get from a plan back to this entry, in this process or another."""
     device = entry.device
     metadata = {key: device.metadata[key] for key in _IDENTIFYING if key in device.metadata}
     hardware = Hardware(device.type, device.vendor_id, device.product_id, metadata)

@@ -1,4 +1,4 @@
-"""From a plan to what ONNX Runtime's constructors take."""
+"""This module turns a plan into what ONNX Runtime's constructors take."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ _ENUMS = {
 
 
 def session_arguments(plan: Plan, path: str, setup: Setup = PLAIN) -> dict[str, Any]:
-    """The keyword arguments of `InferenceSession`, with its own retries on the CPU off."""
+    """Return the keyword arguments of `InferenceSession`, with its own retries on the CPU off."""
     model: str | bytes = path
     if isinstance(path, InMemory):
         model = path.content
-    elif all(file.path != path for file in plan.files):  # a compiled copy, which has all it needs beside it
+    elif all(file.path != path for file in plan.files):  # A compiled copy has all that it needs beside it.
         plan = without_config(plan, WEIGHTS_FOLDER, CONTEXT_FILE)
     elif WEIGHTS_FOLDER in plan.config and Version(version()) < Version("1.32"):
-        model = Path(path).read_bytes()  # 1.24 heeds the folder only for a model in memory
+        model = Path(path).read_bytes()  # 1.24 heeds the folder only for a model in memory.
     arguments = {
         "path_or_bytes": model,
         "enable_fallback": 0,
@@ -50,7 +50,7 @@ def session_arguments(plan: Plan, path: str, setup: Setup = PLAIN) -> dict[str, 
 
 
 def with_providers(plan: Plan, setup: Setup = PLAIN) -> SessionOptions:
-    """`SessionOptions` that hold the plan's EPs, in order."""
+    """Make `SessionOptions` that hold the plan's EPs, in order."""
     options = _options(plan, setup)
     for provider in plan.providers:
         if provider.hardware:
@@ -61,7 +61,7 @@ def with_providers(plan: Plan, setup: Setup = PLAIN) -> SessionOptions:
 
 
 def ep_devices(provider: Provider) -> Sequence[Any]:
-    """The provider's `OrtEpDevice`s in this process, which need not be the one that discovered them."""
+    """Find the provider's `OrtEpDevice`s in this process, which need not be the one that discovered them."""
     if provider.library is not None:
         register(provider.ort_name, provider.library)
     listing = listed()
@@ -87,7 +87,7 @@ def without_config(plan: Plan, *keys: str) -> Plan:
 
 
 def writing_nothing(plan: Plan) -> Plan:
-    """The plan for a session that the program did not ask for, and that must not overwrite its files."""
+    """Return the plan for a session that the program did not ask for, which must spare its files."""
     session = {name: value for name, value in plan.session.items() if name not in _WRITING_FIELDS}
     return without_config(replace(plan, session=session), "ep.context_enable")
 
@@ -95,12 +95,12 @@ def writing_nothing(plan: Plan) -> Plan:
 def _options(plan: Plan, setup: Setup) -> SessionOptions:
     for provider in plan.providers:
         preload(provider.name)
-    options = setup.options()  # first, so that what the plan and the audit log say is what holds
+    options = setup.options()  # They come first, so that what the plan and the audit log say holds.
     for name, value in plan.session.items():
         _set(options, name, value)
     if _has_global_pool():
         options.use_per_session_threads = False
-        options.intra_op_num_threads = options.inter_op_num_threads = 0  # else ORT warns that it ignores them
+        options.intra_op_num_threads = options.inter_op_num_threads = 0  # ORT would warn of other values.
     config = {**plan.config, "session.record_ep_graph_assignment_info": "1"}
     if not plan.cpu_nodes:
         config["session.disable_cpu_ep_fallback"] = "1"

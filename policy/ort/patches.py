@@ -1,4 +1,4 @@
-"""Changing ONNX Runtime's classes and functions in place, so that subclasses and early imports follow."""
+"""This module changes classes and functions in place, so that subclasses and early imports follow."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NOT_CALLERS = frozenset({__name__.partition(".")[0], *sys.stdlib_module_names})
 
 
 class Patches:
-    """Patches that come off together."""
+    """Holds patches that come off together."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []

@@ -1,4 +1,4 @@
-"""Registering plugin libraries, each once.
+"""This module registers each plugin library once.
 
 Nothing is ever unregistered: doing so under a live session can crash the process.
 """
@@ -9,7 +9,7 @@ import os
 
 from ..storage.locks import Lock
 from .library import brief, native
-from .listing import LIBRARIES, listed
+from .listing import ALSO_BUILT_IN, LIBRARIES, available_providers, listed
 
 
 class PluginError(Exception):
@@ -24,7 +24,7 @@ def register(name: str, library: str) -> None:
     # ORT resolves a relative path against its own folder, and refuses a Path.
     path = os.path.abspath(library)  # noqa: PTH100 (a str is needed)
     with _lock:
-        before = listed()
+        before, available = listed(), available_providers()
         if any(same_file(path, entry.metadata.get("library_path")) for entry in before):
             return
         try:
@@ -35,6 +35,7 @@ def register(name: str, library: str) -> None:
                 raise PluginError(brief(error)) from error
         added = {entry.ep for entry in listed()} - {entry.ep for entry in before}
         LIBRARIES.update(dict.fromkeys(added, path))
+        ALSO_BUILT_IN.update(added.intersection(available))
 
 
 def same_file(one: str, other: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""All that ortpolicy knows of ONNX Runtime's private names, which are checked once.
+"""This is the only module that knows ONNX Runtime's private names, and it checks them once.
 
 An `InferenceSession` is a thin shell around the native session in its `_sess`. Whatever stands there sees
 every run, of any subclass. ortpolicy fills its own shells itself, so they pass through no method that a
@@ -118,7 +118,7 @@ def will_retry(session: InferenceSession | None) -> bool:
 
 @dataclass(frozen=True)
 class BuildCall:
-    """A program's call for a native session, from the constructor, its retry, or `set_providers`."""
+    """Holds a program's call for a native session, from the constructor, its retry, or `set_providers`."""
 
     session: InferenceSession
     original: Callable[..., None]

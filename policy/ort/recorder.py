@@ -1,4 +1,4 @@
-"""Recording what is done to `SessionOptions`, which can be neither listed, copied nor pickled.
+"""This module records what is done to `SessionOptions`, which can be neither listed, copied nor pickled.
 
 A recording serves a governed program's own options, and carries a `configure` function into a child process
 or a cache key.
@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """`SessionOptions` at one moment: the fields that are not at their default, and the calls so far."""
+    """Holds `SessionOptions` at one moment: the fields that are not at their default, and the calls."""
 
     fields: Mapping[str, Any] = {}
     calls: tuple[Call, ...] = ()
@@ -154,7 +154,7 @@ class Setup:
 
     @lazy
     def digest(self) -> str | None:
-        """A hash of what `configure` does: empty without one, and None if only this process can do it."""
+        """Hash what `configure` does. It is empty without one, and None if only this process can do it."""
         if self._configure is None:
             return ""
         return self._pickled and hashlib.sha256(self._pickled.recording).hexdigest()

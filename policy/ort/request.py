@@ -1,6 +1,6 @@
-"""What a governed program asks of ONNX Runtime, in the words of a plan.
+"""This module says in the words of a plan what a governed program asks of ONNX Runtime.
 
-Wherever it can, this has ONNX Runtime itself read the program's arguments, so that the program gets the same
+Wherever it can, it has ONNX Runtime itself read the program's arguments, so that the program gets the same
 errors, warnings and callbacks as it would alone.
 """
 
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ _WANTED_TYPE = {
 
 
 class SessionRequest:
-    """A program's arguments as they were at its call. It may go on to change them, and use them again.
+    """Holds a program's arguments as they were at its call. It may go on to change them, and use them again.
 
     Attributes:
         source: The model's path or content.
@@ -50,10 +50,12 @@ class SessionRequest:
         is_whole: False if the options were made before recording began, so that only their fields are known.
     """
 
-    def __init__(self, call: BuildCall, plugins: HiddenPlugins) -> None:
+    def __init__(self, call: BuildCall, plugins: HiddenPlugins, offered: Collection[str]) -> None:
+        """A program that names one of the `offered` plugins gets it, though it did not register it."""
         self._plugins, self._model, self._is_path = plugins, call.model, call.is_path
         self._reads_config = call.reads_config
-        with plugins.showing(_names(call.providers)):  # A program that names a plugin gets it.
+        self._offered = [name for name in offered if name in _names(call.providers)]
+        with plugins.showing(self._offered):
             self._named = call.checked_providers()
         if call.model is None or not isinstance(call.options, native().SessionOptions | None):
             self._load(call.options or Recording().options())  # This raises ONNX Runtime's TypeError.
@@ -72,13 +74,15 @@ class SessionRequest:
 
     def providers(self, inventory: Inventory) -> list[AskedProvider]:
         """List the providers that were named, else those that were added, else those that are selected."""
+        hidden = self._plugins.names().difference(self._offered)
+        known = {*available_providers()}.difference(hidden).union(native().get_all_providers())
         for name in self._named:
-            if name not in available_providers() and name not in native().get_all_providers():
+            if name not in known:
                 raise RuntimeError(
                     f"Unknown Provider Type: {name}"
                 )  # The constructor then asks for the CPU EP.
         if self._named:
-            return [AskedProvider(*each) for each in self._named.items()]
+            return [AskedProvider(*each) for each in self._named.items() if each[0] not in hidden]
         added = [
             AskedProvider(os.fsdecode(first), _texts(options))
             if method == _ADD_PROVIDER
@@ -152,10 +156,8 @@ class SessionRequest:
         selected: list[Any] = []
 
         def ask(devices: list[Any], metadata: Any, runtime: Any, most: int) -> Any:
-            hidden = self._plugins.names()
-            answer = delegate(
-                [each for each in devices if each.ep_name not in hidden], metadata, runtime, most
-            )
+            visible = self._plugins.visible_devices()
+            answer = delegate([each for each in devices if each in visible], metadata, runtime, most)
             if isinstance(answer, Iterable):
                 answer = list(answer)
                 if len(answer) <= most and all(isinstance(each, native().OrtEpDevice) for each in answer):

@@ -1,4 +1,4 @@
-"""Asking a plugin which of a model's variants it would run, by `SelectBestModelCandidate`.
+"""This module asks a plugin which of a model's variants it would run, by `SelectBestModelCandidate`.
 
 ONNX Runtime's Python package has no binding for that call, so this goes through its C API. It is for a
 child process that has not imported `onnxruntime`: the wheel's shared library is a second copy of it.
@@ -19,7 +19,7 @@ from ..engine.model import COMPATIBILITY_KEY, COUNT_KEY
 from .listing import Listed, ListedDevice, find
 
 _API_VERSION = 24
-# Each function's position in `OrtApi`, which only ever grows at its end.
+# This is each function's position in `OrtApi`, which only ever grows at its end.
 _FUNCTIONS = {
     "GetErrorCode": 1,
     "GetErrorMessage": 2,
@@ -41,13 +41,13 @@ _FUNCTIONS = {
     "EpDevice_Device": 316,
     "GetEpApi": 317,
 }
-_CREATE_EP_DEVICE = 0  # in `OrtEpApi`
-_GET_NAME, _GET_VENDOR, _GET_VERSION, _SELECT = 1, 2, 7, 20  # in `OrtEpFactory`
+_CREATE_EP_DEVICE = 0  # It is in `OrtEpApi`.
+_GET_NAME, _GET_VENDOR, _GET_VERSION, _SELECT = 1, 2, 7, 20  # They are in `OrtEpFactory`.
 _SELECT_SINCE = 28
 _NOT_IMPLEMENTED = 9
 _LOG_ERRORS = 3
 _NO_INDEX = c_size_t(-1).value
-_ENTRY_WORDS = 128  # more than an `OrtEpDevice` has
+_ENTRY_WORDS = 128  # An `OrtEpDevice` has fewer.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _StatusError(Exception):
 
 
 def c_library(package: Path) -> Path | None:
-    """ONNX Runtime's shared library, in the folder of the `onnxruntime` package."""
+    """Find ONNX Runtime's shared library in the folder of the `onnxruntime` package."""
     patterns = "libonnxruntime.so*", "libonnxruntime.*dylib", "onnxruntime.dll"
     return next((path for pattern in patterns for path in (package / "capi").glob(pattern)), None)
 
@@ -75,7 +75,7 @@ def c_library(package: Path) -> Path | None:
 def select(
     runtime: Path, ep: str, library: str, questions: Sequence[Question]
 ) -> list[int | str | None] | None:
-    """For each question an index, the EP's error, or None for no opinion. None if it lacks the call."""
+    """Answer each question with an index, an error, or None for no opinion. Return None if it cannot ask."""
     api = _Api(runtime)
     env = api.made("CreateEnv", _LOG_ERRORS, b"ortpolicy")
     api.check("DisableTelemetryEvents", env)
@@ -122,7 +122,7 @@ def _in_both_forms(candidate: Mapping[str, str]) -> dict[str, str]:
 
 
 class _Api:
-    """`OrtApi`. Nothing is released: the process ends with its answers."""
+    """Calls `OrtApi`. Nothing is released: the process ends with its answers."""
 
     def __init__(self, runtime: Path) -> None:
         get_base = ctypes.CDLL(str(runtime)).OrtGetApiBase
@@ -156,7 +156,7 @@ class _Api:
 
     def factory_of(self, entry: Listed) -> c_void_p:
         """No function gives an entry's factory. An entry of our own making shows which word holds it."""
-        text = ctypes.create_string_buffer(b"1.0.0")  # its name, vendor and version; ORT checks the last
+        text = ctypes.create_string_buffer(b"1.0.0")  # It serves as name, vendor and version.
         get_text = CFUNCTYPE(c_void_p, c_void_p)(lambda _: ctypes.addressof(text))
         marker = (c_void_p * (_SELECT + 1))(_API_VERSION)
         for position in (_GET_NAME, _GET_VENDOR, _GET_VERSION):

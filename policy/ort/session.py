@@ -1,4 +1,4 @@
-"""Building a session, and checking that it is what its plan says: ONNX Runtime has silent ways to the CPU."""
+"""This module builds a session and holds it to its plan, since ONNX Runtime has silent ways to the CPU."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _hiding: list[str] = []
 
 @immutable
 class Observation:
-    """What sessions say of themselves: the EPs that they hold, and how many nodes each took.
+    """Holds what sessions say of themselves: the EPs that they hold, and how many nodes each took.
 
     `cpu_operators` counts, by operator, the nodes that another EP left to the CPU EP.
     """
@@ -51,7 +51,7 @@ class Observation:
         return Observation(providers, nodes, self.warnings + other.warnings, operators)
 
     def share(self, plan: Plan) -> float | None:
-        """The part of the nodes that the plan's EPs took; None if unknown, as for a `.ort` file.
+        """Return the part of the nodes that the plan's EPs took, or None if unknown, as for a `.ort` file.
 
         The CPU EP counts only as the winner.
         """
@@ -70,7 +70,7 @@ class PlanError(Exception):
         self.observed = observed or Observation()
 
     def about(self, subject: str | None) -> Self:
-        """The same error, saying first which role or step it is about."""
+        """Return the same error, saying first which role or step it is about."""
         if subject:
             self.args = (f"{subject}: {self}",)
         return self
@@ -155,13 +155,13 @@ def silence(options: Any) -> None:
 
 def compile_model(plan: Plan, source: str, target: str, setup: Setup) -> None:
     """Write the EPContext model of `source` to `target`, and its other files beside it."""
-    options = with_providers(plan, setup)  # they hold what the compiler only points to
+    options = with_providers(plan, setup)  # They hold what the compiler only points to.
     chosen = "graph_optimization_level" in plan.session
     compiler = wrapper_module().ModelCompiler(
         options,
         source,
-        embed_compiled_data_into_model=False,  # an embedded one loads ten times slower
-        external_initializers_file_path="weights.data",  # what stays on the CPU may pass 2 GB
+        embed_compiled_data_into_model=False,  # An embedded one loads ten times slower.
+        external_initializers_file_path="weights.data",  # What stays on the CPU may pass 2 GB.
         flags=native().OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED,
         **({"graph_optimization_level": options.graph_optimization_level} if chosen else {}),
     )
@@ -180,7 +180,7 @@ def observe(session: InferenceSession) -> Observation:
 
 
 def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:
-    """Raises PlanError. A `compiled` model is a few EPContext nodes, so a share of them means nothing."""
+    """Raise PlanError unless the plan holds. A share of a `compiled` model's few nodes means nothing."""
     for provider in plan.providers:
         if provider.name not in observed.providers and provider.ort_name not in observed.providers:
             held = ", ".join(map(short_ep, observed.providers))
@@ -196,7 +196,7 @@ def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:
 
 
 def sliver(plan: Plan, observed: Observation) -> str | None:
-    """A warning if the model runs on the CPU in all but name, and no rule has said what share will do."""
+    """Return a warning if the model runs on the CPU in all but name, and no rule says what share will do."""
     share, total = observed.share(plan), sum(observed.nodes.values())
     if share is None or share >= _SLIVER or plan.min_node_share is not None:
         return None

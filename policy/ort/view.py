@@ -1,4 +1,4 @@
-"""What a governed session tells its program: what it would say alone, as far as that is still true."""
+"""A governed session tells its program what it would say alone, as far as that is still true."""
 
 from __future__ import annotations
 

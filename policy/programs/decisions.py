@@ -1,4 +1,4 @@
-"""Remembering the machine, the models and the decisions, since some programs build for each query."""
+"""This module remembers the machine, models and decisions, since some programs build for each query."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _KEPT_MODELS, _KEPT_DECISIONS = 64, 16
 
 
 class _Remembered(NamedTuple):
-    """A decision, and the states of the files and folders from which a `models` rule took its variants."""
+    """Holds a decision, and the states of the paths from which a `models` rule took its variants."""
 
     decision: Decision
     states: dict[str, FileState | None]
@@ -34,7 +34,7 @@ class _Remembered(NamedTuple):
 
 @dataclass(eq=False)
 class OpenedModel:
-    """A model that the program has opened, the machine with the EPs' answers about it, and its decisions."""
+    """Holds a model that the program opened, the machine with the EPs' answers on it, and its decisions."""
 
     key: object
     model: Model
@@ -67,7 +67,7 @@ class Decisions:
             self._machine, self._files, self._in_memory = None, {}, WeakSet()
 
     def open(self, source: str | bytes, weights_folder: str | None) -> OpenedModel:
-        """Raises InputError if the file cannot be opened."""
+        """Read a model, or recall it. Raises InputError if the file cannot be opened."""
         with self._lock:
             if isinstance(source, bytes):
                 return self._open_bytes(source, weights_folder)

@@ -1,4 +1,4 @@
-"""Deciding, configuring and recording each onnxruntime-genai `Model` that a program asks for."""
+"""This module decides, configures and records each onnxruntime-genai `Model` that a program asks for."""
 
 from __future__ import annotations
 

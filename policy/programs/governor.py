@@ -1,4 +1,4 @@
-"""Deciding, building and recording each session that a program asks for."""
+"""A governor decides, builds and records each session that a program asks for."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..engine.caller import CALLER
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
 from ..engine.inventory import Inventory
-from ..engine.policy import Decision, evaluation_of
+from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.request import AskedProvider
 from ..engine.settings import Key
 from ..models.integrity import verify
@@ -36,12 +36,12 @@ _ATTRIBUTE = "_ortpolicy_governed"
 
 
 class Governed(NamedTuple):
-    """What a governed session was decided for. The session holds this, and so keeps its model remembered."""
+    """Says what a session was decided for. The session holds this, and so keeps its model remembered."""
 
     opened: OpenedModel
     caller: dict[str, Any]
     decision: Decision
-    keep: str | None  # why no other variant may replace its file
+    keep: str | None  # This says why no other variant may replace its file.
 
     @staticmethod
     def of(session: Any) -> Governed | None:
@@ -50,7 +50,7 @@ class Governed(NamedTuple):
 
 
 class Governor:
-    """One policy in force. `sessions` holds those that it built and that the program still has, by `id`."""
+    """Enforces one policy. `sessions` holds those that it built and that the program still has, by `id`."""
 
     def __init__(self, settings: RunSettings, plugins: HiddenPlugins) -> None:
         self.settings, self.decisions, self._plugins = settings, Decisions(settings), plugins
@@ -68,7 +68,7 @@ class Governor:
         if self.reloader is not None:
             self.reloader.before_build()
         self.decisions.machine()  # This loads the plugins, which the program may name.
-        request = SessionRequest(call, self._plugins)
+        request = SessionRequest(call, self._plugins, self._offered_plugins())
         try:
             opened = self.decisions.open(request.source, request.weights_folder)
             settings = request.settings()
@@ -81,13 +81,13 @@ class Governor:
         earlier = Governed.of(call.session)
         package = earlier.caller["package"] if earlier else calling_package()
         caller = {"package": package, "providers": list(map(vars, asked)), **settings}
-        keep = request.configure() and "the program hands over weights or settings for its own file"
-        decision = self.decisions.decide(opened, caller, keep or None)
+        keep = "the program hands over weights or settings for its own file" if request.configure() else None
+        decision = self.decisions.decide(opened, caller, keep)
         self.explain(decision)
         names = [provider.name for provider in asked]
         self._apply(call, request, decision, names)
         SessionView(names, request.options, list(_ruled(decision)), self._plugins).attach(call.session)
-        vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision, keep or None)
+        vars(call.session)[_ATTRIBUTE] = Governed(opened, caller, decision, keep)
         self.sessions[id(call.session)] = call.session
         if folder := variable("ORTPOLICY_CAPTURE"):
             from .capture import record
@@ -127,6 +127,12 @@ class Governor:
                 )
                 report("forked", WARNING, message=message)
                 return
+
+    def _offered_plugins(self) -> list[str]:
+        """Name the plugins whose path the rules give. One that is merely installed must change no program."""
+        return [
+            ep.name for ep in ruleset_of(self.settings.policy).catalog.eps if ep.plugin and ep.plugin.path
+        ]
 
     def _live_sessions(self) -> list[Any]:
         """Unlike `sessions.values()`, this is safe while another thread builds one."""

@@ -1,4 +1,4 @@
-"""Putting a policy in force for this process, and taking it away again."""
+"""This module puts a policy in force for this process, and takes it away again."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .run_settings import RunSettings, inherited_settings
 
 
 class _Installation:
-    """All that is changed in this process while a policy is in force. Of several, the last one governs."""
+    """Holds all that changes in a process while a policy is in force. Of several, the last one governs."""
 
     def __init__(self) -> None:
         self._lock = Lock()

@@ -1,4 +1,4 @@
-"""Letting a signal handler build a session while another build is half way through an import.
+"""This module lets a signal handler build a session while another build is half way through an import.
 
 ONNX Runtime builds in one native call, so a handler only ever sees it before or after. ortpolicy imports much
 of itself during its first build, and Python would give the handler's build a module that is half made.

@@ -13,7 +13,7 @@ import ortpolicy
 from audit_support import audit, records
 from program_support import CPU_EP, applied, site
 from standin import Fault
-from support import onnx_file, write
+from support import onnx_file, policy, write
 
 X, RELU = {"x": np.float32([-1, 2, -3, 4])}, [0, 2, 0, 4]
 PREFER_GPU = "devices: [{id: gpu, when: {device.type: gpu}, prefer: it is quicker}]\n"
@@ -48,11 +48,35 @@ def test_a_guard_passes_through_no_method_that_the_program_has_wrapped(stand_in,
         assert (answer(ort.InferenceSession(onnx_file())), calls) == (RELU, ["__init__", "run"])
 
 
+@pytest.mark.isolated
+def test_a_plugin_that_is_merely_installed_is_not_given_to_a_program_that_names_it(openvino):
+    def seen():
+        with pytest.warns(UserWarning, match="not in available provider names"):
+            session = ort.InferenceSession(onnx_file(), providers=["OpenVINOExecutionProvider", CPU_EP])
+        return session.get_providers()
+
+    alone = seen()
+    for rules in ("", "devices: [{id: a, when: {ep.name: openvino}, prefer: measured}]"):
+        with ortpolicy.install(policy(rules, default=True), audit="audit"):
+            assert seen() == alone
+    assert [each["ep"] for each in applied()] == [CPU_EP, "OpenVINOExecutionProvider"]
+    assert "builtin.guard" in applied()[1]["rules"]
+
+
+@pytest.mark.isolated
+def test_a_plugin_under_the_name_of_a_built_in_ep_does_not_hide_that_ep(stand_in):
+    alone = ort.get_available_providers(), len(ort.get_ep_devices())
+    with ortpolicy.install(site(ep := stand_in(name=alone[0][0]))):
+        ort.InferenceSession(onnx_file())
+        assert (ort.get_available_providers(), len(ort.get_ep_devices())) == alone
+    assert ort.get_ep_devices()[-1].ep_name == ep.name
+
+
 def test_undoing_it_leaves_a_wrapper_that_the_program_added_meanwhile():
-    original, policy = ort.InferenceSession.get_providers, site()
+    original = ort.InferenceSession.get_providers
     owner = next(each for each in ort.InferenceSession.__mro__ if "get_providers" in vars(each))
     try:
-        with ortpolicy.install(policy):
+        with ortpolicy.install(site()):
             ours = owner.get_providers
             owner.get_providers = lambda session: [*ours(session), "its own"]
             session = ort.InferenceSession(onnx_file(), providers=["AzureExecutionProvider"])
@@ -83,8 +107,8 @@ def test_a_damaged_file_raises_onnx_runtimes_error_with_the_diagnosis_as_a_note(
 
 
 def test_a_session_that_only_a_rule_spoils_is_not_blamed_on_the_program():
-    policy = site(rules="options: [{id: a, config: {session.load_model_format: ORT}}]")
-    with ortpolicy.install(policy), pytest.raises(ortpolicy.ApplyError, match="verification failed"):
+    spoiling = site(rules="options: [{id: a, config: {session.load_model_format: ORT}}]")
+    with ortpolicy.install(spoiling), pytest.raises(ortpolicy.ApplyError, match="verification failed"):
         ort.InferenceSession(onnx_file())
 
 

@@ -52,7 +52,7 @@ def test_a_rule_moves_a_program_unseen_and_outranks_set_providers(stand_in):
     assert result.stderr.count("behind on `gpu`") == 2
 
 
-def test_a_program_that_names_no_provider_or_the_plugin_gets_the_plugin(stand_in):
+def test_a_program_gets_a_plugin_whose_path_the_rules_give_only_if_it_names_it(stand_in):
     site(ep := stand_in())
     onnx_file()
     script = app(f"""
@@ -61,7 +61,7 @@ def test_a_program_that_names_no_provider_or_the_plugin_gets_the_plugin(stand_in
     """)
     result = governed(script)
     assert (said(result), result.stderr) == ([[[CPU_EP]], [[ep.name, CPU_EP]]], "")
-    assert [session.options for session in ep.sessions()] == [{}, {"k": "1"}]
+    assert [session.options for session in ep.sessions()] == [{"k": "1"}]
 
 
 def test_a_program_that_loads_the_plugin_itself_gets_the_devices_that_it_would_alone(stand_in):
@@ -102,7 +102,15 @@ def test_a_program_that_loads_the_plugin_itself_gets_the_devices_that_it_would_a
 
 def test_workers_spread_over_equal_devices(stand_in):
     site(ep := two_cards(stand_in))
-    said(governed(app(f"ort.InferenceSession({str(onnx_file())!r})"), "--worker", 1, "--workers", 2))
+    said(
+        governed(
+            app(f"ort.InferenceSession({str(onnx_file())!r}, providers=[{ep.name!r}])"),
+            "--worker",
+            1,
+            "--workers",
+            2,
+        )
+    )
     assert [device.index for session in ep.sessions() for device in session.devices] == [1]
 
 
