@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from ..audit.live import counters_file, read_live
 from ..engine.errors import Error, bad_input
-from ..engine.text import printable
+from ..engine.text import counted, printable
 from ..sessions.outcomes import describe_operators
 from ..storage.environment import SUMMARY_VARIABLE
 from ..storage.files import reason
@@ -72,12 +72,11 @@ def _headline(costs: Sequence[ModelCost], seconds: float) -> str:
         len({pid for cost in costs for pid in cost.builds}),
     )
     where = f", in {processes:,} processes" if processes > 1 else ""
-    subject = "Its model" if models == 1 else f"Its {models:,} models"
     running = show_seconds(sum(cost.usage.seconds for cost in costs))
     building = show_seconds(sum(cost.usage.build_seconds for cost in costs))
     return (
-        f"ortpolicy: the program ran for {show_seconds(seconds)}. "
-        f"{subject} took {running} to run and {building} to build{where}."
+        f"ortpolicy: {counted(models, 'model')} took {running} to run and {building} to build. "
+        f"The program took {show_seconds(seconds)}{where}."
     )
 
 

@@ -5,6 +5,9 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 import time
 from dataclasses import replace
@@ -254,3 +257,36 @@ def test_a_daemon_thread_and_an_exit_handler_end_in_peace():
     live.recover(LOG)
     assert sum(record["usage"]["calls"] for record in logged() if record["model"] == "model") == 2
     assert audit("verify", LOG).exit_code == 0
+
+
+@pytest.mark.slow
+@unix
+@pytest.mark.parametrize("full_at_first", [False, True])
+def test_a_disk_and_shared_memory_that_are_really_full(full_at_first):
+    Path("disk").mkdir()
+    small = ["bwrap", "--dev-bind", "/", "/"]
+    for folder in (str(Path("disk").absolute()), "/dev/shm"):
+        small += ["--size", str(2**20), "--tmpfs", folder]
+    if not shutil.which("bwrap") or subprocess.run([*small, "true"]).returncode:
+        pytest.skip("needs bubblewrap, and user namespaces")
+    code = f"""
+        import contextlib, os, pathlib, numpy as np, ortpolicy
+        from ortpolicy.audit import usage
+        def fill(folder):
+            with contextlib.suppress(OSError):
+                pathlib.Path(folder, "filler").write_bytes(bytes(2**21))
+        if {full_at_first}:
+            fill("/dev/shm")
+        session = ortpolicy.create_session("{onnx_file()}", audit="disk/audit")
+        fill("/dev/shm"), fill("disk")
+        (publisher,) = usage._publishers.values()
+        for _ in range(9):
+            session.run(None, dict(x=np.zeros(4, "f")))
+            with publisher._turn:
+                publisher._round(due=True)
+        os.remove("disk/filler")
+    """
+    script = ["sh", "-c", '"$0" -c "$1" && cp -r disk/audit audit', sys.executable, textwrap.dedent(code)]
+    result = subprocess.run([*small, *script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("no space left")) == (0, 1), result.stderr
+    assert (counted(), audit("verify", LOG).exit_code) == (9, 0)

@@ -1,5 +1,6 @@
 """`run --summary`: the table, its advice, and a program that ends as it would have."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -62,7 +63,7 @@ def test_the_table():
     on_gpu = decided(devices=[gpu()], path="ocr/det.onnx", providers=["cuda"])
     costs = [cost(), cost(on_gpu, {"Shape": 3, "Resize": 1}, seconds=0.5, errors=2, shapes=())]
     assert summary(costs, 3.21, COMMAND, []).replace("\\", "/") == textwrap.dedent("""
-        ortpolicy: the program ran for 3.2 s. Its 2 models took 2.5 s to run and 200 ms to build.
+        ortpolicy: 2 models took 2.5 s to run and 200 ms to build. The program took 3.2 s.
 
         model   package  runs on        calls  errors    p50    p95   total  share        built
         minilm  search   CPU              100          19 ms  19 ms   2.0 s    80%  1 in 100 ms
@@ -217,3 +218,21 @@ def test_a_signal_reaches_the_program_and_the_summary_still_shows(number):
         run.send_signal(number)
         assert "CPU          1  " in run.stderr.read()
     assert run.returncode == -number
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_ctrl_c_at_a_terminal_reaches_the_program_once():
+    import pty
+
+    code = "import signal, time; got = []; signal.signal(2, lambda *_: got.append(1)); print('ready')\n"
+    code += "while not got: time.sleep(0.01)\ntime.sleep(0.5); print('got', len(got))"
+    pid, terminal = pty.fork()
+    if not pid:
+        run = [sys.executable, "-m", "ortpolicy", "run", "--summary", "--"]
+        os.execv(sys.executable, [*run, sys.executable, "-c", code])
+    with os.fdopen(terminal, "r+b", buffering=0) as screen:
+        assert screen.readline().strip() == b"ready"
+        screen.write(b"\x03")
+        assert screen.readline().strip().endswith(b"got 1")
+        assert os.waitpid(pid, 0)[1] == 0
