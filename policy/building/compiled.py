@@ -1,17 +1,10 @@
-"""`compile: true`: an EPContext model that is written once, and loaded from then on.
-
-An entry is a folder under `${cache_dir}`. Its seal, written last and in one step, lists every file
-with its hash. A folder that a killed process left has no seal, and a damaged one does not match it.
-"""
+"""`compile: true` on an EP that compiles: an EPContext model is written once, and loaded from then on."""
 
 from __future__ import annotations
 
-import json
-import os
-import shutil
+from functools import partial
 from pathlib import Path
 
-from ..engine.errors import Error
 from ..engine.plain import digest
 from ..engine.plan import Plan, PlanFile
 from ..engine.settings import CUSTOM_OPS_LIBRARIES
@@ -21,21 +14,20 @@ from ..ort.options import without_config, writing_nothing
 from ..ort.recorder import PLAIN, Setup
 from ..ort.session import PlanError, compile_model
 from ..storage.cache_dirs import locked
-from ..storage.files import write_atomically
-from ..storage.hashing import file_sha256
+from .seals import empty, read_seal, write_sealed
 from .subfolders import named_files
-
-_SEAL = "seal.json"
 
 
 class CompiledModel:
+    """A sealed folder under `${cache_dir}`. Its model is at `path`, once `ensure` has returned."""
+
     def __init__(self, plan: Plan, file: PlanFile, setup: Setup = PLAIN) -> None:
         assert plan.cache_dir is not None
-        self._plan = without_config(writing_nothing(plan), CONTEXT_FILE)
-        self._source, self._setup = file.path, setup
-        self._folder = Path(plan.cache_dir, f"compiled-{_key(self._plan, file, setup)}")
-        self._cache_dir = Path(plan.folders[0])  # whose lock also keeps `cache prune` away
-        self.path = ""  # of the model, once `ensure` has returned
+        plan = without_config(writing_nothing(plan), CONTEXT_FILE)
+        self._compile = partial(compile_model, plan, file.path, setup=setup)
+        self._folder = Path(plan.cache_dir, f"compiled-{_key(plan, file, setup)}")
+        self._cache_dir = Path(plan.folders[0])  # Its lock also keeps `cache prune` away.
+        self.path = ""
 
     def ensure(self, *, again: bool = False) -> bool:
         """Compile, unless a sound entry is there or another process makes one first. True if it did."""
@@ -45,41 +37,16 @@ class CompiledModel:
             with locked(self._cache_dir):
                 if not again and self._sound():
                     return False
-                self._write()
+                empty(self._folder)
+                self.path = write_sealed(self._folder, self._compile).model
         except Exception as error:
             raise PlanError(brief(error)) from error
         return True
 
     def _sound(self) -> bool:
-        try:
-            seal = json.loads((self._folder / _SEAL).read_bytes())
-            self.path = str(self._folder / seal["model"])
-            return bool(seal["model"] in seal["files"] and seal["files"] == self._hashes())
-        except (OSError, ValueError, LookupError, TypeError, Error):
-            return False
-
-    def _hashes(self) -> dict[str, str]:
-        return {path.relative_to(self._folder).as_posix(): file_sha256(path) for path in self._files()}
-
-    def _files(self) -> list[Path]:
-        return [path for path in self._folder.rglob("*") if path.is_file() and path.name != _SEAL]
-
-    def _write(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-        # A new name each time: while a session lives, OpenVINO takes its path to mean its old content.
-        name = f"model-{os.urandom(4).hex()}.onnx"
-        self.path = str(self._folder / name)
-        try:
-            self._folder.mkdir()
-            compile_model(self._plan, self._source, self.path, self._setup)
-            for path in self._files():
-                with path.open("r+b") as file:
-                    os.fsync(file.fileno())
-            seal = {"model": name, "files": self._hashes()}
-            write_atomically(self._folder / _SEAL, json.dumps(seal).encode(), durable=True)
-        except BaseException:
-            shutil.rmtree(self._folder, ignore_errors=True)  # on a full disk, give the space back
-            raise
+        if sealed := read_seal(self._folder):
+            self.path = sealed.model
+        return sealed is not None
 
 
 def _key(plan: Plan, file: PlanFile, setup: Setup) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..engine.catalog import CPU_EP
 from ..engine.model import InMemory
-from ..engine.plan import Plan, PlanFile
+from ..engine.plan import Plan, PlanFile, prepares
 from ..ort.recorder import PLAIN, Setup
 from ..ort.session import Observation, PlanError, open_session
 
@@ -24,7 +24,7 @@ class Built(NamedTuple):
 
 
 def build(plan: Plan, setup: Setup = PLAIN) -> Built:
-    """Raises PlanError."""
+    """Build and check a session for each of the plan's files. Raises PlanError."""
     sessions, observed = {}, Observation()
     notes: list[str] = []
     for file in plan.files:
@@ -34,8 +34,7 @@ def build(plan: Plan, setup: Setup = PLAIN) -> Built:
 
             own = for_role(plan, file)
         try:
-            cached = _from_cache(own, file, setup, notes) if plan.compile and plan.cache_dir else None
-            session, seen = cached or open_session(own, file.path, setup)
+            session, seen = _open(own, file, setup, notes)
         except PlanError as error:
             raise error.about(file.role) from error.__cause__
         sessions[file.role or DEFAULT_ROLE] = session
@@ -43,6 +42,15 @@ def build(plan: Plan, setup: Setup = PLAIN) -> Built:
     if not observed.nodes and plan.ep != CPU_EP:
         notes.append("ONNX Runtime does not say which EP took the nodes, as for any `.ort` file")
     return Built(sessions, observed, tuple(notes))
+
+
+def _open(plan: Plan, file: PlanFile, setup: Setup, notes: list[str]) -> tuple[InferenceSession, Observation]:
+    if prepares(plan) is not False:
+        from .prepared import open_on_cpu
+
+        return open_on_cpu(plan, file, setup, notes)
+    compiled = _from_cache(plan, file, setup, notes) if plan.compile and plan.ep != CPU_EP else None
+    return compiled or open_session(plan, file.path, setup)
 
 
 def why_not_compiled(file: PlanFile, setup: Setup) -> str | None:
@@ -56,7 +64,7 @@ def why_not_compiled(file: PlanFile, setup: Setup) -> str | None:
 def _from_cache(
     plan: Plan, file: PlanFile, setup: Setup, notes: list[str]
 ) -> tuple[InferenceSession, Observation] | None:
-    """A session on the compiled model. Whatever goes wrong here costs speed, never the session."""
+    """Build a session on the compiled model. Whatever goes wrong here costs speed, never the session."""
     from .compiled import CompiledModel
 
     if why := why_not_compiled(file, setup):

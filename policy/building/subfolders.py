@@ -22,7 +22,7 @@ from ..storage.hashing import file_sha256
 
 
 def for_surroundings(plan: Plan, catalog: Catalog, configured: str = "") -> Plan:
-    """The plan in a folder for these variables, firmware files and calls of `configure`, if there are any."""
+    """Move the plan to a folder for its variables, firmware files and calls of `configure`, if any."""
     if plan.cache_dir is None:
         return plan
     eps = filter(None, (catalog.find(provider.name) for provider in plan.providers))
@@ -34,28 +34,29 @@ def for_surroundings(plan: Plan, catalog: Catalog, configured: str = "") -> Plan
 
 
 def for_role(plan: Plan, file: PlanFile) -> Plan:
-    """The plan for one of its sub-models, in a folder of that role's own."""
+    """Return the plan for one of its sub-models, in a folder of that role's own."""
     if plan.cache_dir is None or len(plan.files) == 1:
         return plan
     own = _within(plan, file.role)
-    with suppress(OSError):  # the EP then says what it cannot write, or reads what is there
+    with suppress(OSError):  # The EP then says what it cannot write, or reads what is there.
         for folder in own.folders:
             Path(folder).mkdir(parents=True, exist_ok=True)
     return own
 
 
 def named_files(plan: Plan, values: Iterable[str]) -> dict[str, str]:
-    """The hashes of the files outside the cache that some options name."""
+    """Return the hashes of the files outside the cache that some options name."""
+    cached = (plan.cache_dir,) if plan.cache_dir else ()
     return {
         text: file_sha256(Path(text))
         for text in _texts(list(values))
-        if os.path.isfile(text) and not text.startswith(plan.cache_dir or "")  # noqa: PTH113 (it never raises)
+        if os.path.isfile(text) and not text.startswith(cached)  # noqa: PTH113 (it never raises)
     }
 
 
 def _within(plan: Plan, key: Any) -> Plan:
     assert plan.cache_dir is not None
-    suffix = f"/{digest(key)[:16]}"  # a slash works on Windows too, and needs no escape inside JSON
+    suffix = f"/{digest(key)[:16]}"  # A slash works on Windows too, and needs no escape inside JSON.
     spellings = re.compile("|".join(map(re.escape, {plan.cache_dir, json.dumps(plan.cache_dir)[1:-1]})))
 
     def moved(text: str) -> str:
@@ -74,7 +75,7 @@ def _within(plan: Plan, key: Any) -> Plan:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    """Every text in some options, those inside JSON included: any of them may name a file."""
+    """Yield every text in some options, those inside JSON included: any of them may name a file."""
     if isinstance(value, str):
         yield value
         if value.startswith(("{", "[")):

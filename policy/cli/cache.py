@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 
 import click
 
+from ..building.room import is_orphan
 from ..engine.kinds import parse_size, short_ep, show_size
 from ..engine.text import columns, counted, printable
 from ..storage.cache import cache_root
-from ..storage.cache_dirs import CacheDir, list_cache, remove, surplus
+from ..storage.cache_dirs import CacheDir, InUseError, list_cache, remove, surplus
 from ..storage.files import reason
 from .flags import json_flag
 from .output import NO, show, show_json, warn
@@ -29,7 +30,7 @@ def _size(text: str) -> int:
 @json_flag
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
-    """List or prune the compiled models in the cache folder.
+    """List or prune the compiled and prepared models in the cache folder.
 
     Nothing there is needed: what is missing is made again. $ORTPOLICY_CACHE moves the folder.
 
@@ -63,7 +64,8 @@ def list_(as_json: bool) -> None:
 def prune(unused_days: float | None, max_size: int | None, everything: bool, as_json: bool) -> None:
     """Remove entries; with no flag, those unused for 30 days.
 
-    Exits 1 if one could not be removed, as while a process compiles there.
+    A prepared model goes too once its source is gone, and stays while a session uses it. Exits 1 if an
+    entry could not be removed, as while a process compiles there.
 
     \b
     Example:
@@ -72,16 +74,21 @@ def prune(unused_days: float | None, max_size: int | None, everything: bool, as_
     if unused_days is None and max_size is None:
         unused_days = 30
     unused_for = None if unused_days is None else unused_days * 86_400
-    doomed = _entries() if everything else surplus(_entries(), unused_for=unused_for, max_size=max_size)
-    removed = []
+    doomed = entries = _entries()
+    if not everything:
+        orphans = list(filter(is_orphan, entries))
+        rest = (entry for entry in entries if entry not in orphans)
+        doomed = orphans + surplus(rest, unused_for=unused_for, max_size=max_size)
+    removed, failed = [], False
     for entry in doomed:
         try:
-            remove(entry)
+            remove(entry.path)
             removed.append(entry)
         except OSError as error:
             warn([f"kept `{entry.path}`: {reason(error)}"])
+            failed |= not isinstance(error, InUseError)
     _show(removed, "was pruned of", as_json)
-    if len(removed) < len(doomed):
+    if failed:
         raise SystemExit(NO)
 
 
@@ -110,6 +117,10 @@ def _used(entry: CacheDir) -> str:
 
 
 def _purpose(entry: CacheDir) -> str:
+    if source := entry.label.get("source"):
+        if why := entry.label.get("failed"):
+            return f"{source} cannot be prepared: {why}"
+        return f"{source}, " + ("prepared" if entry.label.get("prepared") else "not yet prepared")
     model, variant, ep, device = (entry.label.get(key, "?") for key in ("model", "variant", "ep", "device"))
     return (
         f"{model}, variant {variant}: {short_ep(ep)} on {device}"

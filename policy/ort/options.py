@@ -89,7 +89,7 @@ def without_config(plan: Plan, *keys: str) -> Plan:
 def writing_nothing(plan: Plan) -> Plan:
     """Return the plan for a session that the program did not ask for, which must spare its files."""
     session = {name: value for name, value in plan.session.items() if name not in _WRITING_FIELDS}
-    return without_config(replace(plan, session=session), "ep.context_enable")
+    return without_config(replace(plan, session=session, never_prepare=True), "ep.context_enable")
 
 
 def _options(plan: Plan, setup: Setup) -> SessionOptions:

@@ -86,6 +86,17 @@ def new_shell(built: Any, model: str | bytes, options: SessionOptions) -> Infere
     return shell
 
 
+def stand_in_for(shell: InferenceSession, source: str, fields: Mapping[str, Any], held: object) -> None:
+    """Have a session on a copy of `source` show that path and these options, and build from them again.
+
+    `held` is kept with the options, which outlive the native session.
+    """
+    shell._model_path, getattr(shell, LENT).held = source, held
+    for name, value in fields.items():
+        setattr(shell._sess_options_initial, name, value)
+        setattr(shell._sess_options, name, value)
+
+
 def native_of(session: InferenceSession) -> Any:
     """Return what runs the session's calls: the native session, or the outermost `Wrapper` around it."""
     return session._sess

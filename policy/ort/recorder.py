@@ -152,6 +152,10 @@ class Setup:
                 raise ConfigureError from error
         return options
 
+    def recorded(self) -> Recording:
+        """Return what `configure` does to fresh options."""
+        return Recording() if self._configure is None else Recording.of(self.options())
+
     @lazy
     def digest(self) -> str | None:
         """Hash what `configure` does. It is empty without one, and None if only this process can do it."""
@@ -165,7 +169,7 @@ class Setup:
             return self._configure
         import pickle
 
-        recording = Recording.of(self.options())
+        recording = self.recorded()
         try:
             return _Pickled(pickle.dumps(_swapped(recording, ort().OrtValue, _Tensor.of)))
         except Exception:  # noqa: BLE001 (pickle and ONNX Runtime refuse in many ways)

@@ -13,6 +13,7 @@ from ..audit.events import only_warnings
 from ..ort.hidden_plugins import HiddenPlugins
 from ..ort.library import require
 from ..ort.patches import Patches
+from ..ort.prepared import watch_seed
 from ..ort.private import BuildCall, check_private_names, intercept
 from ..ort.recorder import record_all_options
 from ..ort.view import answer_from_views
@@ -121,6 +122,7 @@ def resume(inherited: str) -> None:
     require()  # If the program has imported only GenAI, this import brings the hook here a second time.
     if not _installation.governors:
         only_warnings()
+        watch_seed(Patches())
         _installation.start(inherited_settings(inherited))
 
 

@@ -9,6 +9,7 @@ from ..building.compiled import CompiledModel
 from ..building.plans import why_not_compiled
 from ..building.subfolders import for_role
 from ..engine.candidates import Candidate
+from ..engine.catalog import CPU_EP
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..models.integrity import verify
@@ -49,7 +50,7 @@ def arguments_for(decision: Decision, index: int) -> dict[str, Any]:
     plan = ready_plan(decision)
     file = plan.files[index]
     plan, path = for_role(plan, file), file.path
-    if plan.compile and plan.cache_dir and not why_not_compiled(file, PLAIN):
+    if plan.compile and plan.ep != CPU_EP and not why_not_compiled(file, PLAIN):
         with suppress(PlanError):  # then from source
             compiled = CompiledModel(plan, file)
             compiled.ensure()

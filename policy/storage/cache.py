@@ -16,10 +16,14 @@ from ..engine.plain import digest
 from .changes import file_state
 from .environment import variable
 from .files import expand_home, reading, write_atomically
+from .privacy import is_trusted
 
 NOTES = "notes"  # the folder of small entries, beside the `${cache_dir}` folders
 
-_STAMPED = ("engine", "language", "models")  # the engine holds the release's number
+_STAMPED = ("engine", "language", "models")  # The engine holds the release's number.
+_KEPT_ANSWERS = 256
+
+_answers: dict[object, Any] = {}  # These spare a process whose cache is read-only the second hashing.
 
 
 def cache_root() -> Path | None:
@@ -40,13 +44,13 @@ def cache_root() -> Path | None:
 
 
 def recall(*key: Any) -> Any:
-    """What `remember` stored under this key, or None. Notes that other code wrote are never seen."""
+    """Return what `remember` stored under this key, or None. Notes that other code wrote are never seen."""
     if (path := _path(key)) is None:
         return None
     try:
         with path.open("rb") as file:
             # A cached policy can load plugins, so another user's entry is not to be trusted.
-            if sys.platform != "win32" and os.fstat(file.fileno()).st_uid not in (0, os.geteuid()):
+            if not is_trusted(os.fstat(file.fileno())):
                 return None
             checksum, body = file.readline(16), file.read()
     except OSError:
@@ -67,19 +71,27 @@ def about_file(path: Path, question: str, answer: Callable[[], Any]) -> Any:
     """Work something out from a file's content, once for each state of the file."""
     with reading(path):
         key, state = (question, str(path.resolve())), file_state(path)
+    if (key, state) in _answers:
+        return _answers[key, state]
+    settled = state.settled
     if (entry := recall(*key)) and entry["state"] == list(state):
-        return entry["answer"]
-    telling = state.settled and state.distinctive
-    found = answer()
-    with reading(path):
-        if telling and file_state(path) == state:
+        found = entry["answer"]
+    else:
+        found = answer()
+        with reading(path):
+            if not settled or file_state(path) != state:
+                return found
+        if state.distinctive:
             remember({"state": state, "answer": found}, *key)
+    if len(_answers) >= _KEPT_ANSWERS:
+        _answers.clear()
+    _answers[key, state] = found
     return found
 
 
 @cache
 def code_stamp() -> str:
-    """Changes with each installation, so that no code trusts what other code worked out."""
+    """Return a value that changes with each installation, so that no code trusts another's notes."""
     package = Path(__file__).parent.parent
     files = [file for layer in _STAMPED for file in os.scandir(package / layer) if file.is_file()]
     return digest({file.path: _stamp(file) for file in files})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -35,6 +36,15 @@ def free_memory(root: Path = Path("/")) -> int:
         stated = dict(zip(words[::2], words[1::2], strict=False))
         free.append(limit - max(sum(int(stated.get(key, 0)) for key in keys) for keys in _UNRECLAIMABLE))
     return max(0, min(free))
+
+
+def give_back_memory() -> None:
+    """Return what native code has freed to the system. glibc would keep most of a dropped session's."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError):  # musl has no such function, and no need of one.
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _memory_limits(root: Path) -> Iterator[tuple[Path, int]]:

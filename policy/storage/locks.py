@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary, finalize
 
 _POLL_SECONDS = 0.002
 
@@ -38,17 +39,20 @@ class FileLock:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._thread = path, 0
 
     @property
     def held(self) -> bool:
         return self in _held
 
     def acquire(self, seconds: float = 0) -> bool:
-        """Take the lock, or return False if another holds it for this long. Raises OSError."""
+        """Take the lock, or return False if another holds it for this long. Raises OSError.
+
+        A signal handler does not wait for a lock that the code which it has interrupted holds.
+        """
         deadline = time.monotonic() + seconds
         while not self._try():
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or self._held_by_this_thread():
                 return False
             time.sleep(_POLL_SECONDS)
         return True
@@ -71,12 +75,15 @@ class FileLock:
         try:
             with suppress(FileNotFoundError):  # the last holder removed the file that was opened
                 if _lock(descriptor) and os.path.samestat(os.fstat(descriptor), self.path.stat()):
-                    _held[self] = descriptor
+                    _held[self], self._thread = descriptor, threading.get_ident()
                     return True
             return False
         finally:
             if _held.get(self) != descriptor:
                 os.close(descriptor)
+
+    def _held_by_this_thread(self) -> bool:
+        return any((lock.path, lock._thread) == (self.path, threading.get_ident()) for lock in list(_held))
 
     def _remove(self) -> None:
         with suppress(OSError):
@@ -113,6 +120,39 @@ def is_locked(path: Path) -> bool:
         return not free
     finally:
         os.close(descriptor)
+
+
+class _Share:
+    def __init__(self, path: Path) -> None:
+        self.descriptor = _open(path, os.O_CREAT)
+        finalize(self, os.close, self.descriptor)
+        if sys.platform != "win32":  # There, that the file is open keeps it from being removed.
+            _lock(self.descriptor, shared=True)
+
+
+_shares: WeakValueDictionary[Path, _Share] = WeakValueDictionary()
+
+
+def share(path: Path) -> object:
+    """Hold a share of a file, if that can be done, while the result lives here or in a forked child."""
+    with suppress(OSError):
+        return _shares.get(path) or _shares.setdefault(path, _Share(path))
+    return None
+
+
+@contextmanager
+def unshared(path: Path) -> Iterator[bool]:
+    """Tell the block whether no process holds a share of a file. Raises OSError."""
+    if sys.platform == "win32":
+        with suppress(PermissionError):
+            path.unlink(missing_ok=True)
+        yield not path.exists()
+    else:
+        lock = FileLock(path)
+        try:
+            yield lock.acquire()
+        finally:
+            lock.release()
 
 
 def _open(path: Path, flags: int) -> int:

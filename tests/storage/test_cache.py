@@ -57,6 +57,7 @@ def test_what_is_known_of_a_file_is_kept_only_if_a_change_would_show(monkeypatch
     if fixed:  # as on SquashFS
         monkeypatch.setattr(cache, "file_state", lambda _: FileState(7, 2, 10**9, 10**9))
     about_file(path, "question", lambda: "first")
+    cache._answers.clear()  # as in the next process
     assert about_file(path, "question", lambda: "second") == expected
 
 

@@ -1,0 +1,108 @@
+"""Having ONNX Runtime save a prepared model, and load one in its source's place.
+
+A prepared model is the graph after all optimisations, with its weights, plain and packed, in a second file.
+ONNX Runtime maps that file into memory. It packs each weight again as it loads, and takes the mapped copy
+only if the two agree, so it is the graph that ties the result to one kind of CPU.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..engine.plan import Plan
+from .library import native, ort, version, wheel_name
+from .private import native_of, stand_in_for
+from .recorder import Setup
+from .session import Observation, PlanError, open_session
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+    from .patches import Patches
+
+_LEVEL = "graph_optimization_level"
+_SILENT = {"log_severity_level": 4}  # ONNX Runtime warns whoever saves a graph that suits only this CPU.
+_VARIABLES = ("MLAS_", "ORT_MLAS_", "ORT_USE_MLAS_", "ORT_QMOE_")  # They choose kernels and layouts.
+_METADATA = (
+    *("custom_metadata_map", "description", "domain"),
+    *("graph_description", "graph_name", "producer_name", "version"),
+)
+_RANDOM_OPS = ("random", "bernoulli", "multinomial")
+
+_unseeded: list[bool] = []  # It holds a value only while `set_seed` is known not to have been called.
+
+
+def save_prepared(plan: Plan, source: str, target: str, setup: Setup) -> Observation:
+    """Write the prepared model, check that it loads as its source does, and return what the source shows.
+
+    Raises:
+        PlanError: It could not be written, does not load, or looks different to a program.
+    """
+    quiet = replace(plan, session={**plan.session, **_SILENT})
+    weights = os.path.basename(target).removesuffix(".onnx") + ".data"  # noqa: PTH119 (text stays text)
+    saving = {
+        "session.optimized_model_external_initializers_file_name": weights,
+        "session.save_external_prepacked_constant_initializers": "1",
+    }
+    session, observed = open_session(
+        replace(
+            quiet,
+            session={**quiet.session, "optimized_model_filepath": target},
+            config={**plan.config, **saving},
+        ),
+        source,
+        setup,
+    )
+    expected = _interface(session)
+    del session  # The two need not be in memory together.
+    if _interface(open_prepared(quiet, source, target, setup)) != expected:
+        raise PlanError("it would have other inputs, outputs or metadata")
+    return observed
+
+
+def open_prepared(plan: Plan, source: str, path: str, setup: Setup, held: object = None) -> InferenceSession:
+    """Build a session on a prepared model, which shows the source's path and options. Raises PlanError.
+
+    `held` is kept alive for as long as the native session is.
+    """
+    as_it_is = replace(plan, session={**plan.session, _LEVEL: "ORT_DISABLE_ALL"})
+    session, _ = open_session(as_it_is, path, setup, compiled=True)
+    named = plan.session.get(_LEVEL)
+    level = getattr(native().GraphOptimizationLevel, named) if named else getattr(setup.options(), _LEVEL)
+    stand_in_for(session, source, {_LEVEL: level}, held)
+    return session
+
+
+def _interface(session: InferenceSession) -> list[Any]:
+    built = native_of(session)
+    lists = built.inputs_meta, built.outputs_meta, built.overridable_initializers
+    wires = [[(wire.name, wire.type, wire.shape) for wire in each] for each in lists]
+    return [*wires, *(getattr(built.model_meta, name) for name in _METADATA)]
+
+
+def optimiser_identity() -> list[Any]:
+    """Return all that tells this process's optimiser from another's, but for the CPU."""
+    variables = {name: os.environ[name] for name in os.environ if name.startswith(_VARIABLES)}
+    return [version(), wheel_name(), ort().get_build_info(), variables]
+
+
+def watch_seed(patches: Patches) -> None:
+    """Notice calls of `set_seed`. Call this as ONNX Runtime is imported, since no call reads the seed."""
+
+    def set_seed(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+        _unseeded.clear()
+        original(*arguments, **keywords)
+
+    patches.function("set_seed", set_seed)
+    _unseeded.append(True)
+
+
+def may_repeat_its_draws(ops: Iterable[str]) -> bool:
+    """Tell whether a program may count on the very random numbers that a model with these operators draws.
+
+    Each node adds its position in the graph to the seed, and preparing changes the positions.
+    """
+    return not _unseeded and any(op.lower().startswith(_RANDOM_OPS) for op in ops)
