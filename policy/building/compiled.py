@@ -22,8 +22,8 @@ class CompiledModel:
     """A sealed folder under `${cache_dir}`. Its model is at `path`, once `ensure` has returned."""
 
     def __init__(self, plan: Plan, file: PlanFile, setup: Setup = PLAIN) -> None:
-        assert plan.cache_dir is not None
         plan = without_config(writing_nothing(plan), CONTEXT_FILE)
+        assert plan.cache_dir is not None
         self._compile = partial(compile_model, plan, file.path, setup=setup)
         self._folder = Path(plan.cache_dir, f"compiled-{_key(plan, file, setup)}")
         self._cache_dir = Path(plan.folders[0])  # Its lock also keeps `cache prune` away.

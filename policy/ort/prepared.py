@@ -96,7 +96,7 @@ def watch_seed(patches: Patches) -> None:
         _unseeded.clear()
         original(*arguments, **keywords)
 
-    patches.function("set_seed", set_seed)
+    patches.function(native(), "set_seed", set_seed)
     _unseeded.append(True)
 
 

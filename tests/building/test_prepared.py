@@ -103,6 +103,7 @@ def test_a_trial_neither_prepares_nor_counts_as_a_build():
     assert start() == ""
 
 
+@pytest.mark.filterwarnings("ignore:Specified .providers")
 def test_the_program_sees_its_own_model_options_and_nodes():
     text = "g (float[N, 16] x) => (float[N, 16] y) {a = Softmax(x) b = Sigmoid(a) y = Mul(a, b)}"
     model = onnx.load(graph(text, "m.onnx"))
