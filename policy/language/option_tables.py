@@ -29,7 +29,9 @@ _FIELDS = {
     "probe": tuple(ProbeSpec.model_fields),
     "guard": tuple(GuardSpec.model_fields),
 }
-_FORMATTED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?|[1-9]\d{0,2}(\.\d{3}){2,}|\d([.,]\d+)?E\+\d\d")
+_FORMATTED = re.compile(r"[1-9]\d{0,2}([,\s']\d{3})+(\.\d+)?|[1-9]\d{0,2}(\.\d{3}){2,}|\d([.,]\d+)?E\+\d\d")
+# One comma or point might mark decimals, but no space or apostrophe does, and neither do two.
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([\s'\u2019]\d{3})+|(,\d{3}){2,}|(\.\d{3}){2,})")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _FRACTIONS = (("min_node_share",), ("guard", "tolerance"), ("probe", "timeout"))
 _TYPED = {"true": True, "false": False, "null": None, "~": None}
@@ -159,25 +161,31 @@ class OptionsTableParser(TableParser):
 
     def _plain(self, key: Key, cell: str) -> str:
         """Undo a spreadsheet's formatting of a number, or refuse it: an EP reads only the first digits."""
-        declared = self._types.get(key[1]) if key[0] == "provider_options" else None
+        expected = self._expected(key)
+        if expected in ("integer", "size") and _THOUSANDS.fullmatch(cell):
+            return re.sub(r"\D", "", cell)
         if not _FORMATTED.fullmatch(cell):
-            if key in _FRACTIONS or declared == "number":
-                return cell.replace(",", ".")
-            kind = session_kind(key) if key[0] == "session" else None
-            is_text = key[0] in ("env", "hints") or declared in ("text", "file", "folder")
-            if is_text or (kind and kind.parse is str):
+            if expected in ("text", "file", "folder"):
                 return cell
-            # Where the type is not known, `1,0` may be a list.
-            if "," not in cell or declared or key[0] != "provider_options":
-                cell = self._whole(cell)
-            if (
-                key[0] != "provider_options"
-                or self.sheet.separator == ","
-                or not _DECIMAL_COMMA.fullmatch(cell)
-            ):
+            if expected == "number":
+                return cell.replace(",", ".")
+            if expected is not None or not _DECIMAL_COMMA.fullmatch(cell):
+                return self._whole(cell)
+            if self.sheet.separator == ",":  # it is then a list, such as `0,1`
                 return cell
         help = f"write it plainly, as in 2000000 or 0.25; if it is text, write `'{cell}'`"
         raise WordError(f"`{cell}` looks like a number that a spreadsheet has formatted", help)
+
+    def _expected(self, key: Key) -> str | None:
+        """Return an option's type in the catalog's words, or None for an option that the catalog lacks."""
+        if key[0] == "provider_options":
+            return self._types.get(key[1])
+        if key in _FRACTIONS:
+            return "number"
+        if key[0] in ("config", "run_options"):  # the session's own entries are mostly counts and switches
+            return "integer" if key[1].startswith("session.") and "affinities" not in key[1] else None
+        kind = session_kind(key) if key[0] == "session" else None
+        return "text" if key[0] in ("env", "hints") or (kind and kind.parse is str) else "integer"
 
 
 class _Row(Document):

@@ -56,40 +56,15 @@ def with_variants(
         return opened
     if model.supplied and model.supplied.source == supply.source and supply.bundled is None:
         return model
-    (own,), listed, problem = opened.variants, Model(opened.name, ()), None
-    try:
-        listed = (
-            _siblings(opened)
-            if supply.source == SIBLINGS
-            else read_supply(supply)
-            if supply.source
-            else listed
-        )
-    except InputError as error:
-        problem = error.diagnostics[0].message
-    own, others = _apart(own, listed.variants)
-    if keep := keep or _why_kept(evaluation.request.caller):
-        others = [replace(each, misfit=keep) for each in others]
-    elif _is_here(own):
-        others = [
-            replace(each, misfit=each.misfit or _misfit(own, each), present=_exists(each)) for each in others
-        ]
-    else:  # this is another host's file, so only its own findings can say what does not fit
-        misfits = {each.digest: each.misfit for each in model.variants}
-        others = [replace(each, misfit=misfits.get(each.digest)) for each in others]
+    listed, problem = _listed(opened, supply)
+    own, others = _apart(opened.variants[0], listed.variants)
+    keep = keep or _why_kept(evaluation.request.caller) or _why_outdated(own, others)
+    others = [replace(each, misfit=keep) for each in others] if keep else _fitted(own, others, model.variants)
     samples = tuple(below(Path(supply.folder), path) for path in supply.samples)
-    variants = tuple(
-        replace(each, samples=(*samples, *each.samples)) for each in _named_apart([own, *others])
-    )
-    return frozen(
-        Model(
-            opened.name,
-            variants,
-            opened.arch or listed.arch,
-            opened.model_version or listed.model_version,
-            supplied=Supplied(opened, supply.source, problem),
-        )
-    )
+    variants = [replace(each, samples=samples + each.samples) for each in _named_apart([own, *others])]
+    arch, version = opened.arch or listed.arch, opened.model_version or listed.model_version
+    supplied = Supplied(opened, supply.source, problem)
+    return frozen(Model(opened.name, tuple(variants), arch, version, supplied=supplied))
 
 
 def decide_as_run(policy: Policy, inventory: Inventory, model: Model, **request: Any) -> Decision:
@@ -152,6 +127,17 @@ def _with_paths(model: Model, change: Callable[[str], str]) -> Model:
     return replace(model, variants=tuple(variants))
 
 
+def _listed(opened: Model, supply: Supply) -> tuple[Model, str | None]:
+    """Return the variants that a rule names, or none of them and the reason."""
+    nothing = replace(opened, variants=())
+    if supply.source is None:
+        return nothing, None
+    try:
+        return _siblings(opened) if supply.source == SIBLINGS else read_supply(supply), None
+    except InputError as error:
+        return nothing, error.diagnostics[0].message
+
+
 def _siblings(opened: Model) -> Model:
     """Read the files beside the program's that have its role. One that cannot be read is a misfit."""
     from .folders import onnx_files
@@ -181,14 +167,11 @@ def _apart(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Varia
     """Part the program's file from the others. If it is listed, it takes its name and details from there."""
 
     def is_own(variant: Variant) -> bool:
+        # A package may list one file for several EPs, each time with other options.
+        special = variant.device_type or variant.provider_options or variant.session
+        plain = not special and variant.ep in (None, own.ep) and variant.config in ({}, own.config)
         same = [file.sha256 for file in variant.files] == [own.files[0].sha256]
-        special = (
-            (variant.ep, variant.device_type) not in ((None, None), (own.ep, None))
-            or variant.provider_options
-            or variant.session
-            or variant.config not in ({}, own.config)
-        )
-        return same and variant.digest in (None, own.digest) and not special
+        return plain and same and variant.digest in (None, own.digest)
 
     if twin := next(filter(is_own, listed), None):
         own = replace(
@@ -221,6 +204,25 @@ def _why_kept(caller: Caller | None) -> str | None:
     ):
         return "the program saves the graph of its own file"
     return None
+
+
+def _why_outdated(own: Variant, others: Sequence[Variant]) -> str | None:
+    """Notice a manifest that has another hash for the program's own path. Its variants are of that model."""
+    (file,) = own.files
+    listed = (each for variant in others for each in variant.files if each.sha256 not in (None, file.sha256))
+    if any(os.path.realpath(each.path) == os.path.realpath(file.path) for each in listed):
+        return "the program's file has changed since this variant was listed beside it"
+    return None
+
+
+def _fitted(own: Variant, others: Sequence[Variant], recorded: Sequence[Variant]) -> list[Variant]:
+    """Mark the variants that do not fit. For another host's file, only that host's record can tell."""
+    if _is_here(own):
+        return [
+            replace(each, misfit=each.misfit or _misfit(own, each), present=_exists(each)) for each in others
+        ]
+    misfits = {each.digest: each.misfit for each in recorded}
+    return [replace(each, misfit=misfits.get(each.digest)) for each in others]
 
 
 def _misfit(own: Variant, other: Variant) -> str | None:

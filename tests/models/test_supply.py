@@ -161,6 +161,16 @@ def test_a_bundle_holds_the_manifest_and_the_hashes_of_its_files(included):
     assert misfit(decide(own, loaded)) == "its file is not on this machine"
 
 
+def test_a_bundles_variants_are_not_used_once_the_source_beside_them_has_changed():
+    own, _ = matmul("model.onnx"), matmul("half.onnx", scale=2)
+    write("listed.yaml", MANIFEST), policy("models: [{id: ours, variants_from: listed.yaml}]\n" + OTHER)
+    loaded = ortpolicy.load_policy(bundle("site.yaml"))
+    assert decide(own, loaded).plan.variant == "half"
+    decision = decide(matmul(own, scale=5), loaded)
+    assert decision.plan.files[0].path == str(own.absolute())
+    assert "the program's file has changed" in decision.warnings[-1]
+
+
 def test_a_bundle_is_not_made_without_the_manifest():
     policy("models: [{id: ours, variants_from: gone.yaml}]")
     with pytest.raises(ortpolicy.InputError, match=r"gone\.yaml"):
