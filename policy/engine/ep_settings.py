@@ -14,8 +14,6 @@ from .catalog import Address, Ep
 from .evaluator import Evaluator
 from .inventory import Inventory
 from .kinds import fold, parse_size, short_ep, show_boolean
-from .model import content_hash
-from .redaction import redact_variant
 from .request import Caller
 from .settings import Key, Offer
 from .templates import CACHE_DIR, MissingFactError
@@ -78,7 +76,7 @@ class EpSettings:
                     self.merge.digest(_NOT_COMPILED - {"probe"}, masked=False),
                 )
             else:
-                content = content_hash(redact_variant(candidate.variant))
+                content = candidate.variant_facts.masked_content
                 settings = self.merge.digest(_NOT_COMPILED | self.form.pointers, masked=True)
             parts = content, candidate.target.toolchain, candidate.backend, settings
             name = hashlib.sha256(ascii((*parts, *self._companions())).encode()).hexdigest()[:32]

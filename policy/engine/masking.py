@@ -62,15 +62,33 @@ def mask_at(key: tuple[str, ...], value: Any) -> Any:
     return mask(next(filter(is_secret, key), key[-1]), value)
 
 
-def marked(name: str, value: Any, pointers: frozenset[str]) -> Any:
-    """Return the same value, with each secret and pointer in it marked as such."""
+def marked(options: dict[str, Any], pointers: frozenset[str]) -> dict[str, Any]:
+    """Return the same options, with each secret and pointer in them marked as such."""
+    special = {
+        name: _marked(name, value, pointers)
+        for name, value in options.items()
+        if type(value) is not str or "{" in value or _is_special(name, pointers)
+    }
+    return options | special if special else options
+
+
+@lru_cache(maxsize=4096)
+def _is_special(name: str, pointers: frozenset[str]) -> bool:
+    return is_secret(name) or _is_pointer(name, pointers)
+
+
+def _is_pointer(name: str, pointers: frozenset[str]) -> bool:
+    return name.rpartition(".")[2] in pointers  # a config entry may spell a provider option, after a prefix
+
+
+def _marked(name: str, value: Any, pointers: frozenset[str]) -> Any:
     if isinstance(value, dict):
-        return {key: marked(name if is_secret(name) else key, each, pointers) for key, each in value.items()}
+        return {key: _marked(name if is_secret(name) else key, each, pointers) for key, each in value.items()}
     if isinstance(value, list):
-        return [marked(name, each, pointers) for each in value]
-    if not isinstance(value, str):
+        return [_marked(name, each, pointers) for each in value]
+    if not isinstance(value, str) or isinstance(value, Masked):
         return value
-    if name.rpartition(".")[2] in pointers:  # a config entry may spell a provider option, after a prefix
+    if _is_pointer(name, pointers):
         return Pointer(value)
     if (shown := mask(name, value)) == value:
         return value

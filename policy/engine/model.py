@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from .facts import Facts, family, normalise
 from .immutable import immutable
 from .kinds import fold
 from .lazy import lazy
+from .masking import mask
 from .plain import digest, to_plain
 from .plan import PlanFile
 
@@ -108,6 +109,7 @@ class VariantFacts(NamedTuple):
     stated: Facts
     facts: Facts
     content: str  # a hash of its files and its own options
+    masked_content: str  # the same without its secrets
     files: tuple[PlanFile, ...]
 
 
@@ -161,7 +163,8 @@ class Model:
             strings if any(strings) else (),
             stated,
             normalise(stated),
-            content_hash(variant),
+            _content_hash(variant),
+            _content_hash(redact_variant(variant)),
             tuple(PlanFile(file.path, file.role, file.sha256) for file in variant.files),
         )
 
@@ -183,7 +186,15 @@ def as_opened(model: Model) -> Model:
     return model.supplied.opened if model.supplied else model
 
 
-def content_hash(variant: Variant) -> str:
+def redact_variant(variant: Variant) -> Variant:
+    if not (variant.provider_options or variant.config):
+        return variant
+    return replace(
+        variant, provider_options=mask("", variant.provider_options), config=mask("", variant.config)
+    )
+
+
+def _content_hash(variant: Variant) -> str:
     """Hash a variant's files and its own options."""
     hashes = variant.digest or [file.sha256 or file.path for file in variant.files]
     return digest([hashes, variant.provider_options, variant.config, variant.session])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from .candidates import Candidate, judged
 from .catalog import CPU_EP
@@ -74,9 +74,12 @@ class Planner:
 
     def _marked(self, values: dict[str, Any] | None) -> Mapping[str, Any]:
         """Return a section of the plan that cannot change, with its secrets and pointers marked."""
-        if values and not self._surroundings.evaluator.first_edition:
-            values = marked("", values, frozenset().union(*(each.form.pointers for each in self.stack)))
-        return read_only(values) if values else EMPTY
+        if not values:
+            return EMPTY
+        if not self._surroundings.evaluator.first_edition:
+            for options in self.stack:
+                values = marked(values, options.form.pointers)
+        return cast("Mapping[str, Any]", read_only(values))
 
     def _session(self, own: EpSettings) -> Mapping[str, Any]:
         session, caller = own.section("session", self.candidate.variant.session), self._surroundings.caller

@@ -9,7 +9,7 @@ from typing import Any
 from . import templates
 from .facts import CONTEXT
 from .masking import MASK, Masked, is_secret, mask, mask_at
-from .model import Model, Variant
+from .model import Model, redact_variant
 from .plan import Plan
 from .request import Request
 from .rules import Rule, Ruleset, Setting
@@ -37,12 +37,6 @@ def redact_ruleset(ruleset: Ruleset) -> Ruleset:
 
 def redact_model(model: Model) -> Model:
     return replace(model, variants=tuple(map(redact_variant, model.variants)))
-
-
-def redact_variant(variant: Variant) -> Variant:
-    return replace(
-        variant, provider_options=mask("", variant.provider_options), config=mask("", variant.config)
-    )
 
 
 def redact_text(text: str, plan: Plan) -> str:
