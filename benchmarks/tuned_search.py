@@ -12,6 +12,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -30,12 +31,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--budget", default="300", help="tune's own")
     flags = parser.parse_args()
-    # Nothing is prepared from a file in a temporary folder, so the program gets another as its own.
-    with scratch() as folder:
+    # Nothing is prepared from a file in the system's temporary folder, so the model lies elsewhere.
+    with scratch() as folder, tempfile.TemporaryDirectory(dir=Path.home()) as home:
         from chroma_support import chroma_home
 
-        (folder / "temp").mkdir()
-        env = os.environ | chroma_home(folder / "home", int8=True) | {"TMPDIR": str(folder / "temp")}
+        env = os.environ | chroma_home(home, int8=True)
         run = partial(subprocess.run, env=env, check=True)
         tune = [*ORTPOLICY, "tune", "--out", folder, "--budget", flags.budget, "--check", shlex.join(PROGRAM)]
         tuning = seconds(partial(run, stdout=sys.stderr), [*tune, "--", *PROGRAM])

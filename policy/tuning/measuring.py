@@ -8,13 +8,13 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from ..building.plans import build
+from ..building.plans import Built, build
 from ..engine.plan import Plan
 from ..ort.library import brief, require
 from ..ort.options import ep_devices, writing_nothing
@@ -80,7 +80,7 @@ def time_plan(
     for provider in plan.providers:
         ep_devices(provider)
     started = time.perf_counter()
-    built = build(writing_nothing(plan))
+    built = _start(plan)
     creation = time.perf_counter() - started
 
     timers = [_Timer(built.sessions, each) for each in inputs]
@@ -112,11 +112,16 @@ def sessions_of(plan: Plan) -> Sessions:
     return build(writing_nothing(plan)).sessions
 
 
+def _start(plan: Plan) -> Built:
+    """Build as a real start does, with a prepared model. This process has a private cache."""
+    return build(replace(writing_nothing(plan), never_prepare=plan.never_prepare))
+
+
 def _time_rebuild(plan: Plan, inputs: Inputs) -> tuple[float, float]:
     """Return the wall and CPU seconds of a new session and its first run, which is slower than the rest."""
     give_way()
     cpu, started = time.process_time(), time.perf_counter()
-    run_all(sessions_of(plan), inputs.feeds)
+    run_all(_start(plan).sessions, inputs.feeds)
     return time.perf_counter() - started, time.process_time() - cpu
 
 

@@ -1,6 +1,7 @@
 """Measuring on real ONNX Runtime: what a model is given, and what each fault of an EP is called."""
 
 import math
+import os
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from ortpolicy.tuning.measuring import Pace
 from ortpolicy.tuning.workload import GivenInputs, MadeUpInputs, Workload, shapes_of
 from standin import AMD, Fault, gpu, host_cpu
 from support import decide_here, onnx_file, write
-from tuning_support import SETTLED, rows, site, slow, statuses, tune
+from tuning_support import ARENA, SETTLED, THREADS, rows, site, slow, statuses, tune
 
 pytestmark = pytest.mark.each_ort
 
@@ -162,6 +163,15 @@ def test_a_session_that_the_program_builds_again_counts_towards_each_run(monkeyp
     monkeypatch.setattr(measuring, "build", lambda plan: time.sleep(0.04) or build(plan))
     (result,) = set_up(decision, None, Pace(builds=0.5)).measure(list_candidates(decision)).values()
     assert result.timing.latency >= 0.015
+
+
+@pytest.mark.slow
+def test_trials_share_one_prepared_model_that_is_not_in_the_users_cache():
+    decision = decide_here(rules="options: [{id: prepare, compile: true}]")
+    (base,) = list_candidates(decision)
+    set_up(decision).measure([base, base.varied({THREADS: "1"}), base.varied({ARENA: "false"})])
+    assert len(list(Path("cache").glob("*/prepared"))) == 1
+    assert not list(Path(os.environ["ORTPOLICY_CACHE"]).glob("*/prepared"))
 
 
 @pytest.mark.isolated

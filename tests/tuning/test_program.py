@@ -245,8 +245,7 @@ def test_the_variants_of_the_users_models_rule_are_measured_and_need_no_rule_of_
 def test_a_retrieval_check_finds_that_chromadb_should_run_int8(monkeypatch):
     pytest.importorskip("chromadb")
     site()
-    Path("temp").mkdir()
-    for name, value in (chroma_home("home", int8=True) | {"TMPDIR": str(Path("temp").absolute())}).items():
+    for name, value in chroma_home("home", int8=True).items():
         monkeypatch.setenv(name, value)
     check = [sys.executable, str(ROOT / "tests/retrieval.py")]
     write("app.py", EMBEDS)
