@@ -118,7 +118,7 @@ def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) ->
     try:
         locked = is_locked(_lock_file(folder, process_id))  # first, since only then is the file the last one
         with open_regular(live_file(folder, process_id)) as file:
-            process = _parse(file.read(_FILE_BYTES))
+            process = _parse(file.read(_FILE_BYTES), process_id)
         if locked and not to_the_moment:
             return replace(process, alive=True)
         with suppress(InputError), open_regular(counters_file(process_id)) as file:
@@ -154,7 +154,8 @@ def recover(folder: Path) -> None:
         for event in _not_in_log(folder, events):
             record(folder, replace(event, notes=(RECOVERED,)))
         for process in ended:
-            _remove(live_file(folder, process.id), _lock_file(folder, process.id), counters_file(process.id))
+            # Beside its file and its lock, it may have left a draft.
+            _remove(*(folder / LIVE).glob(f"*{process.id}.*"), counters_file(process.id))
     finally:
         turn.release()
 
@@ -246,12 +247,12 @@ def _not_in_log(folder: Path, events: Sequence[Event]) -> Iterable[Event]:
     return missing.values()
 
 
-def _parse(line: bytes) -> Process:
+def _parse(line: bytes, process_id: str) -> Process:
     """Read a file that is as it was written. This runs in users' programs, so it loads no pydantic."""
     if not ((seal := seal_of(line)) and seal.intact):
         raise ValueError(line)
     process = from_plain(Process, json.loads(line)["process"])
-    if any(model.record.event != "usage" for model in process.models):
+    if process.id != process_id or any(model.record.event != "usage" for model in process.models):
         raise ValueError(line)
     return process
 

@@ -127,9 +127,8 @@ def _details(cost: ModelCost) -> Iterator[str]:
     usage = cost.usage
     file, usual = printable(_short_path(usage.file)) if usage.file else "given as bytes", ""
     if usage.shapes:
-        shape = usage.shapes[0]
-        how_often = "" if shape.calls >= usage.calls else f" in {shape.calls / usage.calls:.0%} of calls"
-        usual = f", input {_elided(show_shape(shape), 30)}{how_often}"
+        label = "commonest input" if len(usage.shapes) > 1 else "input"
+        usual = f", {label} {_elided(show_shape(usage.shapes[0]), 30)}"
     yield _elided(file, WIDTH - 2 - len(usual)) + usual
     if operators := cost.record.cpu_operators:
         yield printable(f"left to the CPU: {describe_operators(operators)}")

@@ -170,6 +170,9 @@ def test_a_damaged_or_forged_file_stays_out_of_the_log():
     for content in (path.read_bytes().replace(b"CPU", b"GPU"), b"", b"\0" * 99):
         path.write_bytes(content)
         assert read_live(LOG) == []
+    live.write_process(LOG, replace(process, id="other"))
+    live.live_file(LOG, "other").replace(path)
+    assert read_live(LOG) == []
     forged = replace(model, record=replace(model.record, event="applied"))
     live.write_process(LOG, replace(process, models=(forged,)))
     before = records()

@@ -33,7 +33,7 @@ TUNE = "ortpolicy tune --policy site.yaml -- python " + (
     '"my app.py"' if sys.platform == "win32" else "'my app.py'"
 )
 USUAL, LARGE = Shape({"x": (1, 16)}, 90), Shape({"x": (64, 512)}, 1)
-BUSY = Usage("", None, 100, 0, 2.0, {"0.02": 99, "0.5": 1}, (USUAL,), 1, 0.1)
+BUSY = Usage("", None, 100, 0, 2.0, {"0.02": 99, "0.5": 1}, (USUAL, LARGE), 1, 0.1)
 HEADER = "version: 1\ninclude: [builtin:default]\n"
 
 
@@ -67,7 +67,7 @@ def test_the_table():
 
         model   package  runs on        calls  errors    p50    p95   total  share        built
         minilm  search   CPU              100          19 ms  19 ms   2.0 s    80%  1 in 100 ms
-          minilm/model.onnx, input 1x16 in 90% of calls
+          minilm/model.onnx, commonest input 1x16
         det     search   CUDA on gpu:0    100       2  19 ms  19 ms  500 ms    20%  1 in 100 ms
           ocr/det.onnx
           left to the CPU: 3 Shape, 1 Resize""")
