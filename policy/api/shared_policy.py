@@ -127,4 +127,7 @@ def _file_for(service: str, sources: Sequence[str]) -> Path | None:
 
 
 def _user() -> int | None:
-    return None if sys.platform == "win32" else os.geteuid()
+    if sys.platform == "win32":
+        return None
+    else:  # noqa: RET505 (mypy follows platforms only through `else`)
+        return os.geteuid()

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from threading import RLock
+from threading import Event, RLock, Thread
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -26,7 +26,7 @@ _WAIT_SECONDS = 60  # A fork or an exit waits this long for a move that is under
 
 
 class Reloader:
-    """Reads the policy again at intervals, from one thread in each process that has built a session.
+    """Reads the policy again at intervals, in each process that has built a session.
 
     Args:
         settings: Whose policy to follow.
@@ -104,12 +104,24 @@ class Reloader:
             start_unlisted(self._serve)
 
     def _serve(self) -> None:
+        """Give each round an ordinary thread, which ends.
+
+        A library that asks `threading` about this one, as `logging` does, would get it listed for good.
+        """
         while not self._stopped:
             time.sleep(self._seconds)
-            try:
-                self.reload()
-            except Exception as error:  # noqa: BLE001 (one bad round must not end the following)
-                report("reload_failed", WARNING, error=brief(error))
+            done = Event()
+            with suppress(RuntimeError):  # Python is exiting, or may have no more threads.
+                Thread(target=self._try_reload, args=[done], name="ortpolicy-reload", daemon=True).start()
+                done.wait()
+
+    def _try_reload(self, done: Event) -> None:
+        try:
+            self.reload()
+        except Exception as error:  # noqa: BLE001 (one bad round must not end the following)
+            report("reload_failed", WARNING, error=brief(error))
+        finally:
+            done.set()
 
     def _pause(self) -> None:
         """Let no round be under way, since a fork would copy the locks that it holds."""

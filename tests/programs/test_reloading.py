@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -35,6 +36,10 @@ def answer(session):
     return session.run(None, X)[0].tolist()
 
 
+def runs_on(session):
+    return Mover.of(session).placement.plan.ep
+
+
 def threads(session):
     return session.get_session_options().intra_op_num_threads
 
@@ -56,23 +61,25 @@ def wait_for(condition):
 
 
 def test_a_session_moves_with_the_model_that_it_was_built_from_and_only_if_its_plan_changes(stand_in):
-    site(ep := stand_in())
+    prefer = "devices: [{id: gpu, when: {device.type: gpu, model.name: {not: small}}, prefer: it is quicker}]"
+    site(ep := stand_in(), rules=prefer)
     with ortpolicy.install("site.yaml", audit="audit", reload=NEVER):
-        moving = InferenceSession(onnx_file().read_bytes(), providers=[ep.name])
-        staying = InferenceSession("model.onnx", providers=[CPU_EP])
+        moving, staying = (
+            InferenceSession(onnx_file().read_bytes()),
+            InferenceSession(onnx_file("small.onnx")),
+        )
         before, written = Mover.of(staying).placement, len(records())
         reload()
-        assert len(records()) == written
+        assert (runs_on(moving), len(records())) == (ep.name, written)
 
         site(ep, rules=NO_GPU)
         reload()
-        assert (moving.get_providers(), answer(moving)) == ([CPU_EP], RELU)
-        assert Mover.of(staying).placement is before
-        assert InferenceSession("model.onnx", providers=[ep.name]).get_providers() == [CPU_EP]
+        assert (runs_on(moving), answer(moving)) == (CPU_EP, RELU)
+        assert runs_on(InferenceSession("model.onnx")) == CPU_EP
 
-        site(ep)
+        site(ep, rules=prefer)
         reload()
-        assert moving.get_providers() == [ep.name, CPU_EP]
+        assert (runs_on(moving), answer(moving), Mover.of(staying).placement) == (ep.name, RELU, before)
     moves = [(record["ep"], record["degraded"]) for record in events("moved")]
     assert (moves, len(events("policy_reloaded"))) == ([(CPU_EP, False), (ep.name, False)], 2)
 
@@ -158,6 +165,17 @@ def test_a_forked_worker_follows_by_itself(built):
     assert worker.exitcode == 0
 
 
+def test_a_program_can_still_join_all_of_its_threads():
+    with ortpolicy.install(site(), reload=0.2):
+        session = InferenceSession(onnx_file())
+        write("site.yaml", "devcies: []")  # `logging` asks which thread gives the warning
+        wait_for(lambda: installation._installation.governors[-1].settings.live.error)
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join(30)
+            assert not thread.is_alive()
+        assert answer(session) == RELU
+
+
 def test_a_first_session_long_after_the_start_is_built_under_the_policy_of_that_time():
     with ortpolicy.install(site(), audit="audit", reload=0.001):
         site(rules=ONE_THREAD)
@@ -167,7 +185,7 @@ def test_a_first_session_long_after_the_start_is_built_under_the_policy_of_that_
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="it counts threads in /proc")
-@pytest.mark.parametrize(("seconds", "added"), [(None, 0), (0.01, 1)])
+@pytest.mark.parametrize(("seconds", "added"), [(None, False), (0.01, True)])
 def test_only_a_reload_takes_a_thread_and_undoing_ends_it(seconds, added):
     def count():
         return len(os.listdir("/proc/self/task"))  # noqa: PTH208
@@ -177,7 +195,7 @@ def test_only_a_reload_takes_a_thread_and_undoing_ends_it(seconds, added):
     before = count()
     with ortpolicy.install(rules, reload=seconds):
         session = InferenceSession("model.onnx")
-        assert (answer(session), count()) == (RELU, before + added)
+        assert (answer(session), count() > before) == (RELU, added)
     wait_for(lambda: count() == before)
 
 
