@@ -1,4 +1,4 @@
-"""`ortpolicy diff`."""
+"""`ortpolicy diff` shows what an edit of the policy would change."""
 
 from __future__ import annotations
 

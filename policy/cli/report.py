@@ -1,4 +1,4 @@
-"""`ortpolicy report`."""
+"""`ortpolicy report` shows where each model would run in a fleet."""
 
 from __future__ import annotations
 

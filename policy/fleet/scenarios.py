@@ -1,4 +1,4 @@
-"""The ways in which programs ask for a model: those that an audit log records, and those worth trying."""
+"""Programs ask for a model in several ways. An audit log records some, and others are worth trying."""
 
 from __future__ import annotations
 
