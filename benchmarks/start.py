@@ -1,98 +1,216 @@
-"""Starting MiniLM: a whole process against a bare one, and a compiled second start against the source."""
+"""What a program gains with no rules: starts, memory and runs, against plain ONNX Runtime.
 
+    python benchmarks/start.py [--release PYTHON] [--rounds N] [ROW...]
+
+Install ortpolicy from a wheel, outside the temporary folder: an editable install starts more slowly, and a
+model in a temporary folder is not prepared. `--release` names an interpreter that has an earlier release,
+for the rows with an empty cache. Exits 1 if answers differ.
+"""
+
+import argparse
+import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
 
-from common import interleaved, minilm, print_table, scratch, seconds
+import psutil
+from common import in_turns, median_ratio, print_table, scratch
+from real_models import MODELS
 
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 15
-
-BARE_CPU = "import onnxruntime as ort, sys; session = ort.InferenceSession(sys.argv[1])"
-BARE_OPENVINO = """
-import onnxruntime as ort, onnxruntime_ep_openvino as plugin, sys
-ort.register_execution_provider_library("OpenVINOExecutionProvider", plugin.get_library_path())
-options = ort.SessionOptions()
-devices = [each for each in ort.get_ep_devices() if each.ep_name == "OpenVINOExecutionProvider"]
-options.add_provider_for_devices(devices[:1], {"load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'})
-session = ort.InferenceSession(sys.argv[1], options)
+PLAIN = "import onnxruntime, sys; session = onnxruntime.InferenceSession(sys.argv[1])"
+EMBEDDED = "import ortpolicy, sys; session = ortpolicy.create_session(sys.argv[1], audit=sys.argv[3])"
+READY = "\nprint(flush=True)"
+RUN = "\nimport pickle; feed = pickle.load(open(sys.argv[2], 'rb')); outputs = session.run(None, feed)"
+TELL = """
+import hashlib
+print(hashlib.sha256(b"".join(each.tobytes() for each in outputs)).hexdigest(), flush=True)
 """
-OURS = """
-import ortpolicy, sys
-session = ortpolicy.create_session(sys.argv[1], policy=sys.argv[2], ep=sys.argv[3])
+TURNS = """
+import time
+for count in map(int, sys.stdin):
+    started = time.perf_counter()
+    for _ in range(count):
+        session.run(None, feed)
+    print((time.perf_counter() - started) / count, flush=True)
 """
-LOGGING = "import logging; logging.basicConfig(level=logging.INFO, filename='log')"
-APPLY = """
-import ortpolicy, sys, time
-policy, model = ortpolicy.load_policy(sys.argv[2]), ortpolicy.load_model(sys.argv[1])
-decision = policy.decide(ortpolicy.discover(policy), model, ep="openvino")
-started = time.perf_counter()
-applied = ortpolicy.apply(decision, fallback=False)
-print(time.perf_counter() - started)
-assert not decision.plan.compile or sys.argv[3:] or applied.attempts[0].notes[0].startswith("reused")
+CHROMA = """
+import chromadb, json, statistics, time
+collection = chromadb.EphemeralClient().create_collection("notes")
+collection.add(ids=list("abc"), documents=["The boat needs varnish", "Pay the invoice", "Rope is in stock"])
+times, found = [], []
+for number in range(40):
+    started = time.perf_counter()
+    found.append(collection.query(query_texts=[f"What does order {number} cost?"], n_results=2)["distances"])
+    times.append(time.perf_counter() - started)
+print(json.dumps([statistics.median(times), found]))
 """
-POLICIES = {
-    "default": "",
-    "no-plugin": "catalog: {openvino: {plugin: {search: []}}}",
-    "compile": "options: [{id: once, compile: true}]",
-}
+SETTLE = 0.08  # seconds, for the threads of the last turn to stop spinning
+TURN = 0.05  # seconds
 
 
-def sign(folder, policy, bundle):
-    """With a new key, whose public half is `key.pub`."""
-    for command in (
-        ["openssl", "genpkey", "-algorithm", "ed25519", "-out", "key.pem"],
-        ["openssl", "pkey", "-in", "key.pem", "-pubout", "-out", "key.pub"],
-        [sys.executable, "-m", "ortpolicy", "bundle", policy, "--key", "key.pem", "-o", bundle],
-    ):
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+def way(python=sys.executable, *, governed=False):
+    """Return the start of a command that runs a program's text."""
+    launcher = [shutil.which("ortpolicy", path=Path(python).parent), "run", "--"]
+    return [*launcher, python, "-c"] if governed else [python, "-c"]
+
+
+WAYS = {"plain": way(), "ours": way(governed=True)}
+
+
+@contextmanager
+def started(command, **variables):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | variables, **pipes) as process:
+        yield process
+    if process.returncode:
+        sys.exit(f"{command} failed")
+
+
+def require_equal(answers):
+    if not answers[0] or any(each != answers[0] for each in answers):
+        sys.exit(f"the answers differ: {answers}")
+
+
+def arguments(folder, name):
+    """Return a model's path, its pickled inputs and an audit folder."""
+    path, feed = MODELS[name]()
+    (folder / "feed").write_bytes(pickle.dumps(feed))
+    return [path, folder / "feed", folder / "audit"]
+
+
+def timed_row(label, times):
+    other, ours = times.values()
+    figures = (f"{median(each) * 1e3:,.{0 if median(other) > 0.1 else 2}f} ms" for each in (other, ours))
+    return [label, *figures, f"{median_ratio(other, ours):.2f} times as fast"]
+
+
+def starts(label, commands, rounds, cache=None):
+    """Time each command up to its first line. With `cache`, each start has that folder, empty."""
+    answers = []
+
+    def one_start(command):
+        if cache:
+            shutil.rmtree(cache, ignore_errors=True)
+        before = time.perf_counter()
+        with started(command, **({"ORTPOLICY_CACHE": str(cache)} if cache else {})) as process:
+            process.stdout.readline()
+            seconds = time.perf_counter() - before
+            answers.append(process.stdout.readline())
+        return seconds
+
+    contenders = {n: lambda _, command=command: one_start(command) for n, command in enumerate(commands)}
+    in_turns(contenders, 2)  # The second build prepares the model.
+    times = in_turns(contenders, rounds)
+    require_equal(answers)
+    return timed_row(label, times)
+
+
+def minilm(folder, flags):
+    given, answer = arguments(folder, "MiniLM"), RUN + READY + TELL
+    plain = [*way(), PLAIN + answer, *given]
+    for label, ours in {
+        "MiniLM under `run`, start to first answer": [*WAYS["ours"], PLAIN + answer, *given],
+        "The same through `create_session`, with an audit folder": [*way(), EMBEDDED + answer, *given],
+    }.items():
+        yield starts(label, [plain, ours], flags.rounds)
+
+
+def piper(folder, flags):
+    given = arguments(folder, "Piper voice")
+    commands = [[*each, PLAIN + READY + RUN + TELL, *given] for each in WAYS.values()]
+    yield starts("A Piper voice under `run`, start to a ready session", commands, flags.rounds)
+
+
+def small(folder, flags):
+    given = arguments(folder, "openWakeWord timer")
+    commands = [[*each, PLAIN + RUN + READY + TELL, *given] for each in WAYS.values()]
+    yield starts("A model too small to prepare, under `run`, start to first answer", commands, flags.rounds)
+
+
+def empty(folder, flags):
+    given, answer = arguments(folder, "MiniLM"), RUN + READY + TELL
+    ours = [*WAYS["ours"], PLAIN + answer, *given]
+    pairs = {"MiniLM under `run`, with an empty cache": [[*way(), PLAIN + answer, *given], ours]}
+    if flags.release:
+        pairs["The same, against the release"] = [[*way(flags.release, governed=True), *ours[-4:]], ours]
+        pairs["The same through `create_session`, against the release"] = [
+            [*way(python), EMBEDDED + answer, *given] for python in (flags.release, sys.executable)
+        ]
+    for label, commands in pairs.items():
+        yield starts(label, commands, flags.rounds, folder / "empty")
+
+
+def chromadb(folder, flags):
+    from chroma_support import chroma_home
+
+    answers, queries = [], {name: [] for name in WAYS}
+
+    def one_process(name):
+        before = time.perf_counter()
+        with started([*WAYS[name], CHROMA], **variables) as process:
+            query, found = json.loads(process.stdout.readline())
+        answers.append(found)
+        queries[name].append(query)
+        return time.perf_counter() - before
+
+    with tempfile.TemporaryDirectory(dir=Path.home()) as home:
+        variables = chroma_home(home)
+        times = in_turns({name: lambda _, name=name: one_process(name) for name in WAYS}, 3)
+    require_equal(answers)
+    yield timed_row("chromadb under `run`, a query, for which it builds a session", queries)
+    yield timed_row("The same, a whole process with 40 queries", times)
+
+
+def workers(folder, flags):
+    given, answers = arguments(folder, "MiniLM"), []
+
+    def together(command, **variables):
+        with ExitStack() as stack:
+            four = [stack.enter_context(started(command, **variables)) for _ in range(4)]
+            answers.extend(process.stdout.readline() for process in four)
+            return sum(psutil.Process(process.pid).memory_full_info().pss for process in four) / 2**20
+
+    plain, ours = ([*each, PLAIN + RUN + TELL + "sys.stdin.read()", *given] for each in WAYS.values())
+    alone, cache = together(plain), str(folder / "workers")
+    for label in ("Four MiniLM workers under `run`, memory (PSS), empty cache", "The same, on a later start"):
+        shared = together(ours, ORTPOLICY_CACHE=cache)
+        yield [label, f"{alone:.0f} MiB", f"{shared:.0f} MiB", f"{shared / alone:.2f} times as much"]
+    require_equal(answers)
+
+
+def runs(folder, flags):
+    for name in MODELS:
+        program = ["\n".join([PLAIN] * 3) + RUN + TELL + TURNS, *arguments(folder, name)]
+        with ExitStack() as stack:
+            processes = [stack.enter_context(started([*each, *program])) for each in WAYS.values()]
+            require_equal([process.stdout.readline() for process in processes])
+
+            def turn(process, count):
+                time.sleep(SETTLE)
+                print(count, file=process.stdin, flush=True)
+                return float(process.stdout.readline())
+
+            count = max(1, round(TURN / min(turn(process, 3) for process in processes)))
+            turns = {each: lambda _, each=each, count=count: turn(each, count) for each in processes}
+            yield timed_row(f"A run of {name}", in_turns(turns, flags.rounds))
 
 
 def main(folder):
-    model = minilm()
-    for name, rules in POLICIES.items():
-        (folder / name).write_text(f"version: 1\ninclude: [builtin:default]\n{rules}")
-
-    sign(folder, "no-plugin", "site.bundle")
-
-    def run(program, *arguments, cache="cache", **variables):
-        env = os.environ | {"ORTPOLICY_CACHE": str(folder / cache), **variables}
-        return subprocess.check_output(
-            [sys.executable, "-c", program, model, *arguments], cwd=folder, env=env
-        )
-
-    def process(*arguments, **variables):
-        run(*arguments, **variables)
-        return lambda _: seconds(lambda: run(*arguments, **variables))
-
-    def cold(_):
-        shutil.rmtree(folder / "cold", ignore_errors=True)
-        return seconds(lambda: run(OURS, "no-plugin", "cpu", cache="cold"))
-
-    run(APPLY, "compile", "first")
-    rows = {  # each with what it is held against
-        "`InferenceSession` on the CPU EP": (process(BARE_CPU), 0),
-        "`create_session` on the CPU EP": (process(OURS, "no-plugin", "cpu"), 0),
-        "the same, with an audit folder": (process(OURS, "no-plugin", "cpu", ORTPOLICY_AUDIT="audit"), 0),
-        "the same, logging at INFO": (process(LOGGING + OURS, "no-plugin", "cpu"), 0),
-        "the same, from a signed bundle": (process(OURS, "site.bundle", "cpu", ORTPOLICY_TRUST="key.pub"), 0),
-        "the same, also loading the OpenVINO plugin": (process(OURS, "default", "cpu"), 0),
-        "the same, with no plugin and an empty cache": (cold, 0),
-        "`InferenceSession` on OpenVINO": (process(BARE_OPENVINO), 7),
-        "`create_session` on OpenVINO": (process(OURS, "default", "openvino"), 7),
-        "`apply` alone, on OpenVINO from source": (lambda _: float(run(APPLY, "default")), 9),
-        "`apply` alone, second start with `compile: true`": (lambda _: float(run(APPLY, "compile")), 9),
-    }
-    times = interleaved({name: measure for name, (measure, _) in rows.items()}, ROUNDS)
-    bases = list(times.values())
-    print_table(
-        ["Start", "Time", "Ratio"],
-        [
-            [name, f"{time * 1e3:,.0f} ms", f"{time / bases[rows[name][1]]:.2f}"]
-            for name, time in times.items()
-        ],
-    )
+    rows = {each.__name__: each for each in (minilm, piper, small, chromadb, workers, empty, runs)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="|".join(rows))
+    parser.add_argument("--release", metavar="PYTHON")
+    parser.add_argument("--rounds", type=int, default=15)
+    flags = parser.parse_args()
+    measured = (row for name in flags.rows or rows for row in rows[name](folder, flags))
+    print_table(["Measure", "Plain", "With ortpolicy", "Ratio"], list(measured))
 
 
 if __name__ == "__main__":
