@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -64,9 +63,9 @@ class Stay:
     policy_digest: str
     revision: str | None
     release: str
-    # These make the decision again. There are no inputs if its record was pruned.
+    # These make the decision again. There are no hashes of inputs if its record was pruned.
     folder: Path
-    inputs: InputHashes | None
+    hashes: tuple[str, ...]
     request: Request
     starts: int = 1
     tally: Tally = NOTHING
@@ -90,9 +89,13 @@ class Stay:
             revision=record.revision and _shared(record.revision),
             release=_shared(record.ortpolicy_version),
             folder=start.folder,
-            inputs=inputs and _inputs(*map(_shared, vars(inputs).values())),
+            hashes=tuple(map(_shared, vars(inputs).values())) if inputs else (),
             request=_requests.setdefault(repr(record.request), record.request),
         )
+
+    @property
+    def inputs(self) -> InputHashes | None:
+        return InputHashes(*self.hashes) if self.hashes else None
 
     @property
     def trouble(self) -> Outcome | None:
@@ -107,9 +110,6 @@ class Stay:
     def key(self) -> tuple[str, str | None]:
         """A `usage` record names its stay by these."""
         return self.decision_id, self.plan.plan_id if self.plan else None
-
-
-_inputs = lru_cache(maxsize=64)(InputHashes)
 
 
 class Running(NamedTuple):
