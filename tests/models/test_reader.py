@@ -61,12 +61,12 @@ def test_what_a_program_opens_is_one_file_whatever_its_suffix():
     assert (model.name, model.variants[0].name, model.variants[0].ops) == ("minilm", "int8", ("Relu",))
 
 
-def test_orts_own_format_loads_from_bytes_with_its_graph_facts_unknown():
+def test_orts_own_format_loads_from_bytes_with_its_operators():
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = "m.ort", 3
     onnxruntime.InferenceSession(str(onnx_file()), options, providers=["CPUExecutionProvider"])
     (variant,) = load_opened_model(Path("m.ort").read_bytes()).variants
-    assert (variant.ops, variant.domains, variant.dynamic) == (None, None, None)
+    assert (variant.ops, variant.domains, variant.dynamic) == (("Relu",), ("ai.onnx",), None)
     assert verify(variant) == only("m.ort").digest
 
 

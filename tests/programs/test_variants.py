@@ -60,12 +60,13 @@ def test_a_variant_that_does_not_load_leaves_the_program_its_own_file():
     assert [each["variant"] for each in applied()[0]["setbacks"]] == ["opt"]
 
 
+@pytest.mark.each_ort
 def test_an_int8_variant_that_ortpolicy_picks_does_not_saturate():
     Path("tiny").mkdir()
     head = "g (float[1,64] x) => (float[1,1] y)"
     graph(f"{head} <int64[1] last = {{1}}> {{y = ReduceSum(x, last)}}", "tiny/model.onnx")
-    weights = f"int8[64,1] w = {{{','.join(['127'] * 64)}}}, float step = {{{1 / 127}}}"
-    body = """q, scale, zero = DynamicQuantizeLinear(x) whole = MatMulInteger(q, w, zero)
+    weights = f"int8[64,1] w = {{{','.join(['127'] * 64)}}}, int8 none = {{0}}, float step = {{{1 / 127}}}"
+    body = """q, scale, zero = DynamicQuantizeLinear(x) whole = MatMulInteger(q, w, zero, none)
         real = Cast<to=1>(whole) both = Mul(scale, step) y = Mul(real, both)"""
     graph(f"{head} <{weights}> {{{body}}}", "tiny/model_int8.onnx")
     site(rules=SIBLINGS + INT8)
