@@ -10,7 +10,7 @@ import pytest
 
 import ortpolicy
 import standin
-from isolation import Isolation
+from isolation import Isolation, forget_stand_ins
 from standin import intel_cpu
 from support import ROOT, SHARED
 
@@ -83,7 +83,15 @@ def stand_in(standin_library, tmp_path):
     """Makes stand-in plugin EPs, which `support.with_plugins` turns into a policy."""
     folder = tmp_path / "plugins"
     folder.mkdir()
-    return lambda **details: standin.StandIn(standin_library, folder, **details)
+    names = []
+
+    def make(**details):
+        ep = standin.StandIn(standin_library, folder, **details)
+        names.append(ep.name)
+        return ep
+
+    yield make
+    forget_stand_ins(tmp_path, names)
 
 
 @pytest.fixture(scope="session")

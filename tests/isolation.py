@@ -2,21 +2,27 @@
 
 ONNX Runtime never forgets a plugin, so a test that registers one would change every test after it. Where
 the system can fork, a server is forked once the tests are collected and before any has run. It has imported
-everything and used nothing, and it forks again for each test, which takes milliseconds. Windows starts
-another pytest instead.
+everything and used nothing, and it forks again for each test, which takes milliseconds.
+
+Windows must start another pytest, which takes seconds. So there, a test that leaves nothing behind but
+stand-in plugins stays in this process, and `forget_stand_ins` unregisters them afterwards.
 """
 
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol
+
+from ortpolicy.ort.listing import LIBRARIES
 
 SECONDS = 600
 _VERDICT = "ISOLATED_TEST_VERDICT"
@@ -49,9 +55,22 @@ class Isolation:
     def pytest_runtest_protocol(self, item):
         return self._verdict and self._run_here(item, self._verdict)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item):
+        if self._server or not item.get_closest_marker("isolated"):
+            return (yield)
+        gc.freeze()  # A test that counts the live sessions must not see those of earlier tests.
+        try:
+            return (yield)
+        finally:
+            gc.unfreeze()
+            gc.enable()
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem):
         if self._verdict or not pyfuncitem.get_closest_marker("isolated"):
+            return None
+        if not self._server and _leaves_only_stand_ins(pyfuncitem):
             return None
         verdict = pyfuncitem.funcargs["tmp_path"] / "verdict.json"
         if self._server:
@@ -93,6 +112,24 @@ class Isolation:
             text = "\n".join([worst.longreprtext, *(f"{title}:\n{body}" for title, body in worst.sections)])
         Path(verdict).write_text(json.dumps([worst.outcome, text]))
         return True
+
+
+def _leaves_only_stand_ins(item):
+    return "stand_in" in item.fixturenames and b"install(" not in item.path.read_bytes()
+
+
+def forget_stand_ins(folder, names):
+    """Unregister these plugins, and any other from `folder`, unless the test had a process of its own.
+
+    Sessions may outlive that. It is safe only because the stand-in stays loaded and frees nothing.
+    """
+    if hasattr(os, "fork") or not (ort := sys.modules.get("onnxruntime")):
+        return
+    libraries = {each.ep_name: each.ep_metadata.get("library_path", "") for each in ort.get_ep_devices()}
+    for name in {*names, *(name for name, path in libraries.items() if Path(path).is_relative_to(folder))}:
+        with suppress(Exception):  # It may never have been registered.
+            ort.unregister_execution_provider_library(name)
+        LIBRARIES.pop(name, None)
 
 
 def _fork(function, *arguments):

@@ -149,6 +149,7 @@ def test_a_service_may_change_its_working_directory(site, monkeypatch):
     assert live.reload()
 
 
+@pytest.mark.unix
 def test_a_worker_that_is_forked_while_a_thread_decides_does_not_hang():
     program = """if True:
         import os, signal, threading, ortpolicy

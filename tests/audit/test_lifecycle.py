@@ -1,7 +1,6 @@
 """A fleet's life from release to audit, on thirty hosts that start real ONNX Runtime with the stand-in."""
 
 import json
-import os
 import shutil
 import time
 from collections import Counter
@@ -17,7 +16,7 @@ from ortpolicy.audit.search import moment
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(os.name != "posix", reason="forks a process for each start"),
+    pytest.mark.unix,
 ]
 
 HOSTS = [f"host-{number:02}" for number in range(30)]

@@ -34,8 +34,6 @@ from ortpolicy.audit.marks import CHECKPOINT, HEAD, mark_line
 from ortpolicy.audit.pruning import prune
 from ortpolicy.audit.verification import verify
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and owners")
-
 
 def day(number):
     return f"2026-03-{number:02}T09:00:00.000Z"
@@ -235,7 +233,7 @@ def test_a_verify_that_a_prune_overtakes_starts_again(week, monkeypatch):
     assert verify(LOG).records == 3
 
 
-@posix
+@pytest.mark.unix
 def test_the_files_stay_their_writer_s(week):
     week()
     owner = (4127, 4128) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
@@ -247,7 +245,7 @@ def test_the_files_stay_their_writer_s(week):
     assert {(each.st_uid, each.st_gid, stat.S_IMODE(each.st_mode)) for each in statuses} == {(*owner, 0o640)}
 
 
-@posix
+@pytest.mark.unix
 def test_a_prune_may_be_killed_before_any_step(week):
     private, public = key_texts()
     week(private)
@@ -326,7 +324,7 @@ WORKERS = """
 """
 
 
-@posix
+@pytest.mark.unix
 def test_nothing_is_lost_while_writers_and_prunes_are_killed_and_the_key_is_rotated(monkeypatch):
     pairs, chance = [key_texts(name) for name in "abc"], random.Random(17)
     auditor = keyring(support.write("all.pub", "".join(public for _, public in pairs)).read_text())

@@ -122,6 +122,7 @@ def status(*flags):
     return {row["model"]: row for row in json.loads(audit("status", LOG, "--json", *flags).stdout)["rows"]}
 
 
+@pytest.mark.unix
 def test_prometheus_counts_each_request_and_the_log_says_what_changed(ask_prometheus, monkeypatch):
     from huggingface_hub import hf_hub_download
 

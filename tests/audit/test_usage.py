@@ -149,6 +149,7 @@ def test_a_killed_workers_last_calls_are_read_and_then_enter_the_log_once():
     assert audit("verify", LOG).exit_code == 0
 
 
+@pytest.mark.unix
 @unix
 def test_a_forked_worker_counts_only_its_own_calls_however_it_ends():
     session, context = serve(5), multiprocessing.get_context("fork")
@@ -181,6 +182,7 @@ def test_a_damaged_or_forged_file_stays_out_of_the_log():
     assert (read_live(LOG), records()) == ([], before)
 
 
+@pytest.mark.unix
 @unix
 def test_a_full_disk_costs_one_warning_and_no_call(monkeypatch):
     import resource

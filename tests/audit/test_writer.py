@@ -34,8 +34,6 @@ from ortpolicy.storage.locks import locked
 
 pytestmark = pytest.mark.each_ort
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and resource limits")
-
 
 def decision(rules="", *stand_ins, **request):
     policy = support.policy(support.with_plugins(*stand_ins) + rules)
@@ -134,7 +132,7 @@ def test_threads_share_a_new_folder():
     assert outcomes(LOG) == ["model ok"] * 24
 
 
-@posix
+@pytest.mark.unix
 def test_processes_forked_among_writing_threads_share_rotating_files():
     code = """
         import os, threading
@@ -156,7 +154,7 @@ def test_processes_forked_among_writing_threads_share_rotating_files():
     assert len(list(LOG.glob("*.jsonl"))) > 10
 
 
-@posix
+@pytest.mark.unix
 def test_a_writer_killed_mid_line_neither_blocks_nor_breaks_the_log():
     append_many(2)
     child = python("""
@@ -179,7 +177,7 @@ def test_a_writer_killed_mid_line_neither_blocks_nor_breaks_the_log():
     assert [each.get("torn_bytes") for each in records()] == [None, None, 100]
 
 
-@posix
+@pytest.mark.unix
 def test_a_worker_forked_during_a_write_does_not_keep_its_dead_parent_s_lock(monkeypatch):
     monkeypatch.setattr(writer, "LOCK_SECONDS", 5)
     parent = python("""
@@ -218,7 +216,7 @@ def test_the_log_goes_on_wherever_a_crash_cut_it(monkeypatch):
         assert (verify(LOG).intact, len(records())) == (True, 3 if cut == len(whole) - 1 else 2)
 
 
-@posix
+@pytest.mark.unix
 def test_a_full_disk_fails_apply_and_leaves_the_log_whole():
     support.onnx_file()
     child = python("""
@@ -333,7 +331,7 @@ def test_a_repeated_decision_is_not_read_again_but_a_lost_input_is_stored_again(
     assert (len(reads), verify(LOG).intact) == (2, True)
 
 
-@posix
+@pytest.mark.unix
 def test_an_audited_start_imports_no_library():
     support.onnx_file()
     code = "import sys, ortpolicy; ortpolicy.create_session('model.onnx', audit='audit'); print(*sys.modules)"

@@ -210,7 +210,7 @@ def test_folders_are_searched_and_one_with_no_tests_is_refused():
     assert run().output == run("site", "site/site.test.yaml").output == "1 passed\n"
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs links")
+@pytest.mark.unix
 def test_a_linked_folder_is_searched_once():
     suite("expect: {ep: cuda}")
     write("elsewhere/host.json", Path("site/host.json").read_text())

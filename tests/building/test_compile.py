@@ -154,6 +154,7 @@ def test_a_process_killed_while_compiling_leaves_nothing_that_is_trusted(minilm)
     assert last_note(service(minilm / "model.onnx")).startswith("compiled ")
 
 
+@pytest.mark.unix
 def test_a_full_cache_costs_speed_and_not_the_session(minilm):
     process = service(minilm / "model.onnx", "sh", "-c", 'ulimit -f 4096; exec "$@"', "sh")
     assert last_note(process).startswith("loaded from source")

@@ -17,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 import ortpolicy
+import standin
 from model_support import matmul, scale_of
 from ortpolicy.building import prepared, recipes, room, seals
 from ortpolicy.cli import main
@@ -442,6 +443,7 @@ def open_folder(monkeypatch):
     shutil.rmtree(folder)
 
 
+@pytest.mark.unix
 @as_root
 @pytest.mark.parametrize("closed", ["models", "models/m.onnx", "models/w.bin"])
 def test_an_entry_is_readable_by_no_one_who_cannot_read_its_source(open_folder, closed):
@@ -499,12 +501,10 @@ def test_weights_in_another_folder():
     assert equal_both_ways(path, [{"x": np.ones((1, 16), "f")}], rules).startswith("reused")
 
 
-@pytest.mark.unix
 def test_custom_operators():
-    library = Path("libtwice.so").absolute()
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/ort/custom_op.c"], check=True)
+    library = standin.build(Path.cwd(), ROOT / "tests/ort/custom_op.c")
     path = graph("g (float[4] x) => (float[4] y) {r = Relu(x) y = test.Twice(r)}", opsets=', "test": 1')
-    rules = ", session: {custom_ops_libraries: [libtwice.so]}"
+    rules = f", session: {{custom_ops_libraries: [{library.name}]}}"
     assert equal_both_ways(path, [{"x": np.float32([-1, 2, -3, 4])}], rules).startswith("reused")
     write("new.so", library.read_bytes() + b"\0").replace(library)
     equal_both_ways(path, [], rules)

@@ -1,7 +1,6 @@
 """What all `audit` commands share."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -88,7 +87,7 @@ def test_the_documented_duckdb_query_reads_many_hosts(fleet):
     ]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs modes and owners")
+@pytest.mark.unix
 @pytest.mark.parametrize(
     ("command", "closed", "named"),
     [
@@ -106,7 +105,7 @@ def test_what_cannot_be_read_is_named_and_not_called_broken(fleet, command, clos
     assert (result.exit_code, f"cannot read {named}" in result.stderr) == (2, True)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows takes any name for a user's")
+@pytest.mark.unix
 @pytest.mark.parametrize("name", ["ORTPOLICY_AUDIT", "ORTPOLICY_AUDIT_KEY_FILE"])
 def test_a_home_that_is_not_there_is_named(fleet, monkeypatch, name):
     monkeypatch.setenv("ORTPOLICY_AUDIT", "a")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -59,9 +58,10 @@ def test_the_shell_completes_commands_and_flags():
     assert complete("decide --why") == ["plain,--why-not"]
 
 
+@pytest.mark.unix
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_a_terminal_gets_colour_unless_told_otherwise(variables, coloured):
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     env = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | variables
     subprocess.run([sys.executable, "-m", "ortpolicy", "model", "absent.onnx"], stderr=terminal, env=env)
     assert (b"\x1b[" in os.read(reader, 1000)) is coloured
@@ -162,6 +162,7 @@ def test_a_full_disk_behind_stdout_is_one_line():
     )
 
 
+@pytest.mark.unix
 def test_ctrl_c_during_the_imports_is_quiet():
     write("early/click.py", "import os, signal\nos.kill(os.getpid(), signal.SIGINT)\nwhile True: pass")
     done = cli(

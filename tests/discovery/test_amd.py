@@ -1,7 +1,5 @@
 """AMD's GPUs, on small file trees."""
 
-import sys
-
 import pytest
 
 from hardware import GIB, ROOT, addresses, files, kfd_node, pci_device, probed, radeon, without_gpu_settings
@@ -9,7 +7,7 @@ from ortpolicy.discovery.amd import rocm_version
 from ortpolicy.discovery.vendors import AMD
 from support import model, policy
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")
+pytestmark = pytest.mark.unix
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 from dataclasses import replace
 
 import pytest
@@ -28,7 +27,7 @@ from ortpolicy.engine.inventory import Host
 from ortpolicy.ort.listing import Listed, ListedDevice
 from support import model, variant, write
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")
+pytestmark = pytest.mark.unix
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,5 @@
 """What stands between a machine and its accelerators. A healthy machine has no obstacle."""
 
-import sys
-
 import pytest
 
 from hardware import (
@@ -29,7 +27,7 @@ from ortpolicy.engine.policy import ruleset_of
 from ortpolicy.ort.listing import ListedDevice
 from support import model, policy
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")
+pytestmark = pytest.mark.unix
 
 
 @pytest.fixture(autouse=True)

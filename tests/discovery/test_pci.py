@@ -1,14 +1,12 @@
 """Linux's PCI bus, on small file trees."""
 
-import sys
-
 import pytest
 
 from hardware import addresses, device, files, kfd_node, pci_device, probed, radeon, without_gpu_settings
 from ortpolicy.discovery.vendors import INTEL, NVIDIA
 from support import model, policy
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons and links in its names")
+pytestmark = pytest.mark.unix
 
 
 @pytest.fixture(autouse=True)

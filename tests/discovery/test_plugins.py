@@ -153,6 +153,7 @@ def test_a_library_that_the_program_registered_is_listed_once_and_runs(amdgpu, m
     assert session.get_providers()[0] == names[-1]
 
 
+@pytest.mark.unix
 @pytest.mark.isolated
 def test_a_library_is_known_by_its_file_through_a_link(stand_in):
     ep = stand_in()

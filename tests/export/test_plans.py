@@ -24,6 +24,7 @@ def two_cards(stand_in, **details):
     )
 
 
+@pytest.mark.unix
 def test_env_is_safely_quoted_and_says_what_it_leaves_out():
     policy(ENV)
     result = cli("export", onnx_file(), *SITE, "--format", "env")

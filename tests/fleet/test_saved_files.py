@@ -93,6 +93,7 @@ def test_a_broken_manifest_is_not_passed_over():
     assert "did you mean `variants`?" in refusal("", "")
 
 
+@pytest.mark.unix
 def test_linked_folders_are_read_once():
     host("a", RTX)
     write("elsewhere/b.json", inventory_data(CPU, RTX, name="b"))
@@ -153,6 +154,7 @@ def test_a_damaged_audit_record_is_a_warning():
     assert "damaged audit records were passed over" in diff("", NO_GPU)["warnings"][0]
 
 
+@pytest.mark.unix
 def test_the_hugging_face_cache_is_a_folder_of_models():
     host("rtx", RTX)
     for part in ("encoder", "decoder"):

@@ -69,6 +69,7 @@ def test_roles_with_no_suffix_in_common_still_stay_together():
     }
 
 
+@pytest.mark.unix
 def test_the_hub_caches_links_work_and_stay_links():
     matmul("repository/onnx/model.onnx", weights="model.onnx_data", scale=3)
     snapshot = as_hub_cache("repository")

@@ -161,6 +161,7 @@ def test_an_installed_package_may_keep_its_assets_elsewhere():
     assert ortpolicy.load_model(write("elsewhere/saved.json", model.to_dict())) == model
 
 
+@pytest.mark.unix
 def test_a_package_in_the_hub_cache_loads():
     model = ortpolicy.load_model(as_hub_cache(package()))
     assert (model.name, model.variants[0].ops) == ("tiny", ("MatMul",))

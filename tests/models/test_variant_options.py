@@ -108,6 +108,7 @@ def test_only_the_context_file_may_be_missing_from_the_models_own_folder():
     }
 
 
+@pytest.mark.unix
 @needs_fifo
 @pytest.mark.parametrize("option", [PARTITION, CONTEXT, "ep.context_source_model_path", "xclbin"])
 def test_an_option_cannot_name_a_pipe(option):
@@ -116,6 +117,7 @@ def test_an_option_cannot_name_a_pipe(option):
     assert "is not a regular file" in refusal(manifest)
 
 
+@pytest.mark.unix
 @needs_fifo
 def test_a_pipe_in_place_of_a_packages_manifest_is_an_error():
     manifest = with_options(config={WEIGHTS_FOLDER: "../weights"})

@@ -13,31 +13,26 @@ from support import ROOT, cli, onnx_file, policy, schema_errors, write
 RUN_PLAN = ROOT / "examples/plain-json/run_plan.py"
 NASTY = "a b'c\"d`touch pwned`$$(touch pwned)\n;é"
 ENV = "options: " + json.dumps([{"id": "a", "env": {"ODD": NASTY, "NAME": "${model.name}"}}])
+SHOW_PLAN = sys.executable, "-c", "import os; print(open(os.environ['ORTPOLICY_PLAN']).read())"
 SITE = "--policy", "site.yaml"
 
 
 def test_exec_sets_the_plans_variables_and_passes_on_the_exit_status():
     policy(ENV)
-    result = cli(
-        "exec",
-        onnx_file(),
-        *SITE,
-        "--",
-        "sh",
-        "-c",
-        'printf "%s|%s|%s" "$ODD" "$NAME" "$1"; exit 7',
-        "sh",
-        "--help",
-    )
-    assert (result.stdout, result.returncode) == (NASTY.replace("$$", "$") + "|model|--help", 7)
+    program = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1]])); sys.exit(7)"
+    result = cli("exec", onnx_file(), *SITE, "--", sys.executable, "-c", program, "--help")
+    seen, argument = json.loads(result.stdout)
+    assert (seen["ODD"], seen["NAME"]) == (NASTY.replace("$$", "$"), "model")
+    assert (argument, result.returncode) == ("--help", 7)
 
 
 def test_exec_without_a_model_names_a_plan_without_files():
-    plan = json.loads(cli("exec", "--ep", "cpu", "--", "sh", "-c", 'cat "$ORTPOLICY_PLAN"').stdout)
+    plan = json.loads(cli("exec", "--ep", "cpu", "--", *SHOW_PLAN).stdout)
     assert (plan["ep"], plan["files"]) == ("CPUExecutionProvider", [])
     assert schema_errors("plan", plan) == []
 
 
+@pytest.mark.unix
 def test_exec_leaves_signals_to_the_program():
     script = 'trap "exit 42" TERM; yes | head -1; while :; do sleep 0.05; done'
     command = [sys.executable, "-m", "ortpolicy", "exec", "--", "sh", "-c", script]
@@ -62,7 +57,7 @@ def test_exec_says_why_it_ran_nothing(arguments, status, words):
 
 def test_exec_decides_as_the_program_will_see_the_machine():
     policy("options: [{id: a, env: {ORTPOLICY_HOST_NAME: inside}, hints: {seen: '${host.name}'}}]")
-    plan = json.loads(cli("exec", *SITE, "--", "sh", "-c", 'cat "$ORTPOLICY_PLAN"').stdout)
+    plan = json.loads(cli("exec", *SITE, "--", *SHOW_PLAN).stdout)
     assert plan["hints"] == {"seen": "inside"}
 
 

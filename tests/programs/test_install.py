@@ -17,6 +17,7 @@ import pytest
 from onnxruntime import InferenceSession
 
 import ortpolicy
+import standin
 from audit_support import audit, records
 from ortpolicy.programs import decisions
 from ortpolicy.storage import changes
@@ -225,11 +226,10 @@ def test_a_session_stays_with_the_package_that_built_it(installed):
 
 
 def test_the_programs_own_operators_are_loaded(installed):
-    library = Path("libtwice.so").absolute()
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/ort/custom_op.c"], check=True)
+    library = standin.build(Path.cwd(), ROOT / "tests/ort/custom_op.c")
     text = '<ir_version: 9, opset_import: ["test": 1]> g (float[4] x) => (float[4] y) {y = test.Twice(x)}'
     options = ort.SessionOptions()
-    options.register_custom_ops_library("./libtwice.so")
+    options.register_custom_ops_library(f"./{library.name}")
     assert answer(InferenceSession(onnx.parser.parse_model(text).SerializeToString(), options)) == [
         -2,
         4,

@@ -75,6 +75,7 @@ def test_arguments_variables_logs_and_the_exit_status_are_the_programs():
     assert (result.stdout, result.stderr, result.returncode) == ("set ['--help', '--', 'a b']\n", "", 7)
 
 
+@pytest.mark.unix
 def test_signals_are_the_programs():
     code = "import time; print(flush=True); time.sleep(600)"
     command = [sys.executable, "-m", "ortpolicy", "run", "--", sys.executable, "-c", code]
@@ -140,6 +141,7 @@ CATCHES_ALL = """
 """
 
 
+@pytest.mark.unix
 def test_a_python_without_ortpolicy_stops_at_its_import_of_onnx_runtime():
     site()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "other"], check=True)

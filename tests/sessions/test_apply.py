@@ -222,6 +222,7 @@ def test_a_cache_that_cannot_be_written_costs_no_session(stand_in, monkeypatch):
     assert "without the cache" in applied.attempts[0].notes[0]
 
 
+@pytest.mark.unix
 @pytest.mark.isolated
 def test_threads_and_forked_workers_each_get_a_session(stand_in):
     ep = stand_in(devices=[card(0x41), card(0x42)])

@@ -233,6 +233,7 @@ def test_no_session_moves_without_its_record(stand_in):
     assert events()[3:] == ["attempt", "moved"]
 
 
+@pytest.mark.unix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_moves_by_itself(stand_in):
     rules = "options: [{id: g, guard: true, session: {intra_op_num_threads: 3}}]"

@@ -1,7 +1,6 @@
 """What a program can bring to a verified session: bytes, `configure`, custom operators, its thread pool."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +8,18 @@ import onnxruntime
 import pytest
 
 import ortpolicy
+import standin
 from model_support import matmul, scale_of
 from ortpolicy.trials.causes import cause_in
 from session_support import CPU_EP, answer, feed, graph, manifest, program, relu
-from support import decide_here, onnx_file, policy, with_plugins, write
+from support import ROOT, decide_here, onnx_file, policy, with_plugins, write
 
 CAREFUL = "options: [{id: careful, probe: true, guard: true, compile: true%s}]"
 
 
 @pytest.fixture
 def library(tmp_path):
-    path = tmp_path / "libtwice.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", path, Path(__file__).parent.parent / "ort/custom_op.c"], check=True
-    )
-    return path
+    return standin.build(tmp_path, ROOT / "tests/ort/custom_op.c")
 
 
 def scaled(factor):
@@ -43,7 +39,7 @@ def test_custom_operators_reach_the_session_its_probe_and_its_reference(stand_in
     assert type(caught.value.__cause__).__module__.startswith("onnxruntime")
 
     for more, configure in [
-        (", session: {custom_ops_libraries: [libtwice.so]}", None),
+        (f", session: {{custom_ops_libraries: [custom_op{standin.SUFFIX}]}}", None),
         ("", lambda options: options.register_custom_ops_library(str(library))),
     ]:
         applied = ortpolicy.apply(decide_here(ep, rules=CAREFUL % more, path=path), configure=configure)

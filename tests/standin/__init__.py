@@ -12,8 +12,11 @@ processes share them.
 """
 
 import json
+import os
 import shutil
+import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -21,6 +24,9 @@ from typing import Any
 
 AMD, INTEL, MICROSOFT, NVIDIA, QUALCOMM = 0x1002, 0x8086, 0x1414, 0x10DE, 0x4D4F4351
 
+SOURCE = Path(__file__).with_name("standin.c")
+SUFFIX = ".dll" if sys.platform == "win32" else ".so"
+CRASHED = 0xC0000005 if sys.platform == "win32" else -signal.SIGSEGV  # A process ends with this status.
 MAX_DEVICES = 8  # ORT's limit for one plugin.
 RUN_FAULTS = ("fail_run", "crash_run", "hang_run", "wrong", "inexact", "slow")
 PICK_FAULTS = ("fail_pick", "crash_pick", "hang_pick", "bad_pick")
@@ -113,11 +119,18 @@ class Session:
     config: dict[str, str]
 
 
-def build(folder: Path) -> Path:
-    """Compile the library into `folder`. One build serves any number of stand-ins."""
-    library = folder / "standin.so"
-    source = Path(__file__).with_name("standin.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl", "-lm"], check=True)
+def build(folder: Path, source: Path = SOURCE) -> Path:
+    """Compile a library into `folder`. One build of the stand-in serves any number of them.
+
+    Windows needs MinGW's `gcc`. Wine cannot start a compiler, so there `TEST_DLLS` names finished ones.
+    """
+    library = folder / f"{source.stem}{SUFFIX}"
+    if finished := os.environ.get("TEST_DLLS"):
+        shutil.copy(Path(finished, library.name), library)
+    elif sys.platform == "win32":
+        subprocess.run(["gcc", "-shared", "-static", "-o", library, source], check=True)
+    else:
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl", "-lm"], check=True)
     return library
 
 
@@ -158,13 +171,13 @@ class StandIn:
 
         self.name = name
         self._device_count = len(devices)
-        self.path = folder.resolve() / (file_name or f"lib{name}.so")
+        self.path = folder.resolve() / (file_name or f"lib{name}{SUFFIX}")
         self._records = Path(f"{self.path}.jsonl")
         folder.mkdir(parents=True, exist_ok=True)
         # Writing over a library that is loaded would crash the process, so this comes first.
         self._records.touch(exist_ok=False)
         shutil.copy(library, self.path)
-        Path(f"{self.path}.conf").write_text(config, encoding="utf-8")
+        Path(f"{self.path}.conf").write_bytes(config.encode())
 
     def sessions(self) -> list[Session]:
         """Every request to create the EP so far, from any process, failed ones included."""

@@ -6,19 +6,15 @@
  */
 #define _GNU_SOURCE
 #include <ctype.h>
-#include <dlfcn.h>
-#include <fcntl.h>
 #include <math.h>
-#include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "ort_abi.h"
+#include "system.h"
 
 #define TRY(call)              \
   do {                         \
@@ -87,9 +83,8 @@ typedef struct {
 static bool same(const char *a, const char *b) { return a && b && strcmp(a, b) == 0; }
 
 static void beside_library(const char *suffix, char path[MAX_TEXT]) {
-  Dl_info library;
-  dladdr(&ort, &library);
-  snprintf(path, MAX_TEXT, "%s%s", library.dli_fname, suffix);
+  library_path(path, MAX_TEXT - strlen(suffix));
+  strcat(path, suffix);
 }
 
 /* ---- Faults ---- */
@@ -117,16 +112,6 @@ static void arm_faults(Ep *ep, const Device *device, const Pairs *options) {
   for (const Fault *f = device->faults; f < device->faults + device->fault_count; f++)
     if (!*f->option || same(ort->GetKeyValue(options, f->option), f->value))
       ep->faults[ep->fault_count++] = f;
-}
-
-static void wait_for(long milliseconds) {
-  struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000};
-  while (nanosleep(&left, &left) != 0) continue;
-}
-
-static void crash(void) {
-  setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-  raise(SIGSEGV);
 }
 
 /* Ends after ten minutes, so that a broken test leaves no process behind for good. */
@@ -249,69 +234,78 @@ static Status *on_run_start(OrtEp *self, const void *run_options) {
 
 /* ---- The record of sessions ---- */
 
-static void print_string(FILE *out, const char *text) {
-  fputc('"', out);
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-    fprintf(out, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-  fputc('"', out);
+typedef struct {
+  char *bytes;
+  size_t size;
+} Text;
+
+/* No piece is longer than a name or a few numbers. */
+static void print(Text *out, const char *format, ...) {
+  enum { ROOM = 256 };
+  va_list values;
+  va_start(values, format);
+  out->bytes = realloc(out->bytes, out->size + ROOM);
+  out->size += vsnprintf(out->bytes + out->size, ROOM, format, values);
+  va_end(values);
 }
 
-static void print_pairs(FILE *out, const char *name, const Pairs *pairs) {
+static void print_string(Text *out, const char *text) {
+  print(out, "\"");
+  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+    print(out, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+  print(out, "\"");
+}
+
+static void print_pairs(Text *out, const char *name, const Pairs *pairs) {
   const char *const *keys, *const *values;
   size_t count;
   ort->GetKeyValuePairs(pairs, &keys, &values, &count);
-  fprintf(out, ",\"%s\":{", name);
+  print(out, ",\"%s\":{", name);
   for (size_t i = 0; i < count; i++) {
-    if (i) fputc(',', out);
+    if (i) print(out, ",");
     print_string(out, keys[i]);
-    fputc(':', out);
+    print(out, ":");
     print_string(out, values[i]);
   }
-  fputc('}', out);
+  print(out, "}");
 }
 
-static void print_device(FILE *out, const Factory *factory, const Device *device,
+static void print_device(Text *out, const Factory *factory, const Device *device,
                          const Pairs *ep_metadata) {
   static const char *const types[] = {"cpu", "gpu", "npu"};
   const Hardware *hardware = device->hardware;
-  fprintf(out, "{\"index\":%td,\"type\":\"%s\",\"vendor_id\":%u,\"device_id\":%u,\"vendor\":",
+  print(out, "{\"index\":%td,\"type\":\"%s\",\"vendor_id\":%u,\"device_id\":%u,\"vendor\":",
           device - factory->devices, types[ort->HardwareDevice_Type(hardware)],
           ort->HardwareDevice_VendorId(hardware), ort->HardwareDevice_DeviceId(hardware));
   print_string(out, ort->HardwareDevice_Vendor(hardware));
   print_pairs(out, "metadata", ort->HardwareDevice_Metadata(hardware));
   print_pairs(out, "ep_metadata", ep_metadata);
-  fputc('}', out);
+  print(out, "}");
 }
 
 /* One write in append mode keeps the lines of concurrent processes apart. */
 static bool append(const char *suffix, const char *line, size_t size) {
   char path[MAX_TEXT];
   beside_library(suffix, path);
-  int file = open(path, O_WRONLY | O_APPEND | O_CREAT, 0666);
-  bool written = write(file, line, size) == (ssize_t)size;
-  close(file);
-  return written;
+  return append_at_once(path, line, size);
 }
 
 static bool record(const Factory *factory, const Device **devices, const Pairs *const *ep_metadata,
                    size_t count, const Pairs *config, const Pairs *options) {
-  char *line;
-  size_t size;
-  FILE *out = open_memstream(&line, &size);
-  fprintf(out, "{\"pid\":%d,\"ep\":", (int)getpid());
+  Text *out = &(Text){0};
+  print(out, "{\"pid\":%d,\"ep\":", (int)getpid());
   print_string(out, factory->name);
   print_pairs(out, "config", config);
   print_pairs(out, "options", options);
-  fputs(",\"devices\":[", out);
+  print(out, ",\"devices\":[");
   for (size_t i = 0; i < count; i++) {
-    if (i) fputc(',', out);
+    if (i) print(out, ",");
     print_device(out, factory, devices[i], ep_metadata[i]);
   }
-  fputs("]}\n", out);
-  fclose(out);
+  print(out, "]}\n");
 
-  bool written = append(".jsonl", line, size);
-  free(line);
+  bool written = append(".jsonl", out->bytes, out->size);
+  free(out->bytes);
   return written;
 }
 
@@ -550,6 +544,13 @@ static Status *select_candidate(OrtFactory *self, const Hardware *hardware,
 
 static uint32_t number(const char *text) { return (uint32_t)strtoul(text, NULL, 10); }
 
+/* Gives the text up to a separator, and moves `rest` past it, or to null if there is none. */
+static char *cut(char **rest, char separator) {
+  char *start = *rest;
+  if ((*rest = strchr(start, separator))) *(*rest)++ = '\0';
+  return start;
+}
+
 static Device new_device(char **field) {
   Device device = {.is_host_cpu = same(field[1], "host_cpu"),
                    .type = same(field[1], "gpu")   ? HARDWARE_GPU
@@ -583,7 +584,7 @@ static bool configure_device(Device *device, char **field) {
 
 static bool configure_line(Factory *factory, char *line) {
   char *field[MAX_FIELDS];
-  for (size_t i = 0; i < MAX_FIELDS; i++) field[i] = line ? strsep(&line, "\t") : "";
+  for (size_t i = 0; i < MAX_FIELDS; i++) field[i] = line ? cut(&line, '\t') : "";
 
   if (same(field[0], "ep")) {
     factory->vendor = field[1];
@@ -607,35 +608,24 @@ static bool configure_line(Factory *factory, char *line) {
 static bool configure(Factory *factory) {
   char path[MAX_TEXT];
   beside_library(".conf", path);
-  FILE *file = fopen(path, "r");
+  FILE *file = fopen(path, "rb");
   if (!file) return false;
-  size_t size = 0;
-  bool ok = getdelim(&factory->config, &size, '\0', file) > 0;
+  fseek(file, 0, SEEK_END);
+  size_t size = ftell(file);
+  rewind(file);
+  factory->config = calloc(size + 1, 1);
+  bool ok = fread(factory->config, 1, size, file) == size;
   fclose(file);
 
   for (char *rest = factory->config; ok && rest && *rest;)
-    ok = configure_line(factory, strsep(&rest, "\n"));
+    ok = configure_line(factory, cut(&rest, '\n'));
   return ok && factory->vendor;
 }
 
 /* ---- Exports ---- */
 
-Status *ReleaseEpFactory(OrtFactory *self) {
-  Factory *factory = (Factory *)self;
-  for (Device *d = factory->devices; d < factory->devices + factory->device_count; d++) {
-    ort->ReleaseKeyValuePairs(d->metadata);
-    ort->ReleaseKeyValuePairs(d->ep_metadata);
-    ort->ReleaseKeyValuePairs(d->ep_options);
-    ort->ReleaseKeyValuePairs(d->verdicts);
-    ort->ReleaseMemoryInfo(d->memory[0]);
-    ort->ReleaseMemoryInfo(d->memory[1]);
-    if (!d->is_host_cpu) ep_api->ReleaseHardwareDevice(d->hardware);
-  }
-  free(factory->config);
-  free(factory->name);
-  free(factory);
-  return NULL;
-}
+/* Nothing is freed, so that a session may outlive the registration. */
+Status *ReleaseEpFactory(OrtFactory *self) { return NULL; }
 
 Status *CreateEpFactories(const char *name, const OrtApiBase *base, const void *logger,
                           OrtFactory **factories, size_t room, size_t *count) {
@@ -659,10 +649,8 @@ Status *CreateEpFactories(const char *name, const OrtApiBase *base, const void *
                                 .CreateDataTransfer = create_transfer,
                                 .IsStreamAware = is_stream_aware,
                                 .GetHardwareDeviceIncompatibilityDetails = explain_refusal};
-  if (!configure(factory)) {
-    ReleaseEpFactory(&factory->table);
+  if (!configure(factory))
     return ort->CreateStatus(ORT_FAIL, "the stand-in's `.conf` file is missing or invalid");
-  }
   factories[0] = &factory->table;
   *count = 1;
   return NULL;

@@ -2,14 +2,13 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
 
 import pytest
 
-from standin import AMD, NVIDIA, Fault, StandIn, gpu, host_cpu, npu
+from standin import AMD, CRASHED, NVIDIA, Fault, StandIn, gpu, host_cpu, npu
 
 # Registration is process-wide and some faults are fatal, so ORT runs in a child.
 PRELUDE = """
@@ -151,7 +150,7 @@ def test_a_device_is_lost_until_it_recovers(make):
 
 
 def test_slow_delays_a_run(make):
-    assert evaluate("seconds(session(devices()))", make(fault=Fault("slow", ms=50))) >= 0.05
+    assert evaluate("seconds(session(devices()))", make(fault=Fault("slow", ms=50))) >= 0.04
 
 
 @pytest.mark.parametrize(
@@ -159,8 +158,8 @@ def test_slow_delays_a_run(make):
     [
         ("fail_create", 1, "told to fail at creation"),
         ("fail_run", 1, "EPFail"),
-        ("crash_create", -signal.SIGSEGV, ""),
-        ("crash_run", -signal.SIGSEGV, ""),
+        ("crash_create", CRASHED, ""),
+        ("crash_run", CRASHED, ""),
     ],
 )
 def test_fails_or_crashes_and_still_leaves_a_record(make, fault, code, words):

@@ -15,7 +15,7 @@ from ortpolicy.storage.cache_dirs import list_cache
 from ortpolicy.storage.changes import FileState
 from support import ROOT, write
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX user")
+pytestmark = pytest.mark.unix
 
 NOBODY = 54321
 

@@ -12,7 +12,7 @@ from ortpolicy.storage import files
 from ortpolicy.storage.files import read_text, require_regular, save
 from support import write
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs links, modes and pipes")
+pytestmark = pytest.mark.unix
 
 
 def test_saving_keeps_the_mode_whatever_the_umask():

@@ -34,7 +34,7 @@ def test_the_lock_of_a_killed_process_is_free():
         assert is_locked(PATH)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.unix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_neither_holds_nor_frees_the_lock_of_its_parent():
     lock = FileLock(PATH)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from itertools import count, cycle
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from ortpolicy.language.loader import parse_policy
 from ortpolicy.storage import snapshots
 from support import write
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+pytestmark = pytest.mark.unix
 
 LOADERS = {
     "load_policy": lambda source: ruleset_of(ortpolicy.load_policy(source)),

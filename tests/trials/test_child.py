@@ -34,6 +34,7 @@ def test_a_child_is_not_governed(monkeypatch):
     assert in_child(os.getenv, "ORTPOLICY_RUN", timeout=120) is None
 
 
+@pytest.mark.unix
 def test_a_process_that_the_child_leaves_behind_does_not_hold_up_the_answer():
     os.mkfifo("release")
     try:
@@ -49,6 +50,7 @@ def test_an_error_names_the_step_that_the_child_was_in():
     assert caught.value.step == "two"
 
 
+@pytest.mark.unix
 def test_a_kill_is_told_from_a_crash():
     with pytest.raises(KilledError, match="SIGKILL"):
         in_child(signal.raise_signal, signal.SIGKILL, timeout=120)

@@ -82,6 +82,7 @@ def test_a_folder_with_no_options_table_merges_with_one_that_has_other_columns()
     assert len(rows()) == 3
 
 
+@pytest.mark.unix
 def test_a_source_that_cannot_be_searched_is_named_and_not_taken_for_empty():
     Path("loop").symlink_to("loop")
     with pytest.raises(InputError, match=r"cannot read `loop.backends\.csv`"):

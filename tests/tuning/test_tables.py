@@ -29,6 +29,7 @@ def test_a_new_column_reaches_short_rows_and_repeated_headers():
     assert table.text == f"{head}linux,*,a,,\n{head}macos,*,b,c,\n*,cpu,,,fast\n"
 
 
+@pytest.mark.unix
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_table_keeps_its_encoding_its_mode_and_its_link(encoding):
     real = write("real.csv", "host.os,deny\nmacos,déjà\n".encode(encoding))

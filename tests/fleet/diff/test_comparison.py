@@ -95,7 +95,7 @@ def test_it_needs_no_onnxruntime():
     assert (result.returncode, result.stderr, "CUDA to CPU" in result.stdout) == (1, "", True)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there is no /dev/stdin")
+@pytest.mark.unix
 def test_a_policy_may_come_through_a_pipe_each_time():
     host("rtx", RTX)
     write("models/m.json", model_data())
