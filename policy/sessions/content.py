@@ -108,7 +108,7 @@ def _close(descriptors: dict[str, int]) -> None:
 
 def _read(descriptor: int) -> bytes:
     """Read a whole file without moving its position, which threads and forked workers share."""
-    assert sys.platform != "win32"
-    with suppress(OSError):
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
     return b""
