@@ -27,9 +27,10 @@ PLAIN, GOVERNED, TUNED = "Plain", "Under `run`, no rules", "After `tune --check`
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--questions", type=int, default=60, help="that the timed program answers")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--questions", type=int, default=72, help="that the timed program answers")
+    parser.add_argument("--rounds", type=int, default=5, help="0 only tunes")
     parser.add_argument("--budget", default="300", help="tune's own")
+    parser.add_argument("--out", type=Path, help="keep tune's rules here, or use those that are here")
     flags = parser.parse_args()
     # Nothing is prepared from a file in the system's temporary folder, so the model lies elsewhere.
     with scratch() as folder, tempfile.TemporaryDirectory(dir=Path.home()) as home:
@@ -37,12 +38,25 @@ def main():
 
         env = os.environ | chroma_home(home, int8=True)
         run = partial(subprocess.run, env=env, check=True)
-        tune = [*ORTPOLICY, "tune", "--out", folder, "--budget", flags.budget, "--check", shlex.join(PROGRAM)]
-        tuning = seconds(partial(run, stdout=sys.stderr), [*tune, "--", *PROGRAM])
+        out = flags.out or folder
+        if not (out / "rules.yaml").exists():
+            tune = [
+                *ORTPOLICY,
+                "tune",
+                "--out",
+                out,
+                "--budget",
+                flags.budget,
+                "--check",
+                shlex.join(PROGRAM),
+            ]
+            print(f"`tune` took {seconds(partial(run, stdout=sys.stderr), [*tune, '--', *PROGRAM]):.0f} s.")
+        if not flags.rounds:
+            return 0
         ways = {
             PLAIN: [],
             GOVERNED: [*ORTPOLICY, "run", "--"],
-            TUNED: [*ORTPOLICY, "run", "--policy", folder / "rules.yaml", "--"],
+            TUNED: [*ORTPOLICY, "run", "--policy", out / "rules.yaml", "--"],
         }
         answers = set()
 
@@ -58,7 +72,6 @@ def main():
     gains = {name: median_ratio(times[PLAIN], each) for name, each in times.items()}
     rows = [[name, f"{median(each):.2f} s", f"{gains[name]:.2f}"] for name, each in times.items()]
     print_table(["", f"chromadb, {flags.questions} questions", "Gain"], rows)
-    print(f"`tune` took {tuning:.0f} s.")
     print(f"Target, at least {TARGET}: {'met' if gains[TUNED] >= TARGET else 'missed'}.")
     return 0 if gains[TUNED] >= TARGET else 1
 

@@ -1,6 +1,6 @@
 """Tuning a program: run it once to see how it uses its models, tune each, and time it with the new rules.
 
-The budget is shared out so: a third at most for the first run, up to half of the rest for timing the whole
+The budget is shared out so: a third at most for the first run, up to a third of the rest for timing the whole
 program, and equal parts of what is then left for the models.
 """
 
@@ -78,7 +78,7 @@ def tune_program(
         )
 
     runs = 0 if first.status is None else 2 * FEWEST_ROUNDS
-    if runs * _MARGIN * first.wall > job.seconds_left() / 2:
+    if runs * _MARGIN * first.wall > job.seconds_left() / 3:
         runs = 1  # which shows that it still works
     searching = job.within(job.seconds_left() - runs * _MARGIN * first.wall)
     tuned = _tune_models(uses, policy, searching, warnings)
