@@ -17,7 +17,7 @@ import ortpolicy
 from ortpolicy.cli import main
 from ortpolicy.engine.facts import FACTS, FAMILIES
 from ortpolicy.language.option_rules import OPTION_KEYS
-from support import ROOT, onnx_file, write
+from support import ROOT, cli, onnx_file, write
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
@@ -50,12 +50,26 @@ RUNNABLE = [
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_examples_run(page):
-    assert list(run_page(page))
+    printed = list(run_page(page))
+    assert printed
+    if page.name == "getting-started.md":
+        (shown,) = (code for language, code in BLOCK.findall(text_of(page)) if language == "text")
+        assert shown in "".join(printed)
 
 
-def test_the_readme_shows_the_real_output():
-    (shown,) = (code for language, code in BLOCK.findall(text_of("README.md")) if language == "text")
-    assert list(run_page("README.md"))[-1].startswith(shown)
+@pytest.mark.slow
+def test_the_readme_shows_the_real_summary():
+    def without_figures(text):
+        return {" ".join(re.sub(r"\b\d[\d.,]*(%| m?s\b)", "N", line).split()) for line in text.splitlines()}
+
+    command, *shown, _ellipsis = BLOCK.findall(text_of("README.md"))[0][1].splitlines()
+    arguments = [sys.executable if word == "python" else word for word in command.split()[2:]]
+    summary = cli(*arguments, cwd=ROOT).stderr
+    assert without_figures("\n".join(shown)) <= without_figures(summary)
+
+
+def test_the_manual_is_short():
+    assert sum(len(text_of(page).split()) for page in (ROOT / "docs").glob("*.md")) <= 20_000
 
 
 def test_every_link_leads_somewhere():
