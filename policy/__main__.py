@@ -13,6 +13,10 @@ def main() -> None:
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.argv[1:3] == ["run", "--"]:
+        from .programs.launch import start_without_rules
+
+        start_without_rules(sys.argv[3:])
     from . import cli
 
     signal.signal(signal.SIGINT, handler)

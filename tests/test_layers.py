@@ -1,6 +1,7 @@
 """The architecture: which layer may import which, and what a warm start may load."""
 
 import ast
+import os
 import subprocess
 import sys
 import tomllib
@@ -158,13 +159,32 @@ def test_only_one_file_knows_the_private_names_of_onnx_runtime():
     assert {(file, name) for file, name in known if file != "ort/private.py"} == set()
 
 
-def test_the_launcher_imports_nothing_that_only_a_session_needs():
-    command = [sys.executable, "-X", "importtime", "-m", "ortpolicy", "run", "--", sys.executable, "-c", ""]
-    _, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stderr for _ in "12")
+@pytest.mark.parametrize(
+    ("flags", "needed"),
+    [([], {"storage"}), (["--workers=2"], {"storage", "language", "audit", "api", "cli"})],
+)
+def test_the_launcher_imports_only_what_it_needs(flags, needed, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ORTPOLICY_TEST_")]:
+        monkeypatch.delenv(name)
+    run = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "ortpolicy",
+        "run",
+        *flags,
+        "--",
+        sys.executable,
+        "-c",
+        "",
+    ]
+    _, warm = (subprocess.run(run, capture_output=True, text=True, check=True).stderr for _ in "12")
     names = {line.rpartition("|")[2].strip() for line in warm.splitlines()}
     layers = {name.split(".")[1] for name in names if name.startswith("ortpolicy.")}
-    assert layers == {"engine", "storage", "language", "audit", "api", "programs", "cli"}
+    assert layers == {"engine", "programs", *needed}
     assert not names & {"onnxruntime", "pydantic", "logging", "tempfile"}
+    assert ("ortpolicy.engine.policy" in names) == bool(flags)
 
 
 def test_a_warm_start_imports_no_heavy_library():

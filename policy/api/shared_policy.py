@@ -46,7 +46,7 @@ class SharedPolicy(LivePolicy):
         loaded: Policy | None = None,
         inherited: bool = False,
     ) -> None:
-        self._file = _file_for(service, sources)
+        self._file = None if list(sources) == ["builtin:default"] else _file_for(service, sources)
         self._context, self._loaded, self._inherited = context, loaded, inherited
         self._origin: Note = {}  # the note of `current`, less its ruleset
         super().__init__(*sources)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ..programs.interpreters import check_command, program_name
-from ..programs.launch import governed_environment
+from ..programs.run_environment import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.environment import variable
 from .flags import audit_flag, context_flag, policy_flag

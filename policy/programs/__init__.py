@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
-from ..api.policies import PolicySource
-from ..engine.request import ContextValues
-from ..storage.files import StrPath
+if TYPE_CHECKING:  # The launcher must not wait for these.
+    from contextlib import AbstractContextManager
+
+    from ..api.policies import PolicySource
+    from ..engine.request import ContextValues
+    from ..storage.files import StrPath
 
 
 def install(

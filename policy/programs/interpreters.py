@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..engine.errors import bad_input
 from .hook.sitecustomize import VARIABLE
 
 _PYTHON = re.compile(r"(python|pypy|py)[\d.]*[tw]?(\.exe)?", re.IGNORECASE)
@@ -38,6 +37,11 @@ def is_python(command: Sequence[str]) -> bool:
     return _python(command) is not None
 
 
+def is_plain_python(command: Sequence[str]) -> bool:
+    """Tell whether the program is a Python that the hook reaches, whether or not it has ortpolicy."""
+    return (python := _python(command)) is not None and not set("IES") & set(python.flags)
+
+
 def program_name(command: Sequence[str]) -> str:
     """Return the name of the script or module that a command runs, behind any launcher, or else its own."""
     python = _python(command) or next(_later_pythons(command), None)
@@ -46,6 +50,8 @@ def program_name(command: Sequence[str]) -> str:
 
 def check_command(command: Sequence[str]) -> list[str]:
     """Return warnings about what may escape the policy. Raises InputError if the program surely would."""
+    from ..engine.errors import bad_input
+
     if (path := shutil.which(command[0])) is None:
         return []  # starting it will say so
     is_script = bool(_interpreter(command[0]))

@@ -1,30 +1,42 @@
-"""The launcher starts a program in its own place, under a policy."""
+"""The launcher starts a program in its own place, under a policy. It imports nothing of the engine."""
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
-from ..engine.policy import Policy, ruleset_of
-from .run_settings import RunSettings
-
-
-def governed_environment(settings: RunSettings) -> dict[str, str]:
-    """Return this process's variables, the `env` of the rules, and those that govern each Python."""
-    env = dict(os.environ)
-    if _sets_env(settings.policy):  # else there is no need to look at the machine, or to have ONNX Runtime
-        from .plan_environment import variables_for_any_model
-
-        env |= variables_for_any_model(settings)
-    return env | settings.variables(env)
+from .hook.sitecustomize import FOLDER, VARIABLE
+from .interpreters import is_plain_python, program_name
 
 
-def _sets_env(policy: Policy) -> bool:
-    rows = (row for rule in ruleset_of(policy).options for row in (rule.settings, *rule.row_settings))
-    return any(setting.key[0] == "env" for row in rows for setting in row)
+def start_without_rules(command: Sequence[str]) -> None:
+    """Do `run -- COMMAND` at once if there is nothing to check, and else return, for `run` to do it in full.
+
+    With no flag and no setting there is only the default policy, so neither click nor the engine need load.
+    Both would take as long as a prepared model saves.
+    """
+    given = {name for name in os.environ if name.startswith("ORTPOLICY_")}
+    if os.path.isabs(os.environ.get("ORTPOLICY_CACHE", "")):  # noqa: PTH117 (the text is what counts)
+        given.remove("ORTPOLICY_CACHE")
+    if command and not given and is_plain_python(command):
+        settings = {"sources": ["builtin:default"], "service": program_name(command)}
+        with suppress(OSError, ValueError):
+            exec_program(command, os.environ | hook_variables(settings, os.environ))
+
+
+def hook_variables(settings: Mapping[str, Any], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that take these fields of `RunSettings` to the start-up hook of each Python."""
+    variables = {VARIABLE: json.dumps(settings), "ORTPOLICY_SERVICE": settings["service"]}
+    if os.pathsep not in FOLDER:
+        listed = inherited.get("PYTHONPATH")
+        others = [entry for entry in listed.split(os.pathsep) if entry != FOLDER] if listed else []
+        variables["PYTHONPATH"] = os.pathsep.join([FOLDER, *others])
+    return variables
 
 
 def exec_program(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:

@@ -21,7 +21,7 @@ from ..engine.rules import BUILTIN
 from ..language.sources import anchored
 from ..storage import environment
 from ..storage.files import StrPath, as_name, expand_home
-from .hook.sitecustomize import FOLDER, VARIABLE
+from .hook.sitecustomize import VARIABLE
 
 if TYPE_CHECKING:
     from ..audit.records import NoticeName
@@ -40,13 +40,13 @@ class RunSettings:
     live: SharedPolicy = field(repr=False)
     sources: list[str]
     service: str
-    context: ContextValues
-    worker: int | None
-    workers: int | None
-    audit: str | None
-    audit_best_effort: bool
-    explain: bool
-    reload: float | None  # in seconds
+    context: ContextValues = field(default_factory=dict)
+    worker: int | None = None
+    workers: int | None = None
+    audit: str | None = None
+    audit_best_effort: bool = False
+    explain: bool = False
+    reload: float | None = None  # in seconds
 
     @property
     def policy(self) -> Policy:
@@ -80,15 +80,11 @@ class RunSettings:
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Return what to add to an environment, for each Python that starts in it to be governed."""
-        variables = {
-            VARIABLE: json.dumps({name: value for name, value in vars(self).items() if name != "live"}),
-            "ORTPOLICY_SERVICE": self.service,
-            "ORTPOLICY_POLICY": join_sources(self.sources),  # for a program that calls `create_session`
-        }
-        if os.pathsep not in FOLDER:
-            listed = inherited.get("PYTHONPATH")
-            others = [entry for entry in listed.split(os.pathsep) if entry != FOLDER] if listed else []
-            variables["PYTHONPATH"] = os.pathsep.join([FOLDER, *others])
+        from .launch import hook_variables  # which a governed process has no use for
+
+        fields = {name: value for name, value in vars(self).items() if name != "live"}
+        variables = hook_variables(fields, inherited)
+        variables["ORTPOLICY_POLICY"] = join_sources(self.sources)  # for a program's own `create_session`
         for name in _NAMING_FILES:
             if path := inherited.get(name, "").strip():
                 variables[name] = str(expand_home(path, name).absolute())
@@ -137,7 +133,7 @@ def inherited_settings(text: str) -> RunSettings:
     """Read the variable. The policy is loaded as any other is, so `ORTPOLICY_TRUST` holds here too."""
     try:
         given = json.loads(text)
-        live = SharedPolicy(given["sources"], given["service"], given["context"], inherited=True)
+        live = SharedPolicy(given["sources"], given["service"], given.get("context", {}), inherited=True)
         settings = RunSettings(live, **given)
     except (ValueError, AttributeError, KeyError, TypeError):
         help = "only `ortpolicy run` and `install` set it; use one release of ortpolicy for all processes"

@@ -20,7 +20,7 @@ import psutil
 from ..audit.reader import read_log
 from ..engine.errors import bad_input
 from ..engine.plan import Plan
-from ..programs.launch import governed_environment
+from ..programs.run_environment import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.files import reason
 from .folder import TunedFolder

@@ -75,6 +75,20 @@ def test_arguments_variables_logs_and_the_exit_status_are_the_programs():
     assert (result.stdout, result.stderr, result.returncode) == ("set ['--help', '--', 'a b']\n", "", 7)
 
 
+@pytest.mark.parametrize("variables", [{}, {"ORTPOLICY_POLICY": "site.yaml"}])
+def test_with_no_flags_a_program_is_governed_by_the_default_policy_or_the_variables(variables):
+    site(rules="options: [{id: a, config: {mark: set}}]")
+    script = app(f"""
+        import os
+        session = ort.InferenceSession({str(onnx_file())!r})
+        from ortpolicy.sessions.moving import Mover
+        say(Mover.of(session).placement.plan.config.get("mark"), os.environ["ORTPOLICY_SERVICE"])
+    """)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ORTPOLICY_TEST_")}
+    result = cli("run", "--", sys.executable, script, env=env | variables)
+    assert said(result) == [["set" if variables else None, "app"]]
+
+
 @pytest.mark.unix
 def test_signals_are_the_programs():
     code = "import time; print(flush=True); time.sleep(600)"
