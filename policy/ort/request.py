@@ -78,9 +78,8 @@ class SessionRequest:
         known = {*available_providers()}.difference(hidden).union(native().get_all_providers())
         for name in self._named:
             if name not in known:
-                raise RuntimeError(
-                    f"Unknown Provider Type: {name}"
-                )  # The constructor then asks for the CPU EP.
+                self._load(self._quiet_options())  # A model that does not load is the earlier error.
+                raise RuntimeError(f"Unknown Provider Type: {name}")  # The constructor may then fall back.
         if self._named:
             return [AskedProvider(*each) for each in self._named.items() if each[0] not in hidden]
         added = [

@@ -191,6 +191,8 @@ def selects_by_a_delegate():
 def opens_files_that_are_no_models():
     for path in ("absent.onnx", "cut.onnx", "pointer.onnx", ".", "model.onnx/below", "a\0b"):
         attempt(functools.partial(ort.InferenceSession, path))
+    with warnings.catch_warnings(action="ignore"):
+        attempt(lambda: ort.InferenceSession("cut.onnx", providers=["Unknown"]))
 
 
 @program()
