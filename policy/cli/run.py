@@ -54,7 +54,7 @@ def command(policies: tuple[str, ...], summary: bool, **flags: Any) -> None:
     warn(check_command(program))
     os.environ["ORTPOLICY_SERVICE"] = variable("ORTPOLICY_SERVICE") or program_name(program)
     settings = read_settings(policies, **flags)
-    env = governed_environment(settings)
+    env = governed_environment(settings, program)
     settings.record_start()
     if summary:
         from ..programs.summary import run_with_summary

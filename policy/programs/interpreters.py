@@ -20,7 +20,7 @@ _NEW_ENVIRONMENT = (
     r"|doas|ssh|systemd-run|(?:docker|podman|kubectl) (?:run|exec)|tox)(?=\s|$)"
 )
 _HAS_HOOK = "import sys; sys.exit('ImportWatcher' not in repr(sys.meta_path))"
-_FIRST_LINE = 512
+_FIRST_LINE, _SCRIPT_BYTES = 512, 2**16
 _START_SECONDS = 60
 
 
@@ -71,6 +71,17 @@ def check_command(command: Sequence[str]) -> list[str]:
     if pythons or is_script or Path(command[0]).stem in _SHELLS:
         return []
     return [f"`{command[0]}` is not Python: only the Python processes that it starts are governed"]
+
+
+def expands_pythonpath(command: Sequence[str]) -> bool:
+    """Tell whether a shell command, or a script that it names, uses the value of `PYTHONPATH`."""
+    texts = [" ".join(command).encode(errors="replace")]
+    for word in (word for argument in command for word in _words(argument)):
+        with suppress(OSError, ValueError):
+            if (path := Path(shutil.which(word) or word)).is_file():
+                with path.open("rb") as file:
+                    texts.append(file.read(_SCRIPT_BYTES))
+    return not is_python(command) and any(re.search(rb"\$\{?PYTHONPATH", text) for text in texts)
 
 
 def _later_pythons(command: Sequence[str]) -> Iterator[_Python]:

@@ -38,11 +38,11 @@ class Ended(NamedTuple):
     cpu: float
 
 
-def environment(job: Job, first: TunedFolder | None = None) -> dict[str, str]:
+def environment(job: Job, command: Sequence[str], first: TunedFolder | None = None) -> dict[str, str]:
     """Return the variables of `ortpolicy run`, with that folder's rules in front. Raises InputError."""
     policies = [str(first.rule_file), *job.policies] if first else job.policies
     settings = read_settings(policies, **{key: job.request[key] for key in ("context", "worker", "workers")})
-    env = governed_environment(replace(settings, audit=None))  # trials are no part of a service's record
+    env = governed_environment(replace(settings, audit=None), command)  # Trials are not a service's record.
     env.pop("ORTPOLICY_AUDIT", None)
     return env
 
@@ -125,7 +125,7 @@ def require_check_passes(job: Job) -> None:
     """A check that fails as things are would refuse every variant, so say that first. Raises InputError."""
     if job.method.check is not None:
         job.progress("running the check")
-        status, said = _run_check(job.within(job.seconds_left() / 3), environment(job))
+        status, said = _run_check(job.within(job.seconds_left() / 3), environment(job, job.method.check))
         if status is None:
             raise bad_input("the check takes over a third of the budget", "raise `--budget`")
         if status:
@@ -136,7 +136,8 @@ def require_check_passes(job: Job) -> None:
 def check(job: Job, rules: TunedFolder, plan: Plan) -> Finding:
     """Run the check under rules that pick the plan. It counts only if its audit log shows that plan."""
     (log := rules.path / "audit").mkdir()
-    status, said = _run_check(job, environment(job, rules) | {"ORTPOLICY_AUDIT": str(log)})
+    env = environment(job, job.method.check or (), rules)
+    status, said = _run_check(job, env | {"ORTPOLICY_AUDIT": str(log)})
     if status is None:
         return Finding("unjudged", "the budget left no time for the check")
     records = [

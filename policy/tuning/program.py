@@ -109,7 +109,7 @@ def _capture(command: Sequence[str], job: Job, pause: float | None) -> tuple[End
     except OSError as error:
         raise no_room(reason(error)) from None
     job.progress("")  # the terminal is the program's
-    env = environment(job) | {capture.VARIABLE: str(folder)}
+    env = environment(job, command) | {capture.VARIABLE: str(folder)}
     ended = run(command, env, job.seconds_left() / 3, _STDERR, attended=True)
     if why := capture.trouble(folder):
         raise no_room(why)
@@ -270,7 +270,7 @@ def _time_with_new_rules(
         if first.status is None:
             return _not_timed("it was stopped, by Ctrl+C or after a third of the `--budget`")
         try:
-            environments = environment(job), environment(job, rules)
+            environments = environment(job, command), environment(job, command, rules)
         except InputError as error:  # as when only signed bundles may load
             return _not_timed(error.diagnostics[0].message)
 

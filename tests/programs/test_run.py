@@ -200,6 +200,19 @@ def test_no_ordinary_way_of_starting_python_loses_the_policy():
 
 
 @pytest.mark.slow
+@pytest.mark.unix
+@pytest.mark.parametrize("value", ["${PYTHONPATH:-src}", "$PYTHONPATH:elsewhere"])
+def test_a_start_script_finds_pythonpath_as_it_was(value, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    site()
+    write("src/mine.py" if "src" in value else "mine.py", "")
+    write("bin/app.py", f"import mine, onnxruntime; onnxruntime.InferenceSession({str(onnx_file())!r})")
+    write("start.sh", f"export PYTHONPATH={value}\nexec {sys.executable} bin/app.py")
+    result = cli("run", *SITE, "--audit", "audit", "--", "sh", "start.sh")
+    assert (result.returncode, result.stderr, len(applied())) == (0, "", 1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [".", "on-the-path"])
 def test_the_programs_own_modules_may_have_standard_names(folder, monkeypatch):
     site(rules="options: [{id: in-a-child, probe: true}]")
