@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import field
 from itertools import islice
 from math import prod
@@ -48,6 +48,20 @@ class Graph:
 def scan(wire: Wire) -> Graph:
     """Read a graph's facts, or raise MalformedError or OverLimitError."""
     return _Scan(wire).model()
+
+
+def wires_of(wire: Wire, op: str, graph: Span | None = None) -> Iterator[list[str]]:
+    """Yield the inputs and outputs of each node of one operator, in a model that ONNX Runtime has loaded."""
+
+    def spans(message: Span, *wanted: int) -> list[Span]:
+        return [(start, end) for found, start, end in wire.fields(message) if found in wanted]
+
+    for node in spans(graph or spans(wire.whole, _GRAPH)[0], _NODE):
+        if [wire.text(span) for span in spans(node, _OP_TYPE)] == [op]:
+            yield [wire.text(span) for span in spans(node, _FIRST, _SECOND)]
+        for attribute in spans(node, _ATTRIBUTE):
+            for subgraph in spans(attribute, *_GRAPHS):
+                yield from wires_of(wire, op, subgraph)
 
 
 class _Scan:

@@ -8,11 +8,14 @@ only if the two agree, so it is the graph that ties the result to one kind of CP
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..engine.plan import Plan
+from ..models.graph import wires_of
+from ..models.wire import MalformedError, OverLimitError, Wire
 from .library import native, ort, version, wheel_name
 from .private import native_of, stand_in_for
 from .recorder import Setup
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from .patches import Patches
 
 _LEVEL = "graph_optimization_level"
+_WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
+_SAVE_PACKED = "session.save_external_prepacked_constant_initializers"
 _SILENT = {"log_severity_level": 4}  # ONNX Runtime warns whoever saves a graph that suits only this CPU.
 _VARIABLES = ("MLAS_", "ORT_MLAS_", "ORT_USE_MLAS_", "ORT_QMOE_")  # They choose kernels and layouts.
 _METADATA = (
@@ -39,27 +44,24 @@ def save_prepared(plan: Plan, source: str, target: str, setup: Setup) -> Observa
     """Write the prepared model, check that it loads as its source does, and return what the source shows.
 
     Raises:
-        PlanError: It could not be written, does not load, or looks different to a program.
+        PlanError: It could not be written, does not load, or would not be its source's equal to a program.
     """
-    quiet = replace(plan, session={**plan.session, **_SILENT})
-    weights = os.path.basename(target).removesuffix(".onnx") + ".data"  # noqa: PTH119 (text stays text)
-    saving = {
-        "session.optimized_model_external_initializers_file_name": weights,
-        "session.save_external_prepacked_constant_initializers": "1",
-    }
-    session, observed = open_session(
-        replace(
-            quiet,
-            session={**quiet.session, "optimized_model_filepath": target},
-            config={**plan.config, **saving},
-        ),
-        source,
-        setup,
-    )
+
+    def saving(path: Path, config: Mapping[str, str]) -> Plan:
+        session = {**plan.session, **_SILENT, "optimized_model_filepath": str(path)}
+        return replace(plan, session=session, config={**plan.config, **config})
+
+    first, second = Path(target), Path(target).with_suffix(".reloaded")
+    packed = {_WEIGHTS_FILE: first.with_suffix(".data").name, _SAVE_PACKED: "1"}
+    session, observed = open_session(saving(first, packed), source, setup)
     expected = _interface(session)
     del session  # The two need not be in memory together.
-    if _interface(open_prepared(quiet, source, target, setup)) != expected:
+    if _interface(open_prepared(saving(second, {}), source, target, setup)) != expected:
         raise PlanError("it would have other inputs, outputs or metadata")
+    # At any level, ONNX Runtime drops casts that it takes for needless, and a second pass may find more.
+    if _casts(second) != _casts(first):
+        raise PlanError("it would round differently")
+    second.unlink()
     return observed
 
 
@@ -81,6 +83,14 @@ def _interface(session: InferenceSession) -> list[Any]:
     lists = built.inputs_meta, built.outputs_meta, built.overridable_initializers
     wires = [[(wire.name, wire.type, wire.shape) for wire in each] for each in lists]
     return [*wires, *(getattr(built.model_meta, name) for name in _METADATA)]
+
+
+def _casts(model: Path) -> list[list[str]]:
+    with model.open("rb") as file:
+        try:
+            return sorted(wires_of(Wire(file), "Cast"))
+        except (MalformedError, OverLimitError):
+            raise PlanError("its saved graph cannot be read") from None
 
 
 def optimiser_identity() -> list[Any]:

@@ -494,6 +494,13 @@ def test_subgraphs_with_weights_of_their_own(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_graph_that_a_second_load_would_round_differently_is_built_from_its_source():
+    text = """g (float[64] x) => (float16[64] y, float16[64] z) {
+        a = Tanh(x) b = Cast<to = 10>(a) c = Cast<to = 11>(b) y = Softmax(b) z = Cast<to = 10>(c)}"""
+    note = equal_both_ways(graph(text), [{"x": np.random.default_rng(0).random(64, "f")}])
+    assert note.endswith("it would round differently")
+
+
 def test_weights_in_another_folder():
     path = matmul("graph/m.onnx", weights="w.bin", folder="graph", scale=5)
     rules = ", config: {session.model_external_initializers_file_folder_path: elsewhere}"
