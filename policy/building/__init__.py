@@ -1,1 +1,1 @@
-"""Building the sessions of one plan, from their source files or from the cache."""
+"""This layer builds the sessions of one plan, from their source files or from the cache."""

@@ -1,4 +1,4 @@
-"""`compile: true` on an EP that compiles: an EPContext model is written once, and loaded from then on."""
+"""Under `compile: true`, an EP's EPContext model is written once, and loaded from then on."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .subfolders import named_files
 
 
 class CompiledModel:
-    """A sealed folder under `${cache_dir}`. Its model is at `path`, once `ensure` has returned."""
+    """This is a sealed folder under `${cache_dir}`. Its model is at `path`, once `ensure` has returned."""
 
     def __init__(self, plan: Plan, file: PlanFile, setup: Setup = PLAIN) -> None:
         plan = without_config(writing_nothing(plan), CONTEXT_FILE)
@@ -30,7 +30,7 @@ class CompiledModel:
         self.path = ""
 
     def ensure(self, *, again: bool = False) -> bool:
-        """Compile, unless a sound entry is there or another process makes one first. True if it did."""
+        """Compile, unless a sound entry is there or another process makes one, and tell whether it did."""
         if not again and self._sound():
             return False
         try:

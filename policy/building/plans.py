@@ -1,4 +1,4 @@
-"""Building the sessions of one plan: all of them, each verified, or none."""
+"""This module builds the sessions of one plan: all of them, each verified, or none."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from ..ort.session import Observation, PlanError, open_session
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-DEFAULT_ROLE = "default"  # of a variant's only file
+DEFAULT_ROLE = "default"  # This is the role of a variant's only file.
 
 
 class Built(NamedTuple):
-    sessions: Mapping[str, InferenceSession]  # by role
+    sessions: Mapping[str, InferenceSession]
     observed: Observation
     notes: tuple[str, ...]
 

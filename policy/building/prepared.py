@@ -1,4 +1,4 @@
-"""Prepared models: on the CPU EP, a model is optimised and packed once, and then mapped by every process.
+"""On the CPU EP, a model is prepared: optimised and packed once, and then mapped by every process.
 
 Each recipe has a folder in the cache for each user. That it exists says that the model was built before. Its
 label names the source and counts failures, and the sealed model lies in a subfolder.
@@ -32,10 +32,10 @@ if TYPE_CHECKING:
 Opened = tuple["InferenceSession", Observation]
 
 LARGE_BYTES = 2**23  # From here on, sharing the weights pays, however quick the build is.
-SLOW_SECONDS = 0.025  # of the building thread's CPU time, which a busy machine does not inflate
+SLOW_SECONDS = 0.025  # This is the thread's CPU time, which a busy machine does not inflate.
 
 _MODEL = "prepared"
-_MEMORY = 4  # times the source's size, which saving may take
+_MEMORY = 4  # Saving may take this many times the source's size.
 _WAIT_SECONDS, _WRITTEN_A_SECOND = 30, 2**23  # A writer that is slower than this has been stopped.
 _REFRESH_SECONDS = 600
 _RETRY_SECONDS = 7 * 86_400  # A failure may have been the disk's, and ONNX Runtime does not say so.
@@ -77,7 +77,7 @@ def open_on_cpu(plan: Plan, file: PlanFile, setup: Setup, notes: list[str]) -> O
 
 
 class _Entry:
-    """The place of one recipe in the cache. Raises UnpreparedError if there is no cache."""
+    """This is the place of one recipe in the cache. Raises UnpreparedError if there is no cache."""
 
     def __init__(self, recipe: Recipe) -> None:
         if (root := cache_root()) is None:
@@ -133,7 +133,7 @@ class _Entry:
             if not is_trusted(self._own.stat()):
                 raise UnpreparedError("its folder in the cache is another user's")
             with cache_dirs.locked(self._own, _WAIT_SECONDS + self.recipe.size / _WRITTEN_A_SECOND):
-                # One that was tried before this did not load.
+                # A model that this process has already tried did not load.
                 if (sealed := self._sealed(self._own)) is None or sealed.model in self._tried:
                     opened = self._open(self._own, sealed := self._write())
                     notes.append(f"prepared {sealed.model}")
@@ -153,14 +153,13 @@ class _Entry:
 
     def _open(self, folder: Path, sealed: Sealed) -> Opened:
         """The observation is the source's, since ONNX Runtime counts nodes before most optimisations."""
-        recipe, observed = self.recipe, from_plain(Observation, sealed.facts["observed"])
-        session = open_prepared(
-            recipe.plan, recipe.source, sealed.model, recipe.setup, cache_dirs.use(folder)
-        )
-        return session, observed
+        recipe, held = self.recipe, cache_dirs.use(folder)
+        session = open_prepared(recipe.plan, recipe.source, sealed.model, recipe.setup, held)
+        return session, from_plain(Observation, sealed.facts["observed"])
 
     def _write(self) -> Sealed:
-        """Raises UnpreparedError, OSError or InputError. The caller holds the lock."""
+        """Write and seal the model, under the lock. Raises UnpreparedError, OSError or InputError."""
+        from ..engine.redaction import redact_text
         from .room import make_room
 
         with suppress(cache_dirs.InUseError), cache_dirs.unused(self._own):
@@ -181,9 +180,9 @@ class _Entry:
         try:
             sealed = write_sealed(self._own / _MODEL, self._save)
         except PlanError as error:
-            self._relabel(failed=str(error))
+            self._relabel(failed=redact_text(str(error), self.recipe.plan))
             raise UnpreparedError(f"it cannot be prepared: {error}") from None
-        except (OSError, Error):
+        except BaseException:  # An interrupt, or trouble with the files, is no death.
             self._relabel()
             raise
         self._relabel(prepared="yes")

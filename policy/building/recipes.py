@@ -1,4 +1,4 @@
-"""What may be prepared, and all that a prepared model depends on."""
+"""A recipe says whether a model may be prepared, and names all that the result depends on."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class UnpreparedError(Exception):
 
 
 class Recipe:
-    """One file of a plan on the CPU EP, with the settings under which it may be prepared.
+    """This is one file of a plan on the CPU EP, with the settings under which it may be prepared.
 
     Attributes:
         files: The ONNX file, and then its external weights.
@@ -76,7 +76,7 @@ class Recipe:
             raise UnpreparedError("it is in ONNX Runtime's own format")
         if not plan.compile and any(map(is_temporary, self.files[1:])):
             raise UnpreparedError("weights in a temporary folder may be decrypted ones")
-        if not plan.compile and may_repeat_its_draws(self._read.graph.ops):
+        if may_repeat_its_draws(self._read.graph.ops, if_unknown=not plan.compile):
             raise UnpreparedError("it would draw other random numbers from the program's seed")
         # A checksum may be a declared one, which spares a first start the hashing. `content` is the truth.
         claimed = [file.sha256 or self.files[0].absolute().as_posix(), plan.model_digest, file.role]
@@ -85,7 +85,7 @@ class Recipe:
 
     @lazy
     def content(self) -> list[str]:
-        """The hashes of `files`, as they are on disk. Raises InputError."""
+        """Return the hashes of `files`, as they are on disk. Raises InputError."""
         return list(map(file_sha256, self.files))
 
     def check_unchanged(self) -> None:

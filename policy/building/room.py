@@ -1,4 +1,4 @@
-"""Keeping the prepared models in the cache within bounds."""
+"""This module keeps the prepared models in the cache within bounds."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from ..storage.cache_dirs import CacheDir, list_prepared, remove
 from ..storage.environment import host_name
 from ..storage.hashing import file_sha256
 
-MOST_BYTES = 16 * 2**30  # for all prepared models, and at most a quarter of the disk
-LEAST_FREE_BYTES = 4 * 2**30  # to leave on the disk, or a tenth of a smaller one
+MOST_BYTES = 16 * 2**30  # All prepared models together also take at most a quarter of the disk.
+LEAST_FREE_BYTES = 4 * 2**30  # A smaller disk keeps a tenth free.
 
-_USUAL, _WORST = 2, 4  # times the source's size; the worst is fp16, which is widened and then packed
+_USUAL, _WORST = 2, 4  # An entry is this many times its source. The worst is fp16, widened and packed.
 _RECENT_SECONDS = 3600  # Evicting what is in daily use would have each start prepare it again.
 
 

@@ -1,4 +1,4 @@
-"""Folders in the cache that hold one model, and count only while they match their seal.
+"""A sealed folder in the cache holds one model, and counts only while it matches its seal.
 
 The seal is written last and in one step, and lists every file with its hash. A folder that a killed process
 left has no seal, and a damaged one does not match it. No file is ever written twice under one name, so a
@@ -24,7 +24,7 @@ _SEAL = "seal.json"
 
 
 class Sealed(NamedTuple):
-    """The path of a sound model, and what its writer noted about it."""
+    """This is the path of a sound model, and what its writer noted about it."""
 
     model: str
     facts: Mapping[str, Any]

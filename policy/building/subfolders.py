@@ -1,4 +1,4 @@
-"""Splitting `${cache_dir}` by what a decision cannot see, so that no EP finds another session's cache there.
+"""`${cache_dir}` is split by what a decision cannot see, so that no EP finds another session's cache there.
 
 The engine names the folder after the model, the versions and the rules. But EPs key their entries on names,
 which two roles may share, and they compile with files and variables that no rule mentions.

@@ -1,4 +1,4 @@
-"""`ortpolicy cache`."""
+"""`ortpolicy cache` lists and prunes the cache folder."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .output import NO, show, show_json, warn
 
 def _size(text: str) -> int:
     try:
-        if not text.strip().isdecimal() or not int(text):  # `20` is hardly meant as 20 bytes
+        if not text.strip().isdecimal() or not int(text):  # `20` is hardly meant as 20 bytes.
             return parse_size(text)
     except ValueError:
         pass

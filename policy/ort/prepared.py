@@ -1,4 +1,4 @@
-"""Having ONNX Runtime save a prepared model, and load one in its source's place.
+"""This module has ONNX Runtime save a prepared model, and load one in its source's place.
 
 A prepared model is the graph after all optimisations, with its weights, plain and packed, in a second file.
 ONNX Runtime maps that file into memory. It packs each weight again as it loads, and takes the mapped copy
@@ -37,7 +37,7 @@ _METADATA = (
 )
 _RANDOM_OPS = ("random", "bernoulli", "multinomial")
 
-_unseeded: list[bool] = []  # It holds a value only while `set_seed` is known not to have been called.
+_seeded: bool | None = None  # Whether the program has called `set_seed` is unknown until that is watched.
 
 
 def save_prepared(plan: Plan, source: str, target: str, setup: Setup) -> Observation:
@@ -101,18 +101,22 @@ def optimiser_identity() -> list[Any]:
 
 def watch_seed(patches: Patches) -> None:
     """Notice calls of `set_seed`. Call this as ONNX Runtime is imported, since no call reads the seed."""
+    global _seeded
 
     def set_seed(original: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
-        _unseeded.clear()
+        global _seeded
+        _seeded = True
         original(*arguments, **keywords)
 
     patches.function(native(), "set_seed", set_seed)
-    _unseeded.append(True)
+    _seeded = False
 
 
-def may_repeat_its_draws(ops: Iterable[str]) -> bool:
+def may_repeat_its_draws(ops: Iterable[str], *, if_unknown: bool) -> bool:
     """Tell whether a program may count on the very random numbers that a model with these operators draws.
 
     Each node adds its position in the graph to the seed, and preparing changes the positions.
     """
-    return not _unseeded and any(op.lower().startswith(_RANDOM_OPS) for op in ops)
+    return (if_unknown if _seeded is None else _seeded) and any(
+        op.lower().startswith(_RANDOM_OPS) for op in ops
+    )

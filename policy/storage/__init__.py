@@ -1,1 +1,1 @@
-"""Reading and writing files, and the user's cache folder."""
+"""This layer reads and writes files, and keeps the user's cache folder."""

@@ -1,4 +1,4 @@
-"""The user's cache folder. Nothing in it is needed: what is missing or damaged is made again."""
+"""Nothing in the user's cache folder is needed: what is missing or damaged is made again."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .environment import variable
 from .files import expand_home, reading, write_atomically
 from .privacy import is_trusted
 
-NOTES = "notes"  # the folder of small entries, beside the `${cache_dir}` folders
+NOTES = "notes"  # This folder holds the small entries, beside the `${cache_dir}` folders.
 
 _STAMPED = ("engine", "language", "models")  # The engine holds the release's number.
 _KEPT_ANSWERS = 256

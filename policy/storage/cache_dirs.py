@@ -1,4 +1,4 @@
-"""The folders in the cache, each a `${cache_dir}` or a prepared model: creating, listing and pruning them."""
+"""This module makes, lists and prunes the cache's folders, each a `${cache_dir}` or a prepared model."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def surplus(entries: Iterable[CacheDir], *, unused_for: float | None, max_size: 
 
 
 def remove(folder: Path) -> None:
-    """Raises OSError, also if a process is writing there, and InUseError."""
+    """Remove a folder. Raises InUseError, or another OSError, as when a process is writing there."""
     import shutil
 
     with locked(folder, seconds=0), unused(folder):

@@ -1,4 +1,4 @@
-"""Noticing that a file was written to or replaced, without reading it."""
+"""A file's state shows that it was written to or replaced, and takes no reading."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .files import StrPath
 
 _SECOND = 10**9
-_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND  # of a file system's clock
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND  # A file system's clock ticks this often.
 
 
 class FileState(NamedTuple):
@@ -19,16 +19,16 @@ class FileState(NamedTuple):
     size: int
     inode: int = 0
     modified_ns: int = 0
-    changed_ns: int = 0  # it moves even when a tool puts the old modification time back
+    changed_ns: int = 0  # It moves even when a tool puts the old modification time back.
 
     @property
     def distinctive(self) -> bool:
-        """False where an image (SquashFS, EROFS) may give other content this state in another process."""
+        """This is false where an image, such as SquashFS, may give another process's file this state."""
         return bool(self.modified_ns % _SECOND or self.changed_ns % _SECOND)
 
     @property
     def settled(self) -> bool:
-        """False while a second write could fall in the same tick as the last, and leave the state alone."""
+        """This is false while a second write could fall in the last one's tick, and change nothing."""
         return abs(time.time_ns() - self.modified_ns) > (_FINE_TICK if self.distinctive else _COARSE_TICK)
 
 
@@ -52,11 +52,11 @@ if sys.platform == "win32":
             name, _READ_ATTRIBUTES, _SHARE_ALL, 0, _winapi.OPEN_EXISTING, _FOLDERS_TOO, 0
         )
         try:
-            times = (ctypes.c_int64 * 5)()  # created, read, written, changed; then the attributes
+            times = (ctypes.c_int64 * 5)()  # The fourth is the time of the last change.
             _information(ctypes.c_void_p(handle), _FILE_BASIC_INFO, times, ctypes.sizeof(times))
         finally:
             _winapi.CloseHandle(handle)
-        return 100 * int(times[3])  # zero where the file system keeps none
+        return 100 * int(times[3])  # It is zero where the file system keeps none.
 
 else:
 

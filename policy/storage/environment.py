@@ -1,4 +1,4 @@
-"""The `ORTPOLICY_*` variables, which give defaults to the command and the library alike."""
+"""The `ORTPOLICY_*` variables give defaults to the command and the library alike."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ SUMMARY_VARIABLE = "ORTPOLICY_SUMMARY"
 
 
 def variable(name: str) -> str | None:
-    """A variable's value. An empty one counts as unset, as deployment templates often leave it."""
+    """Return a variable's value. An empty one, as deployment templates often leave, counts as unset."""
     return os.environ.get(name, "").strip() or None
 
 
@@ -31,7 +31,7 @@ def service() -> str:
 
 
 def pairs(name: str) -> dict[str, str]:
-    """A variable of the form `key=value,key=value`."""
+    """Read a variable of the form `key=value,key=value`."""
     return split_pairs(filter(str.strip, (variable(name) or "").split(",")), name)
 
 

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files so that a reader never sees half of one."""
+"""This module reads users' text, and writes files so that a reader never sees half of one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .inputs import note_input, refuse_input
 
 StrPath = str | os.PathLike[str]
 
-_WRITER_SECONDS = 2  # for a program that was started at the same time to open its end of a pipe
+_WRITER_SECONDS = 2  # A program that was started at the same time needs this to open its end of a pipe.
 
 
 def as_name(argument: str, path: object) -> str:
@@ -29,7 +29,7 @@ def as_name(argument: str, path: object) -> str:
 
 
 def as_path(argument: str, path: object) -> Path:
-    if not (name := as_name(argument, path)):  # as a Path, it would be the working directory
+    if not (name := as_name(argument, path)):  # As a Path, it would be the working directory.
         raise bad_input(f"`{argument}` is empty")
     return Path(name)
 
@@ -52,7 +52,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise bad_input(f"there is no file `{path}`", _instead_of(path)) from None
-    except (OSError, ValueError) as error:  # ValueError: a NUL in the name
+    except (OSError, ValueError) as error:  # A NUL in the name gives a ValueError.
         raise bad_input(f"cannot read `{path}`: {reason(error)}") from None
 
 
@@ -103,7 +103,7 @@ def read_text(path: Path, limit: int, *, resolved: Path | None = None) -> str:
         # `read` sets aside as much memory as it is asked for.
         size = os.fstat(file.fileno()).st_size
         data = file.read(size + 1) if size <= limit else b""
-        if len(data) > size:  # a pipe, or a file that is growing
+        if len(data) > size:  # It is a pipe, or a file that is growing.
             data += file.read(limit + 1 - len(data))
     if not data and path.is_fifo():
         raise bad_input(f"`{path}` is a pipe, and nothing was written to it")
@@ -127,7 +127,7 @@ def _open_without_hanging(name: str, flags: int) -> int:
     with selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
         selector.select(_WRITER_SECONDS)
-    os.set_blocking(pipe, True)  # a read now waits for a writer that is there, and ends if none is
+    os.set_blocking(pipe, True)  # A read now waits for a writer that is there, and ends if none is.
     return pipe
 
 

@@ -1,4 +1,4 @@
-"""The SHA-256 of large files."""
+"""A large file is hashed once for each of its states."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from .cache import about_file
 from .files import open_regular
 
-_CACHED_FROM = 2**18  # bytes; below this, hashing is as quick as looking it up
+_CACHED_FROM = 2**18  # Below this many bytes, hashing is as quick as looking it up.
 _PROGRESS_FROM = 2**26
 
 

@@ -1,4 +1,4 @@
-"""Keeping a command from writing over a file that it has read, by any name or link.
+"""No command writes over a file that it has read, by any name or link.
 
 `files.reading` notes each input, and `files.save` asks before it writes, so no command has to.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..engine.errors import bad_input
 
-_commands: list[dict[int | str, bool]] = []  # for each running command: its inputs, and which it may replace
+_commands: list[dict[int | str, bool]] = []  # Each running command has its inputs, true if it updates them.
 
 
 @contextmanager

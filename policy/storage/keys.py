@@ -1,4 +1,4 @@
-"""Ed25519 keys in PEM files, as `openssl genpkey` and `openssl pkey -pubout` write them."""
+"""Ed25519 keys are read from PEM files, as `openssl genpkey` and `openssl pkey -pubout` write them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class PublicKey(NamedTuple):
 
     @property
     def id(self) -> str:
-        """The start of what `openssl pkey -pubin -outform DER | sha256sum` prints."""
+        """This is the start of what `openssl pkey -pubin -outform DER | sha256sum` prints."""
         return hashlib.sha256(_PUBLIC_START + self.raw).hexdigest()[:16]
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
@@ -53,7 +53,7 @@ class PrivateKey:
 
 
 def pem_labels(text: str) -> list[str]:
-    """What each block of a PEM file holds, such as `PRIVATE KEY` or `PUBLIC KEY`. Other text has none."""
+    """Say what each block of a PEM file holds, such as `PRIVATE KEY` or `PUBLIC KEY`. Other text has none."""
     return _BEGIN.findall(text)
 
 
@@ -88,7 +88,7 @@ def parse_private_key(text: str, path: Path) -> PrivateKey:
 
 
 def parse_public_keys(text: str, path: Path) -> tuple[PublicKey, ...]:
-    """One or more. Text between the keys is a remark, and a key whose lines start with `#` is withdrawn."""
+    """Read one key or more. Text between them is a remark, and lines that start with `#` are withdrawn."""
     text = re.sub(r"(?m)^[ \t]*#.*", "", text)
     keys = tuple(_public_key(begin, path) for begin in _BEGIN.finditer(text))
     if not keys:

@@ -1,4 +1,4 @@
-"""How much of the machine this process may use, by the control groups that a container puts it in."""
+"""The control groups that a container puts this process in say how much of the machine it may use."""
 
 from __future__ import annotations
 

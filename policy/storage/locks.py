@@ -1,4 +1,4 @@
-"""Locks between threads and between processes. A forked child holds none of its parent's."""
+"""These locks keep threads and processes apart. A forked child holds none of its parent's."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.002
 
 
 class Lock:
-    """A lock for threads. Each process has its own, since a child lacks the thread that held its parent's.
+    """Each process has its own lock for threads, since a child lacks the thread that held its parent's.
 
     Its holder may take it again, as happens when a signal handler builds a session in the middle of another.
     """
@@ -32,7 +32,7 @@ class Lock:
 
 
 class FileLock:
-    """A lock on a file, which keeps processes and threads apart, and which ends when its process does.
+    """A lock on a file keeps processes and threads apart, and ends when its process does.
 
     The file is made if it is missing. Keep no content in it, since Windows lets no one read a locked file.
     This is the lock that `filelock` takes; importing that would cost a warm start more than all else.
@@ -67,13 +67,13 @@ class FileLock:
             _unlock(descriptor)
         finally:
             os.close(descriptor)
-        if remove and sys.platform == "win32":  # which cannot delete an open file
+        if remove and sys.platform == "win32":  # Windows cannot delete an open file.
             self._remove()
 
     def _try(self) -> bool:
         descriptor = _open(self.path, os.O_CREAT)
         try:
-            with suppress(FileNotFoundError):  # the last holder removed the file that was opened
+            with suppress(FileNotFoundError):  # The last holder removed the file that was opened.
                 if _lock(descriptor) and os.path.samestat(os.fstat(descriptor), self.path.stat()):
                     _held[self], self._thread = descriptor, threading.get_ident()
                     return True
@@ -90,7 +90,7 @@ class FileLock:
             self.path.unlink()
 
 
-_held: dict[FileLock, int] = {}  # each with its file descriptor
+_held: dict[FileLock, int] = {}  # Each lock has its file descriptor.
 
 
 @contextmanager
@@ -126,7 +126,7 @@ class _Share:
     def __init__(self, path: Path) -> None:
         self.descriptor = _open(path, os.O_CREAT)
         finalize(self, os.close, self.descriptor)
-        if sys.platform != "win32":  # There, that the file is open keeps it from being removed.
+        if sys.platform != "win32":  # On Windows, being open keeps the file from being removed.
             _lock(self.descriptor, shared=True)
 
 
@@ -159,7 +159,7 @@ def _open(path: Path, flags: int) -> int:
     flags |= getattr(os, "O_NOFOLLOW", 0)
     try:
         return os.open(path, flags | os.O_RDWR, 0o666)
-    except OSError:  # it may be another user's; only network file systems need it open for writing
+    except OSError:  # It may be another user's. Only network file systems need it open for writing.
         return os.open(path, flags | os.O_RDONLY, 0o666)
 
 

@@ -1,4 +1,4 @@
-"""Who may read a file, and whose files can be trusted, so that the cache neither leaks nor is poisoned."""
+"""The cache must neither leak nor be poisoned, so this tells who may read a file, and whom to trust."""
 
 # ruff: noqa: PTH100, PTH116, PTH118, PTH120 (a warm start follows these paths, and pathlib's are slow)
 

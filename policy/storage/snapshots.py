@@ -1,4 +1,4 @@
-"""Reading several files as they all were at one moment, while a roll-out may be replacing them."""
+"""Several files are read as they all were at one moment, while a roll-out may be replacing them."""
 
 # ruff: noqa: PTH112, PTH115, PTH118, PTH208 (a warm start follows many paths, and pathlib's are slow)
 
@@ -18,19 +18,19 @@ T = TypeVar("T")
 _ATTEMPTS = 20
 # Kubernetes moves this link to a volume's new version. The names beside it come and go in other steps.
 _VOLUME = "..data"
-_NAMELESS = ("/dev/fd/", "/dev/std", "/proc/")  # links there may lead to a pipe, which has no path
+_NAMELESS = ("/dev/fd/", "/dev/std", "/proc/")  # Links there may lead to a pipe, which has no path.
 
 
 class Snapshot:
-    """Reads each link and file once. A link that moves meanwhile still leads to the old version."""
+    """A snapshot reads each link and file once. A link that moves still leads to the old version."""
 
     def __init__(self) -> None:
-        self._targets: dict[str, str | None] = {}  # None: it is no link
+        self._targets: dict[str, str | None] = {}  # None means that it is no link.
         self._resolved: dict[str, str] = {}
         self._texts: dict[Path, str] = {}
         self._listings: dict[tuple[Path, Callable[[str], bool]], list[str]] = {}
-        self._asked: dict[Path, int] = {}  # each file by the caller's name, with its limit
-        self._checked = 0  # how many files and folders are known to belong together
+        self._asked: dict[Path, int] = {}  # This has each file's limit, by the caller's name for it.
+        self._checked = 0  # This many files and folders are known to belong together.
         self._torn = False
 
     def text(self, path: Path, limit: int) -> str:
@@ -41,7 +41,7 @@ class Snapshot:
         return self._texts[real]
 
     def names(self, folder: Path, wanted: Callable[[str], bool]) -> list[str]:
-        """Some of what a folder holds, in order."""
+        """List some of what a folder holds, in order."""
         if (folder, wanted) not in self._listings:
             self._listings[folder, wanted] = self._list(folder, wanted)
             # The old version is removed after its link has moved, and may have been half gone.
@@ -52,18 +52,18 @@ class Snapshot:
         return any(path == folder for folder, _ in self._listings) or os.path.isdir(self.resolve(path))
 
     def resolve(self, path: Path) -> Path:
-        """The absolute path, with each link as it was when first met."""
+        """Return the absolute path, with each link as it was when first met."""
         whole = path.absolute()
         try:
             return whole if str(whole).startswith(_NAMELESS) else Path(self._follow(str(whole)))
-        except RecursionError:  # links in a circle, which the system reports when the file is opened
+        except RecursionError:  # The links form a circle, as the system says when the file is opened.
             return whole
 
     def moved(self) -> bool:
         return any(_target(link) != target for link, target in self._targets.items() if target)
 
     def intact(self) -> bool:
-        """Whether all that was read belongs together. One file does, and a pipe cannot be read again."""
+        """Tell whether all that was read belongs together. One file does, and no pipe is read twice."""
         count = len(self._texts) + len(self._listings)
         if not self._torn and count > max(1, self._checked):
             try:
@@ -78,7 +78,7 @@ class Snapshot:
         return not self._torn
 
     def renewed(self) -> Snapshot:
-        """The same files as they are now. Read in one go, with no parsing, they fit between two updates."""
+        """Read the same files again. In one go, with no parsing, they fit between two updates."""
         fresh = Snapshot()
         fresh._texts = {path: text for path, text in self._texts.items() if path.is_fifo()}
         for listing in self._listings:
@@ -94,7 +94,7 @@ class Snapshot:
         real, contents = self.resolve(folder), self._contents(folder)
         with reading(folder):
             names = set(os.listdir(contents))
-            if contents != real:  # other files may be mounted into a volume
+            if contents != real:  # Other files may be mounted into a volume.
                 names |= {name for name in os.listdir(real) if not (real / name).is_symlink()}
         return sorted(filter(wanted, names))
 
@@ -122,7 +122,7 @@ class Snapshot:
 
 
 def consistently(read: Callable[[Snapshot], T]) -> T:
-    """What `read` makes of one version of the files. It runs again if they changed under it."""
+    """Return what `read` makes of one version of the files. It runs again if they changed under it."""
     snapshot = Snapshot()
     for _ in range(_ATTEMPTS):
         try:

@@ -24,6 +24,7 @@ from ortpolicy.cli import main
 from ortpolicy.storage import privacy
 from ortpolicy.trials.trial import Trial
 from program_support import app, governed, plain, said, site
+from program_support import applied as applied_records
 from session_support import graph
 from support import ROOT, decide_here, write
 
@@ -477,6 +478,31 @@ def equal_both_ways(path, feeds, rules=""):
     for feed in feeds:
         assert result.session.run(None, feed)[0].tobytes() == source.session.run(None, feed)[0].tobytes()
     return result.attempts[0].notes[0]
+
+
+def test_a_session_that_is_interrupted_while_it_prepares_is_no_death(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    matmul("m.onnx")
+    with monkeypatch.context() as patch:
+        patch.setattr(prepared, "save_prepared", interrupt)
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt):
+                start(rules=AT_ONCE)
+    assert start() == "prepared"
+
+
+@pytest.mark.isolated
+def test_what_apply_prepares_for_an_image_serves_a_governed_program():
+    site(rules=AT_ONCE), matmul("m.onnx")
+    assert CliRunner().invoke(main, ["apply", "m.onnx", "--policy", "site.yaml"]).exit_code == 0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with ortpolicy.install(site(), audit="audit"):
+        assert scale_of(onnxruntime.InferenceSession("m.onnx", options)) == 1
+    (record,) = applied_records()
+    assert f"reused the prepared model {models()[0]}".replace("\\", "\\\\") in json.dumps(record)
 
 
 def test_subgraphs_with_weights_of_their_own(capfd):
