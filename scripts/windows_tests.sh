@@ -21,7 +21,7 @@ export WINEPREFIX=$home/wine WINEDEBUG=-all ORT_DISABLE_TELEMETRY=1
 WINEPATH="$(as_windows "$python");$(as_windows "$python/Library/bin")"
 TEST_DLLS=$(as_windows "$home")
 # Wine's own C runtime lacks functions that the wheels call.
-WINEDLLOVERRIDES='ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1=n,b'
+WINEDLLOVERRIDES='ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1,dxgi=n,b'
 # These would open windows, and Explorer would also keep the pipes of the process that started it.
 WINEDLLOVERRIDES+=';mscoree,mshtml,winedbg.exe,explorer.exe=d'
 export WINEPATH TEST_DLLS WINEDLLOVERRIDES
@@ -37,6 +37,14 @@ if [ ! -e "$home/ready" ]; then
   dll "$python/bcryptprimitives.dll" -x c - -ladvapi32 <<'C'
 unsigned char SystemFunction036(void *, unsigned long);
 int ProcessPrng(void *bytes, unsigned long long size) { return SystemFunction036(bytes, size); }
+C
+  # Without a display, Wine's DXGI fails, and ONNX Runtime says so on stderr. This one has no adapters.
+  dll "$python/dxgi.dll" -x c - <<'C'
+static int not_found(void) { return 0x887A0002; }
+static void *methods[32] = {[0 ... 31] = not_found}, *factory = methods;
+int CreateDXGIFactory(void *type, void **made) { *made = &factory; return 0; }
+int CreateDXGIFactory1(void *type, void **made) { return CreateDXGIFactory(type, made); }
+int CreateDXGIFactory2(int flags, void *type, void **made) { return CreateDXGIFactory(type, made); }
 C
   wine winecfg -v win10
   touch "$home/ready"

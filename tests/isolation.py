@@ -9,6 +9,7 @@ stand-in plugins stays in this process, and `forget_stand_ins` unregisters them 
 """
 
 import gc
+import inspect
 import json
 import os
 import signal
@@ -115,7 +116,8 @@ class Isolation:
 
 
 def _leaves_only_stand_ins(item):
-    return "stand_in" in item.fixturenames and b"install(" not in item.path.read_bytes()
+    governs = item.path.parent.name == "programs" or "install(" in inspect.getsource(item.function)
+    return "stand_in" in item.fixturenames and not governs
 
 
 def forget_stand_ins(folder, names):

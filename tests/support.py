@@ -90,6 +90,8 @@ def with_plugins(*stand_ins):
     catalog = {
         name: {"plugin": {"search": []}} for name in ("OpenVINOExecutionProvider", "WebGpuExecutionProvider")
     }
+    if sys.platform == "win32":  # The DirectML wheel would offer its EP for every made-up GPU.
+        catalog["DmlExecutionProvider"] = {"hardware": []}
     catalog |= {ep.name: {"plugin": {"path": str(ep.path), "search": ["path"]}} for ep in stand_ins}
     return f"catalog: {json.dumps(catalog)}\n"
 

@@ -68,7 +68,7 @@ def check_command(command: Sequence[str]) -> list[str]:
     pythons = list(_later_pythons(command))
     if flag := next(filter(None, map(_flag_that_skips_hook, pythons)), None):
         return [f"a Python that is started with `{flag}` ignores the hook, and is not governed"]
-    if pythons or is_script or Path(command[0]).stem in _SHELLS:
+    if pythons or is_script or Path(command[0]).stem.lower() in _SHELLS:
         return []
     return [f"`{command[0]}` is not Python: only the Python processes that it starts are governed"]
 
@@ -91,7 +91,7 @@ def _later_pythons(command: Sequence[str]) -> Iterator[_Python]:
 
 def _words(text: str) -> list[str]:
     with suppress(ValueError):
-        return shlex.split(text)
+        return shlex.split(text.replace(os.sep, "/"))  # On Windows, a backslash escapes nothing.
     return [text]
 
 
@@ -99,6 +99,8 @@ def _interpreter(program: str) -> list[str]:
     """Return the command in a script's first line, less `env` and its arguments; or nothing."""
     with suppress(OSError):
         if (path := shutil.which(program)) and Path(path).is_file():
+            if _is_windows_script(path):
+                return ["python"]
             with Path(path).open("rb") as file:
                 line = file.readline(_FIRST_LINE).decode(errors="replace")
             words = line[2:].split() if line.startswith("#!") else []
@@ -106,6 +108,15 @@ def _interpreter(program: str) -> list[str]:
                 return [word for word in words[1:] if "=" not in word][words[1:2] == ["-S"] :]
             return words
     return []
+
+
+def _is_windows_script(path: str) -> bool:
+    """Tell whether pip made this program from a script: it is then a launcher with an archive at its end."""
+    if not path.lower().endswith(".exe") or _PYTHON.fullmatch(Path(path).name):
+        return False
+    import zipfile
+
+    return zipfile.is_zipfile(path)
 
 
 def _python(command: Sequence[str]) -> _Python | None:

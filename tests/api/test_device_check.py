@@ -1,6 +1,7 @@
 """`devices --check`, on real EPs and on a stand-in that goes wrong in every way."""
 
 import json
+import sys
 
 import pytest
 
@@ -8,6 +9,8 @@ import ortpolicy
 from ortpolicy.api.device_check import check_devices
 from standin import gpu
 from support import cli, policy, schema_errors, with_plugins, write
+
+SYSTEM, PRESENT = ("windows", "python3.dll") if sys.platform == "win32" else ("linux", "libm.so.6")
 
 
 def test_the_real_eps_pass(openvino):
@@ -34,12 +37,12 @@ def test_each_device_is_tried_alone_and_a_fault_exits_1(stand_in):
 
 
 @pytest.mark.parametrize(
-    ("library", "outcome", "status"), [("libgone.so", "unavailable", 0), ("libm.so.6", "failed", 1)]
+    ("library", "outcome", "status"), [("libgone.so", "unavailable", 0), (PRESENT, "failed", 1)]
 )
 def test_an_ep_without_the_library_that_is_installed_apart_is_no_fault(stand_in, library, outcome, status):
     ep = stand_in(fault="fail_create")
     policy(
-        with_plugins(ep).replace(f'"{ep.name}": {{', f'"{ep.name}": {{"needs": {{"linux": "{library}"}}, ')
+        with_plugins(ep).replace(f'"{ep.name}": {{', f'"{ep.name}": {{"needs": {{"{SYSTEM}": "{library}"}}, ')
     )
     done = cli("devices", "--check", "--json", "--policy", "site.yaml")
     assert (json.loads(done.stdout)["results"][-1]["outcome"], done.returncode) == (outcome, status)

@@ -1,7 +1,9 @@
 """Which command lines the start-up hook cannot reach."""
 
+import os
 import shlex
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from support import write
 
 @pytest.fixture(autouse=True)
 def _scripts(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:.:/usr/bin:/bin")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), ".", "/usr/bin", "/bin"]))
     first_lines = {
         "tool": "/usr/bin/env python3",
         "isolated": "/usr/bin/python3 -sS",
@@ -51,8 +53,8 @@ def test_these_are_reached(command):
     [
         ("python -X dev -W error -Sm app", "-S"),
         ("python --check-hash-based-pycs never -uS app.py", "-S"),
-        ("isolated", "-S"),
-        ("./split", "-S"),
+        pytest.param("isolated", "-S", marks=pytest.mark.unix),
+        pytest.param("./split", "-S", marks=pytest.mark.unix),
     ],
 )
 def test_a_python_that_ignores_the_hook_is_refused(command, flag):
@@ -60,6 +62,7 @@ def test_a_python_that_ignores_the_hook_is_refused(command, flag):
         check_command(shlex.split(command))
 
 
+@pytest.mark.unix
 @pytest.mark.parametrize(
     ("command", "words"),
     [
@@ -91,3 +94,16 @@ def test_behind_a_launcher_it_is_a_warning(command, words):
 )
 def test_a_program_is_named_after_what_python_runs(command, name):
     assert program_name(shlex.split(command)) == name
+
+
+def test_a_script_that_pip_made_into_a_windows_program_is_python():
+    with zipfile.ZipFile(write("uvicorn.exe", "MZ"), "a") as archive:
+        archive.writestr("__main__.py", "")
+    for path in (Path("uvicorn.exe"), write("other.exe", "MZ")):
+        path.chmod(0o755)
+    assert (check_command(["uvicorn.exe", "-S"]), program_name(["uvicorn.exe"])) == ([], "uvicorn")
+    assert "is not Python" in check_command(["other.exe"])[0]
+
+
+def test_a_path_inside_a_shells_command_keeps_its_separators():
+    assert program_name(["cmd", "/c", f"python {Path('srv', 'app.py')}"]) == "app"

@@ -30,7 +30,9 @@ def test_with_no_rules_a_program_sees_and_does_what_it_would_alone(stand_in):
         say(ort.InferenceSession("model.onnx", options).get_providers())
     """)
     result = governed(script)
-    assert (said(result), result.stderr) == (said(plain(script)), "")
+    # The DirectML wheel also offers its EP where that has no device, which is worth a warning.
+    warnings = [line for line in result.stderr.splitlines() if "DmlExecutionProvider" not in line]
+    assert (said(result), warnings) == (said(plain(script)), [])
     assert ([record["ep"] for record in applied()], ep.sessions()) == ([CPU_EP] * 3, [])
 
 

@@ -95,10 +95,10 @@ def test_without_a_guard_a_failing_run_raises_and_is_recorded_once(stand_in):
 
 
 def test_an_ep_that_the_wheel_lacks_is_caught():
-    host = machine(CPU, gpu(eps=["Dml"]), cache_root=None)
+    host = machine(CPU, gpu(eps=["MIGraphX"]), cache_root=None)
     applied = ortpolicy.apply(policy().decide(host, ortpolicy.load_model(onnx_file())))
-    assert outcomes(applied.attempts) == [("Dml", "failed"), ("CPU", "applied")]
-    assert applied.attempts[0].error == "the installed ONNX Runtime has no Dml"
+    assert outcomes(applied.attempts) == [("MIGraphX", "failed"), ("CPU", "applied")]
+    assert applied.attempts[0].error == "the installed ONNX Runtime has no MIGraphX"
 
 
 @pytest.mark.isolated

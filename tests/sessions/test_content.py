@@ -56,6 +56,7 @@ def test_a_model_that_was_written_over_is_never_the_reference(stand_in):
     assert records()[3]["unchecked"].startswith("the model that was decided on is gone")
 
 
+@pytest.mark.unix
 @pytest.mark.isolated
 def test_a_move_does_not_load_other_external_weights(stand_in):
     def save(bias):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -98,9 +99,9 @@ def test_options_reach_the_plugin(openvino):
         ortpolicy.create_session(onnx_file(), policy=rules, ep="openvino")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def intels_wheel():
-    if ortpolicy.discover().host.ort_package != "onnxruntime-openvino":
+    if not any(distributions(name="onnxruntime-openvino")):
         pytest.skip("needs the onnxruntime-openvino wheel")
 
 

@@ -1,6 +1,7 @@
 """`probe`: a crash or a hang in an EP is a failed attempt, and the service stays up."""
 
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import ortpolicy
 from session_support import X, graph, program
 from support import decide_here, onnx_file, with_plugins, write
 
+CRASH = "status 0xc0000005" if sys.platform == "win32" else "SIGSEGV"
 PROBE = "options: [{id: careful, when: {device.type: gpu}, probe: {timeout: %d}}]"
 
 
@@ -17,8 +19,8 @@ PROBE = "options: [{id: careful, when: {device.type: gpu}, probe: {timeout: %d}}
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("crash_create", "probe: crashed with SIG"),
-        ("crash_run", "probe: crashed with SIG"),
+        ("crash_create", f"probe: crashed with {CRASH}"),
+        ("crash_run", f"probe: crashed with {CRASH}"),
         ("hang_create", "probe: no answer within 3 s"),
         ("hang_run", "probe: no answer within 3 s"),
         ("fail_run", "probe: the first run failed"),

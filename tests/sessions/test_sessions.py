@@ -1,5 +1,6 @@
 """What a program can bring to a verified session: bytes, `configure`, custom operators, its thread pool."""
 
+import json
 import os
 from pathlib import Path
 
@@ -173,9 +174,8 @@ def test_each_role_firmware_and_variable_has_its_own_cache_folder(stand_in, monk
     def folders():
         ortpolicy.apply(decision, fallback=False)
         given = [each.options for each in ep.sessions()[-2:]]
-        assert all(
-            Path(each["cache_dir"]).is_dir() and f"{each['cache_dir']}/x" in each["nested"] for each in given
-        )
+        assert all(Path(each["cache_dir"]).is_dir() for each in given)
+        assert all(json.loads(each["nested"]) == {"at": f"{each['cache_dir']}/x"} for each in given)
         return [each["cache_dir"] for each in given]
 
     first = folders()
