@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .api.sessions import apply as apply
     from .api.sessions import create_session as create_session
     from .api.sessions import session_args as session_args
-    from .audit.errors import AuditError as AuditError
+    from .audit.events import AuditError as AuditError
     from .engine.errors import Error as Error
     from .engine.errors import InputError as InputError
     from .engine.inventory import Inventory as Inventory
@@ -42,7 +42,7 @@ else:
             ".api.policies": ["LivePolicy", "load_policy"],
             ".api.selection": ["Selection", "select_best_candidate"],
             ".api.sessions": ["apply", "create_session", "session_args"],
-            ".audit.errors": ["AuditError"],
+            ".audit.events": ["AuditError"],
             ".engine.errors": ["Error", "InputError"],
             ".engine.inventory": ["Inventory"],
             ".engine.model": ["Model"],

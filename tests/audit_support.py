@@ -99,13 +99,13 @@ def calls(count=1, seconds="0.001", *, errors=0, like=None):
     return Event(**named | {"event": "usage", "time": now, "run": os.urandom(8).hex(), "usage": usage})
 
 
-def live(*events, policy_error=None, revision=None, **state):
+def live(*events, policy_error=None, revision=None, started="2000-01-01T00:00:00.000Z", **state):
     """Make this process seem to serve those calls, until the lock that is returned is released."""
     last = records()[-1]
     process = Process(
         **{key: last[key] for key in ("host", "service", "pid", "policy_digest")},
         id=os.urandom(8).hex(),
-        started="2000-01-01T00:00:00.000Z",
+        started=started,
         time=timestamp(datetime.now(UTC) - timedelta(minutes=1)),  # so only the lock shows it alive
         revision=revision,
         policy_error=policy_error,

@@ -2,27 +2,43 @@
 
 A line ends `,"seq":N,"prev":P,"hash":"H"}`. H is the SHA-256 of the bytes before `,"hash"`, so checking it
 depends on no way of writing JSON. In a signed log, `,"mac":"M"` or `,"key":"K","signature":"S"` follows H.
+
+Two anchors, the head and the checkpoint, say where the log ends and begins, so that a cut at either end
+shows. Each is a file of one line, sealed as if it were the record behind the one that it names.
 """
 
 from __future__ import annotations
 
 import hashlib
 import hmac
+import json
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..storage.files import open_regular
 from .events import render
 
 if TYPE_CHECKING:
     from ..storage.keys import PrivateKey, PublicKey
 
-_SEAL_BYTES = 400  # no seal is longer
+_SEAL_BYTES = 400  # No seal is longer.
 _SEAL = re.compile(
     rb',"seq":(\d{1,18}),"prev":(?:null|"[0-9a-f]{64}")(,"hash":")([0-9a-f]{64})"'
     rb'(?:,"mac":"([0-9a-f]{64})"|,"key":"([0-9a-f]{16})","signature":"([0-9a-f]{128})")?\}\Z'
 )
-_PURPOSE = b"ortpolicy audit 1 "  # so that a key which also signs other things signs no record by that
+_PURPOSE = b"ortpolicy audit 1 "  # A key that also signs other things signs no record by that.
+
+# A copy that goes by name takes the head before the records, and so never holds a head that is too new.
+HEAD = "HEAD.json"  # It names the last record that was synced.
+CHECKPOINT = "checkpoint.json"  # It names the last record that was pruned.
+SPARE = ".spare"  # This keeps room for the first checkpoint, which a full disk would not have.
+
+_KINDS = {HEAD: "audit-head", CHECKPOINT: "audit-checkpoint"}
+_LONGEST = 1024
 
 
 class Link(NamedTuple):
@@ -42,7 +58,7 @@ class Seal(NamedTuple):
     hash: str
     intact: bool
     mac: str | None
-    key: str | None  # the id of the Ed25519 key that is said to have made `signature`
+    key: str | None  # This Ed25519 key is said to have made `signature`.
     signature: str | None
 
     @property
@@ -95,8 +111,8 @@ def is_torn(rest: bytes) -> bool:
 
 
 def bare(line: bytes) -> bytes:
-    """Strip what a copy through Windows or git adds, which is no part of a record."""
-    return line.removeprefix(b"\xef\xbb\xbf").strip()
+    """Strip what a copy through Windows or git adds, and the zeros that a prune leaves on a full disk."""
+    return line.lstrip(b"\0").removeprefix(b"\xef\xbb\xbf").strip()
 
 
 def _mac(secret: bytes, record_hash: str) -> str:
@@ -105,3 +121,36 @@ def _mac(secret: bytes, record_hash: str) -> str:
 
 def _message(record_hash: str) -> bytes:
     return _PURPOSE + record_hash.encode()
+
+
+class Anchor(NamedTuple):
+    link: Link
+    file: int  # The log's newest file had this number.
+    time: str
+    seal: Seal
+    text: str
+
+
+def anchor_line(name: str, link: Link, file: int, time: str, key: bytes | PrivateKey | None) -> bytes:
+    return sealed({"version": 1, "kind": _KINDS[name], "file": file, "time": time}, link, key)
+
+
+def read_anchor(folder: Path, name: str) -> Anchor | None:
+    """Return None if the anchor is missing or damaged."""
+    if not os.path.lexists(folder / name):
+        return None
+    for _ in range(2):  # The head is written in place, so a reader may meet half of each.
+        with open_regular(folder / name) as file:
+            if anchor := parse_anchor(name, file.readline(_LONGEST)):
+                return anchor
+    return None
+
+
+def parse_anchor(name: str, line: bytes) -> Anchor | None:
+    if (seal := seal_of(line)) and seal.intact:
+        with suppress(ValueError, RecursionError):
+            match json.loads(text := bare(line).decode()):
+                case {"kind": kind, "file": int(number), "time": str(time), "prev": marked}:
+                    if kind == _KINDS[name] and 0 <= number < 10**8 - 1:
+                        return Anchor(Link(seal.seq - 1, marked), number, time, seal, text)
+    return None

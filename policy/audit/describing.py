@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +16,7 @@ from ..engine.redaction import redact_text
 from ..engine.release import VERSION
 from ..sessions.outcomes import ApplyError, Attempt, RunFailure, warnings_about
 from ..storage.environment import host_name, service
-from .records import Event, EventName, Mismatch, PassedOver, Setback, shortened, timestamp
+from .records import Event, EventName, Mismatch, PassedOver, Setback, now, shortened
 
 # These keep a record short. What a `decision` leaves out, its stored inputs still hold.
 _RIVALS, _PROBLEMS, _SETBACKS, _WARNINGS, _SHAPES = 5, 10, 32, 16, 32
@@ -99,7 +98,7 @@ class Describer:
             version=1,
             kind="audit",
             event=name,
-            time=timestamp(datetime.now(UTC)),
+            time=now(),
             host=host.name or host_name(),
             service=service(),
             pid=os.getpid(),

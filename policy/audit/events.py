@@ -14,13 +14,14 @@ from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from ..engine.errors import Error
 from ..engine.text import printable
 
 if TYPE_CHECKING:
     import logging
 
 LOGGER = "ortpolicy"
-INFO, WARNING, ERROR = 20, 30, 40  # those of `logging`, which a program that has not imported it does not use
+INFO, WARNING, ERROR = 20, 30, 40  # These are the levels of `logging`, which is slow to import.
 
 _METHODS = {INFO: "info", WARNING: "warning", ERROR: "error"}
 
@@ -28,6 +29,18 @@ Listener = Callable[[Mapping[str, Any]], None]
 Sender = Callable[[int, Mapping[str, Any]], None]
 
 _settings = SimpleNamespace(lowest=INFO, redirect=None)
+
+
+class AuditError(Error):
+    """A record could not be written, so `apply` hands out no session."""
+
+    def __init__(self, folder: str, reason: str, help: str | None = None) -> None:
+        super().__init__(folder, reason, help)
+        self.folder, self.reason, self.help = folder, reason, help
+
+    def __str__(self) -> str:
+        message = printable(f"cannot write to the audit folder `{self.folder}`: {self.reason}")
+        return f"{message}\nhelp: {self.help}" if self.help else message
 
 
 def only_warnings() -> None:
@@ -89,13 +102,13 @@ def print_json(level: int, fields: Mapping[str, Any]) -> None:
     _print([add_log_level, JSONRenderer()], level, fields)
 
 
-@lru_cache(maxsize=256)  # once, since some programs build a session for every query
+@lru_cache(maxsize=256)  # Some programs build a session for every query.
 def _print_warning(line: str) -> None:
     text = printable(" ".join(line.split()))
-    with suppress(AttributeError, OSError, ValueError):  # stderr may be absent, broken or closed
+    with suppress(AttributeError, OSError, ValueError):  # It may be absent, broken or closed.
         try:
             from structlog.dev import Column, ConsoleRenderer, KeyValueColumnFormatter
-        except ImportError:  # Python is shutting down
+        except ImportError:  # Python is shutting down.
             sys.stderr.write(f"{LOGGER}: warning: {text}\n")
             return
         yellow, reset = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -14,25 +15,43 @@ from ..engine.errors import InputError, bad_input
 from ..engine.kinds import short_ep
 from ..engine.plain import to_plain
 from ..engine.request import AskedProvider, Caller
-from ..engine.text import columns, printable
-from .changes import RESTLESS, Change, changes, former_policy, short
+from ..engine.text import columns, counted, printable
+from ..sessions.usage import Usage
+from .diagnosis import Change, changes, former_policy, short
 from .inputs import Archive, distrusting
 from .live import read_live
+from .reader import FoundRecord, OnDamage, Query, find, ignore_damage
 from .records import PassedOver, Record
-from .search import FoundRecord, OnDamage, Query, find
 from .starts import HEALTHY, Outcome, Start, in_order, where
-from .stays import Stay, Use
-from .tally import Tally
+from .tracking import Streak, Use
 
 _HEADER = ("TIME (UTC)", "HOST", "SERVICE", "MODEL", "DECISION", "OUTCOME", "PLAN")
 _NOTICES = {"run": "began", "policy_failed": "outdated", "policy_reloaded": "reloaded"}
-_PAGE = 500  # rows that are lined up together
+_PAGE = 500  # So many rows are lined up together.
 _BUILT_IN = {
     PIN: "not what the caller pinned",
     FIT: "no fit for the model",
     ASKED: "not the program's file",
     TIE: "lost a tie",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class UsageSummary:
+    """These are the calls of a period, those that failed included. The percentiles are right to 7%."""
+
+    calls: int
+    errors: int
+    p50_ms: float | None
+    p95_ms: float | None
+
+    @staticmethod
+    def of(usage: Usage) -> UsageSummary:
+        return UsageSummary(usage.calls, usage.errors, usage.percentile_ms(50), usage.percentile_ms(95))
+
+    def __str__(self) -> str:
+        latency = f", p50 {self.p50_ms:g} ms, p95 {self.p95_ms:g} ms" if self.p50_ms else ""
+        return f"{counted(self.calls, 'call')}, {counted(self.errors, 'error')}{latency}"
 
 
 def pages(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator[str]:
@@ -70,9 +89,9 @@ def when(timestamp: str) -> str:
 
 
 def _only_decision(folders: Sequence[Path], query: Query) -> FoundRecord:
-    wanted = {found.record.run for found in islice(find(folders, query, _ignore), 1)}
+    wanted = {found.record.run for found in islice(find(folders, query, ignore_damage), 1)}
     chosen: dict[str, FoundRecord] = {}
-    for found in find(folders, Query(decision_id=query.decision_id), _ignore):
+    for found in find(folders, Query(decision_id=query.decision_id), ignore_damage):
         # One id can have several stored policies, which differ in file names and lines.
         if found.record.event == "decision" and (
             found.record.run in wanted or found.record.decision_id not in chosen
@@ -88,10 +107,6 @@ def _only_decision(folders: Sequence[Path], query: Query) -> FoundRecord:
     return next(iter(chosen.values()))
 
 
-def _ignore(_place: str) -> None:
-    """Damage is reported once, with the table that follows the story."""
-
-
 def _facts(record: Record) -> Iterable[tuple[str, str]]:
     pins = to_plain(record.request, sparse=True, without={"context", "caller"})
     given = {name: ",".join(value) if isinstance(value, list) else value for name, value in pins.items()}
@@ -102,6 +117,8 @@ def _facts(record: Record) -> Iterable[tuple[str, str]]:
         "revision": record.revision,
         "policy digest": record.policy_digest,
         "model sha256": record.model_sha256,
+        "file": record.file,
+        "asked for": record.asked_file,
         "context": _pairs(record.request.context),
         "pins": _pairs(given),
     }
@@ -130,14 +147,15 @@ class _Rows:
     def __init__(self, query: Query) -> None:
         self._query, self._archive = query, Archive()
         self._processes = lru_cache(maxsize=64)(read_live)
-        self._latest: dict[Use, Stay] = {}
+        self._latest: dict[Use, Streak] = {}
+        self._last_said: dict[object, object] = {}
 
     def of(self, folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[list[str], list[str]]]:
         every = find(folders, Query(hosts=self._query.hosts, services=self._query.services), on_damage)
         for start in in_order((found.folder, found.record) for found in every):
             first, last = start.records[0], start.records[-1]
             if not last.decision_id or last.usage:
-                if self._query.matches(last) and not (last.usage and not last.usage.calls):
+                if self._query.matches(last) and (not last.usage or last.usage.calls or last.error):
                     yield _row_of_other(last)
                 continue
             outcome = start.outcome(() if start.finished else self._processes(start.folder))
@@ -146,19 +164,17 @@ class _Rows:
             if any(self._query.matches(each, troubled=outcome not in HEALTHY) for each in start.records):
                 details = [*start.reasons(outcome), *self._details(start)]
                 if earlier:
-                    details += (f"changed {each}" for each in self._changes(earlier, now))
-                plan = (
-                    last.error if last.event == "failed" and last.error and not last.evidence else where(last)
-                )
+                    details += (f"changed {each}" for each in self._changes(first, earlier, now))
+                plan = (last.event == "failed" and not last.evidence and last.error) or where(last)
                 yield _cells(first, outcome, plan), [each for each in details if each != plan]
 
-    def _remember(self, start: Start, outcome: Outcome) -> tuple[Stay | None, Stay]:
-        """Return the stay of the last decision, if this start has another one, and this start's."""
+    def _remember(self, start: Start, outcome: Outcome) -> tuple[Streak | None, Streak]:
+        """Return the streak of the last decision, if this start has another one, and this start's."""
         first = start.records[0]
         earlier = self._latest.get(use := Use.of(first))
         if earlier and earlier.decision_id == first.decision_id and earlier.revision == first.revision:
             return None, earlier
-        now = self._latest[use] = Stay.of(start, outcome, first.inputs)
+        now = self._latest[use] = Streak.of(start, outcome, first.inputs)
         return earlier, now
 
     def _details(self, start: Start) -> Iterator[str]:
@@ -166,7 +182,8 @@ class _Rows:
         first, last = start.records[0], start.records[-1]
         if first.request.caller:
             file = self._archive.file(start.folder, first.inputs, last.variant)
-            yield _caller(first.request.caller) + (f", for {file}" if file else "")
+            is_new = self._is_news((first.host, first.service, first.model), file)
+            yield _caller(first.request.caller) + (f", for {file}" if file and is_new else "")
         tried = {(each.ep, each.device) for each in last.setbacks} | {(last.ep, last.device)}
         by_cause: dict[str, list[str]] = {}
         for rival in first.passed_over:
@@ -176,26 +193,29 @@ class _Rows:
         yield from (f"{cause}: {', '.join(rivals)}" for cause, rivals in by_cause.items())
         yield from (f"problem: {problem}" for problem in first.problems if problem not in last.warnings)
 
-    def _changes(self, then: Stay, now: Stay) -> Iterator[Change]:
+    def _changes(self, record: Record, then: Streak, now: Streak) -> Iterator[Change]:
         if plan := now.wanted or now.plan:
-            with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that
-                yield from (
-                    each for each in changes(self._archive, then, now, plan) if each.fact not in RESTLESS
-                )
+            with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that.
+                yield from changes(self._archive, then, now, plan, only_news=True)
         if policy := former_policy(then, now):
-            yield Change("policy", policy, now.revision or now.policy_digest)
+            change = Change("policy", policy, now.revision or now.policy_digest)
+            if self._is_news((record.host, record.service), change):
+                yield change
+
+    def _is_news(self, subject: object, fact: object) -> bool:
+        """Tell whether a fact differs from the last that was shown of its subject, and note it as shown."""
+        known, self._last_said[subject] = self._last_said.get(subject), fact
+        return fact != known
 
 
 def _row_of_other(record: Record) -> tuple[list[str], list[str]]:
     """Make the row of a notice, or of a period of usage."""
+    errors = [record.error] if record.error else []
     if usage := record.usage:
-        return _cells(record, "usage", where(record)), [
-            f"{Tally.of(usage).summary()}, since {when(usage.since)}"
-        ]
+        calls = f"{UsageSummary.of(usage)}, since {when(usage.since)}"
+        return _cells(record, "died" if record.degraded else "usage", where(record)), [calls, *errors]
     policy = f"policy {short(record.revision or record.policy_digest)}"
-    return _cells(record, _NOTICES.get(record.event, record.event), policy), [
-        record.error
-    ] if record.error else []
+    return _cells(record, _NOTICES.get(record.event, record.event), policy), errors
 
 
 def _cells(record: Record, outcome: str, plan: str) -> list[str]:

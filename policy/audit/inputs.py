@@ -35,7 +35,7 @@ from .disk import make_folder, sync_folder
 from .records import InputHashes
 
 _NAME = re.compile(r"[0-9a-f]{64}")
-_FILE = re.compile(r"([0-9a-f]{64})\.json|\..*\.tmp")  # an input, or the draft of a writer that was killed
+_FILE = re.compile(r"([0-9a-f]{64})\.json|\..*\.tmp")  # A killed writer leaves a draft.
 _REDACT: dict[str, Callable[[Any], Any]] = {
     "policy": redact_ruleset,
     "model": redact_model,
@@ -43,7 +43,7 @@ _REDACT: dict[str, Callable[[Any], Any]] = {
 }
 
 # A program may build a session for every query, so a decision that was stored before costs three `stat`s.
-_encoded: dict[int, _Encoded] = {}  # by the `id` of a value, for as long as it lives
+_encoded: dict[int, _Encoded] = {}  # Each goes by the `id` of its value.
 
 
 @immutable
@@ -159,7 +159,7 @@ class _Encoded:
             read(folder, "input", self._name)
         except InputError:
             write_atomically(path, self._content, durable=True)
-        sync_folder(path.parent)  # whoever wrote the file may have died before this
+        sync_folder(path.parent)  # Whoever wrote the file may have died before this.
         self._states[folder] = file_state(path)
         return self._name
 

@@ -15,8 +15,7 @@ from ..sessions.outcomes import Attempt, RunFailure, setback_of, warnings_about
 from ..sessions.usage import Meter
 from ..storage.environment import SUMMARY_VARIABLE, variable
 from ..storage.files import expand_home
-from .errors import AuditError
-from .events import ERROR, INFO, WARNING, listener, report
+from .events import ERROR, INFO, WARNING, AuditError, listener, report
 
 if TYPE_CHECKING:
     from .describing import Describer

@@ -24,7 +24,7 @@ from pathlib import Path
 from ..engine.errors import InputError
 from ..engine.immutable import immutable
 from ..engine.plain import from_plain, to_plain
-from ..sessions.usage import COUNTER_BYTES, Meter, Usage, counted_between
+from ..sessions.usage import COUNTER_BYTES, Meter, Usage, calls_in_flight, counted_between
 from ..storage.files import open_regular, write_atomically
 from ..storage.locks import FileLock, is_locked
 from .chain import START, seal_of, sealed
@@ -37,10 +37,10 @@ RECOVERED = "recovered from the file in `live/` of a process that was killed; no
 _FILE = re.compile(r"[0-9a-f]{16}\.json")
 _RUN = re.compile(rb'"run":"([0-9a-f]+)"')
 _COUNTERS = "ortpolicy-counters-"
-_SLOTS = 1024  # further meters count in private memory, where a kill loses their last seconds
+_SLOTS = 1024  # A kill loses the last seconds of any further meters.
 _DAY = 86_400
 _FILE_BYTES = 2**24
-_SILENCE = timedelta(seconds=30)  # after which a process whose lock cannot be seen counts as ended
+_SILENCE = timedelta(seconds=30)  # After this, a process whose lock cannot be seen has ended.
 
 
 @immutable
@@ -71,6 +71,10 @@ class LiveModel:
     def usage(self) -> Usage:
         return self.record.usage or Usage()
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.usage.calls or self.usage.builds or self.record.error)
+
 
 @immutable
 class Process:
@@ -80,6 +84,7 @@ class Process:
         id: The file's name, without `.json`.
         time: When the file was written.
         policy_error: Why the policy did not load, if the process runs on the last one that did.
+        handles_sigterm: Whether it catches or ignores SIGTERM, which therefore cannot end it at once.
         alive: Whether the process still runs. The reader works this out.
     """
 
@@ -94,6 +99,7 @@ class Process:
     revision: str | None = None
     policy_error: str | None = None
     models: tuple[LiveModel, ...] = ()
+    handles_sigterm: bool = False
     alive: bool = False
 
 
@@ -116,17 +122,19 @@ def _process_ids(folder: Path) -> list[str]:
 def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) -> Process | None:
     """Return one process, with its last calls if it was killed, or None if its file is gone or damaged."""
     try:
-        locked = is_locked(_lock_file(folder, process_id))  # first, since only then is the file the last one
+        locked = is_locked(_lock_file(folder, process_id))  # Only a file that is read after this is the last.
         with open_regular(live_file(folder, process_id)) as file:
             process = _parse(file.read(_FILE_BYTES), process_id)
         if locked and not to_the_moment:
             return replace(process, alive=True)
         with suppress(InputError), open_regular(counters_file(process_id)) as file:
+            if is_locked(counters_file(process_id)) and not to_the_moment:  # This folder is a copy.
+                return replace(process, alive=True)
             counters = file.read()
-            return replace(process, models=tuple(_ended(each, counters) for each in process.models))
+            return replace(process, models=tuple(_ended(process, each, counters) for each in process.models))
         # It ran on another machine, and this folder may be a copy, which has no locks.
         return replace(process, alive=process.time > timestamp(datetime.now(UTC) - _SILENCE))
-    except (InputError, OSError, LookupError, TypeError, ValueError):
+    except (InputError, OSError, ArithmeticError, LookupError, TypeError, ValueError):
         return None
 
 
@@ -148,9 +156,7 @@ def recover(folder: Path) -> None:
         return
     try:
         ended = [each for name in names if (each := _read_process(folder, name)) and not each.alive]
-        events = [
-            model.record for each in ended for model in each.models if model.usage.calls or model.usage.builds
-        ]
+        events = [model.record for each in ended for model in each.models if model.has_news]
         for event in _not_in_log(folder, events):
             record(folder, replace(event, notes=(RECOVERED,)))
         for process in ended:
@@ -169,6 +175,7 @@ class SharedCounters:
     def __init__(self) -> None:
         self._names: list[Path] = []
         self._memory: mmap.mmap | None = None
+        self._lock: FileLock | None = None
         self._slots = iter(range(_SLOTS))
 
     def name_after(self, process_id: str) -> None:
@@ -182,6 +189,9 @@ class SharedCounters:
                 self._names.append(path)
                 file.truncate(_SLOTS * COUNTER_BYTES)
                 self._memory = mmap.mmap(file.fileno(), 0)
+            if sys.platform != "win32":  # There, a lock would keep this process from writing too.
+                self._lock = FileLock(path)
+                self._lock.acquire()
 
     def share(self, meter: Meter) -> int | None:
         """Move a meter's counters here, and return their slot."""
@@ -190,7 +200,7 @@ class SharedCounters:
         try:
             with self._names[0].open("r+b") as file:
                 file.seek(slot * COUNTER_BYTES)
-                file.write(bytes(COUNTER_BYTES))  # with no room this fails, where a count would crash
+                file.write(bytes(COUNTER_BYTES))  # With no room this fails, where a count would crash.
         except OSError:
             return None
         meter.move_counts(memoryview(self._memory)[slot * COUNTER_BYTES :][:COUNTER_BYTES])
@@ -203,8 +213,10 @@ class SharedCounters:
 
     def close(self) -> None:
         """Remove these counters, and any that were left a day ago and that nobody has recovered."""
-        self._memory = None  # Windows cannot remove a mapped file
+        self._memory = None  # Windows cannot remove a mapped file.
         _remove(*self._names)
+        if self._lock:
+            self._lock.release()
         with suppress(OSError, IndexError):
             others = self._names[0].parent.glob(f"{_COUNTERS}*")
             _remove(*(path for path in others if path.stat().st_mtime < time.time() - _DAY))
@@ -257,10 +269,21 @@ def _parse(line: bytes, process_id: str) -> Process:
     return process
 
 
-def _ended(model: LiveModel, counters: bytes) -> LiveModel:
-    """Add the calls that a process counted after it last wrote its file."""
-    usage = model.usage
+def _ended(process: Process, model: LiveModel, counters: bytes) -> LiveModel:
+    """Add the calls that a process counted after it last wrote its file, and say if it ended within one.
+
+    Only a parent learns which signal ended a process, and the program's signals are its own. So a call that
+    was cut short counts as a death only if an ordinary SIGTERM does not explain it: the process handled
+    that signal, or the call was hung, or it was the session's first, which is where a bad driver crashes.
+    """
+    record = model.record
     if model.slot is not None:
         counts = memoryview(counters)[model.slot * COUNTER_BYTES :][:COUNTER_BYTES].cast("d")
-        usage += counted_between(model.counts, counts)
-    return LiveModel(replace(model.record, usage=usage), forked=model.forked)
+        record = replace(record, usage=model.usage + counted_between(model.counts, counts))
+        if calls_in_flight(counts):
+            total = counted_between((), counts)
+            died = process.handles_sigterm or model.hung or (total.builds > 0 and total.calls == 0)
+            verb = "died" if died else "was stopped, or died,"
+            error = f"process {process.pid} {verb} in the middle of a call"
+            record = replace(record, degraded=died, error=error)
+    return LiveModel(record, forked=model.forked)

@@ -21,14 +21,15 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from ..engine.errors import InputError, bad_input
+from ..sessions.usage import BUCKETS, Usage
 from ..storage.files import reason
-from .search import OnDamage, Query, distinct
-from .status import Entry, entries
-from .status_formats import gauges, subject
-from .tally import NOTHING, Tally
-from .tracking import Findings, Tracker
+from .history import UsageSummary
+from .inputs import Archive
+from .reader import OnDamage, Query, distinct
+from .status import Entry, entries, gauges, subject
+from .tracking import NO_CALLS, Findings, Tracker
 
-MODELS = 100  # of one service on one host that get a label of their own
+MODELS = 100  # So many of a service's models get a label of their own.
 OTHER_MODELS = "(other)"
 
 # These run from 100 us to 500 s. Each is also a bound of the stored buckets, so the counts are exact.
@@ -54,8 +55,8 @@ class StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:
-            found = self._look()
-            rows, unread = list(_bounded(entries(found, self._query))), len(self._damaged) + len(self._errors)
+            rows = list(_bounded(entries(Findings(*self._look()), self._query, Archive())))
+            unread = len(self._damaged) + len(self._errors)
         for name, meaning, samples in gauges([each.row for each in rows], unread):
             gauge = GaugeMetricFamily(name, meaning)
             for labels, value in samples:
@@ -68,21 +69,20 @@ class StatusCollector(Collector):
         )
         for each in (each for each in rows if each.row.usage):
             names = list(subject(each.row).values())
-            calls.add_metric(names, each.tally.calls)
-            errors.add_metric(names, each.tally.errors)
-            latency.add_metric(names, _cumulative(each.tally), each.tally.seconds)
+            calls.add_metric(names, each.usage.calls)
+            errors.add_metric(names, each.usage.errors)
+            latency.add_metric(names, _cumulative(each.usage), each.usage.seconds)
         yield from (calls, errors, latency)
 
-    def _look(self) -> Findings:
-        found, known, self._errors = Findings(), self._errors, set()
+    def _look(self) -> Iterator[Findings]:
+        known, self._errors = self._errors, set()
         for tracker in self._trackers:
             try:
-                found.join(tracker.look(self._note_damage))
+                yield tracker.look(self._note_damage)
             except InputError as error:
                 self._errors.add(str(error))
                 if str(error) not in known:
                     self._on_error(error)
-        return found
 
     def _note_damage(self, place: str) -> None:
         if place not in self._damaged:
@@ -95,7 +95,7 @@ def serving(collector: StatusCollector, host: str, port: int) -> Iterator[int]:
     """Answer on this address, and no other, for the block, which gets the port."""
     registry = CollectorRegistry()
     registry.register(collector)
-    list(collector.collect())  # the first reading may take longer than Prometheus waits
+    list(collector.collect())  # The first reading may take longer than Prometheus waits.
     try:
         server, _ = start_http_server(port, host, registry)
     except (OSError, UnicodeError) as error:
@@ -115,11 +115,13 @@ def _bounded(every: Iterable[Entry]) -> Iterator[Entry]:
         yield from oldest_first[:MODELS]
         if rest := oldest_first[MODELS:]:
             worst = max(rest, key=lambda each: (each.row.degraded, each.began))
-            tally = sum((each.tally for each in rest), NOTHING)
-            yield Entry(replace(worst.row, model=OTHER_MODELS, usage=tally.summary()), tally, worst.began)
+            usage = sum((each.usage for each in rest), NO_CALLS)
+            yield Entry(
+                replace(worst.row, model=OTHER_MODELS, usage=UsageSummary.of(usage)), usage, worst.began
+            )
 
 
-def _cumulative(tally: Tally) -> list[tuple[str, float]]:
-    buckets = [(float(bound), count) for bound, count in tally.buckets()]
+def _cumulative(usage: Usage) -> list[tuple[str, float]]:
+    buckets = [(float(bound), count) for bound, count in usage.latency.items() if bound in BUCKETS]
     within = [(limit, sum(count for bound, count in buckets if bound <= limit)) for limit in _BOUNDS]
-    return [*((floatToGoString(limit), count) for limit, count in within), ("+Inf", tally.calls)]  # type: ignore[no-untyped-call]
+    return [*((floatToGoString(limit), count) for limit, count in within), ("+Inf", usage.calls)]  # type: ignore[no-untyped-call]

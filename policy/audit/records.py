@@ -12,10 +12,10 @@ from ..engine.plan import CandidateId
 from ..engine.request import Request
 from ..sessions.usage import Usage
 
-NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]  # about a process
+NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]
 EventName = Literal["decision", "attempt", "applied", "failed", "moved", "unchecked", "usage", NoticeName]
 
-_TEXT = 1000  # characters of an error or a note that a record keeps
+_TEXT = 1000  # A record keeps so many characters of an error or a note.
 
 
 @immutable
@@ -52,12 +52,12 @@ class Setback(CandidateId):
 class Mismatch:
     """This is what a guard saw. It never holds a tensor."""
 
-    call: int | None = None  # which call of `run` was wrong, from 1
+    call: int | None = None  # Calls count from 1.
     output: str | None = None
-    error: float | None = None  # relative to the reference's answer
+    error: float | None = None  # It is relative to the reference's answer.
     tolerance: float | None = None
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the inputs
-    served: int | None = None  # how many answers went out since the last one that was checked
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # These are the inputs'.
+    served: int | None = None  # So many answers went out since the last one that was checked.
 
 
 @immutable
@@ -74,14 +74,14 @@ class Event:
     event: EventName
     time: str
     host: str
-    service: str | None = None  # `ORTPOLICY_SERVICE`, or else the program's name
+    service: str | None = None  # It is `ORTPOLICY_SERVICE`, or else the program's name.
     pid: int
-    run: str  # shared by the records of one `apply`
+    run: str  # The records of one `apply` share it.
     ortpolicy_version: str
     ort_version: str | None = None
     decision_id: str
     policy_digest: str
-    revision: str | None = None  # the revision of the policy's bundle
+    revision: str | None = None  # Only a bundle has one.
     model: str
     request: Request = field(default_factory=Request)
     rules: tuple[str, ...] = ()
@@ -101,7 +101,7 @@ class Event:
     passed_over: tuple[PassedOver, ...] = ()
     problems: tuple[str, ...] = ()
     inputs: InputHashes | None = None
-    decided_only: bool = False  # from `decide`, `exec` or `export`: no other record follows
+    decided_only: bool = False  # No record follows one from `decide`, `exec` or `export`.
     # These belong to the later steps.
     setbacks: tuple[Setback, ...] = ()
     degraded: bool | None = None
@@ -110,11 +110,16 @@ class Event:
     seconds: float | None = None
     notes: tuple[str, ...] = ()
     error: str | None = None
-    warnings: tuple[str, ...] = ()  # why the session is not where it should be
+    warnings: tuple[str, ...] = ()  # They say why the session is not where it should be.
     evidence: Mismatch | None = None
     usage: Usage | None = None
-    cpu_operators: Mapping[str, int] = field(default_factory=dict)  # the nodes left to the CPU EP
-    unchecked: str | None = None  # why the session's guard compares nothing
+    cpu_operators: Mapping[str, int] = field(default_factory=dict)
+    unchecked: str | None = None  # It says why the session's guard compares nothing.
+
+    @property
+    def package(self) -> str | None:
+        """This is the package that built the session, in a governed program."""
+        return self.request.caller.package if self.request.caller else None
 
 
 @immutable
@@ -123,8 +128,9 @@ class Record(Event):
 
     A start writes a `decision`, an `attempt` for each plan that it tries, and then `applied` or `failed`.
     Its session may later add attempts, `moved`, `failed` or `unchecked`. All those share one `run`. A `usage`
-    record has the calls of up to an hour, under a `run` of its own. The events `run`, `policy_failed`,
-    `policy_reloaded` and `ungoverned` are about a process, and have an empty `decision_id`.
+    record has the calls of up to an hour, under a `run` of its own. It has an `error` if its process ended
+    in the middle of a call, and is `degraded` if that was no ordinary stop. The events `run`,
+    `policy_failed`, `policy_reloaded` and `ungoverned` are about a process, and have an empty `decision_id`.
 
     A key with nothing to say is left out, and times are UTC. `request` has the context, the pins, the worker
     and a governed program's wishes. `rules` are those that removed or outranked a candidate, or gave the
@@ -169,3 +175,7 @@ def shortened(text: str) -> str:
 def timestamp(moment: datetime) -> str:
     """Write a time at a fixed length, so that text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def now() -> str:
+    return timestamp(datetime.now(UTC))

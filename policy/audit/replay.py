@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from ..engine.errors import InputError
 from ..engine.explain import cause
@@ -12,10 +12,10 @@ from ..engine.plain import to_plain
 from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
 from ..models.supply import decide_as_run
-from .changes import setting_changes
+from .diagnosis import setting_changes
 from .inputs import Archive, distrusting
+from .reader import FoundRecord
 from .records import Record
-from .search import FoundRecord
 from .starts import PlanSummary, summary
 
 
@@ -26,7 +26,7 @@ class Difference:
     decision_id: str
     host: str
     model: str
-    caller: str | None = None  # the package of a governed program
+    caller: str | None = None  # It is the package of a governed program.
     times: int = 0
     last_time: str = ""
     was: PlanSummary
@@ -44,13 +44,10 @@ class Replay:
     decisions: int = 0
     differences: list[Difference] = field(default_factory=list)
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(to_plain(self))
-
 
 def replay(records: Iterable[FoundRecord], policy: Policy | None = None) -> Replay:
     """Compare each recorded plan with what its inputs give now. `policy` replaces the stored one."""
-    policy = policy and Policy(ruleset_of(policy))  # this machine's `ORTPOLICY_CONTEXT` was not the caller's
+    policy = policy and Policy(ruleset_of(policy))  # This drops this machine's `ORTPOLICY_CONTEXT`.
     result, archive = Replay(version=1, kind="audit-replay"), Archive()
     seen: dict[tuple[object, ...], Difference | None] = {}
     for found in (found for found in records if found.record.event == "decision"):
@@ -69,22 +66,19 @@ def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Dif
     try:
         with distrusting(record.decision_id, record.ortpolicy_version):
             old = archive.decision(found.folder, record.inputs, record.request)
-            new = (
-                decide_as_run(policy, old.inventory, old.model, **to_plain(record.request)) if policy else old
-            )
+            request = to_plain(record.request)
+            new = decide_as_run(policy, old.inventory, old.model, **request) if policy else old
             if (new.plan and new.plan.id) == record.plan_id:
                 return None
             now, details = _summary(new.plan), list(_reasons(record, old, new))
     except InputError as error:
-        now, details = (
-            None,
-            [text for each in error.diagnostics for text in (each.message, each.help) if text],
-        )
+        now = None
+        details = [text for each in error.diagnostics for text in (each.message, each.help) if text]
     return Difference(
         decision_id=record.decision_id,
         host=record.host,
         model=record.model,
-        caller=record.request.caller.package if record.request.caller else None,
+        caller=record.package,
         was=summary(record),
         now=now,
         details=details,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 KEY_VARIABLE = "ORTPOLICY_AUDIT_KEY_FILE"
 
 _SHORTEST_SECRET = 16
-_FILE_BYTES = 2**22  # an auditor's file may hold a key for each host of a fleet
+_FILE_BYTES = 2**22  # An auditor's file may hold a key for each host of a fleet.
 _PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----"
 
 
@@ -68,7 +68,7 @@ class Keyring:
     def accepts(self, seal: Seal) -> bool:
         if seal.key is None:
             return any(map(seal.made_with, self._secrets))
-        if seal.key not in self._public:  # a file that may be a secret is read as PEM only when need be
+        if seal.key not in self._public:  # A file that may be a secret is read as PEM only now.
             self._public |= {key.id: key for file in self.files for key in file.public}
         return seal.key in self._public and seal.made_with(self._public[seal.key])
 
@@ -114,7 +114,7 @@ def next_key(file: KeyFile | None, last: Seal | None) -> bytes | PrivateKey | No
         return None
     if last is None:
         return file.signer
-    if last.key:  # any Ed25519 key may follow another: the auditor says which ones count
+    if last.key:  # Any Ed25519 key may follow another: the auditor says which ones count.
         if isinstance(file.signer, bytes):
             raise bad_input("its log is signed with an Ed25519 key, and this one is an HMAC secret")
         return file.signer
@@ -128,4 +128,4 @@ def next_key(file: KeyFile | None, last: Seal | None) -> bytes | PrivateKey | No
     raise bad_input("its log is signed with another key", help)
 
 
-_key_file = lru_cache(maxsize=8)(KeyFile)  # the file is read for each record, and parsed once
+_key_file = lru_cache(maxsize=8)(KeyFile)  # The file is read for each record, and parsed once.

@@ -16,14 +16,14 @@ from ..engine.text import counted
 from .live import Process
 from .records import Mismatch, Record, Setback, timestamp
 
-WINDOW = 1000  # a start is given up once so many others have begun behind it
+WINDOW = 1000  # A start is given up once so many others have begun behind it.
 
-Trouble = Literal["fallback", "moved", "failed", "crashed", "hung"]  # the winning plan is not in use
+Trouble = Literal["fallback", "moved", "failed", "crashed", "hung"]
 Outcome = Literal["ok", "decided", "starting", "reloaded", "warned", "unchecked", Trouble]
 HEALTHY = ("ok", "decided", "starting", "reloaded", "idle")
 
 _OPENING, _CLOSING = ("decision", "attempt"), ("applied", "failed", "moved")
-_LONGEST_BUILD = timedelta(hours=1)  # TensorRT takes many minutes over a large model
+_LONGEST_BUILD = timedelta(hours=1)  # TensorRT takes many minutes over a large model.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Start(NamedTuple):
         if last.event == "failed" or (last.event == "decision" and last.ep is None):
             return "failed"
         if not self.finished:
-            if not any(each.alive and (each.host, each.pid) == (last.host, last.pid) for each in processes):
+            if not any(_wrote(each, last) for each in processes if each.alive):
                 return "crashed"
             return "starting" if last.time > timestamp(datetime.now(UTC) - _LONGEST_BUILD) else "hung"
         if last.degraded and last.event in _CLOSING:
@@ -88,7 +88,7 @@ class Start(NamedTuple):
             yield f"process {last.pid} {stage}, wrote no more, and is not seen running"
         if last.unchecked:
             yield f"its answers are not checked: {last.unchecked}"
-        errors = tuple(each.error for each in last.setbacks if each.error)  # the warnings begin with these
+        errors = tuple(each.error for each in last.setbacks if each.error)  # The warnings begin with these.
         yield from (each for each in last.warnings if not each.endswith(errors))
 
 
@@ -135,11 +135,17 @@ def summary(plan: Record | Setback) -> PlanSummary:
     return _summary(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend, where(plan))
 
 
-_summary = lru_cache(maxsize=4096)(PlanSummary)  # hosts of a kind share their plans
+_summary = lru_cache(maxsize=4096)(PlanSummary)  # Hosts of a kind share their plans.
 
 
 def where(plan: Record | Setback) -> str:
     return str(candidate_id(plan)) if plan.ep else "nothing is eligible"
+
+
+def _wrote(process: Process, record: Record) -> bool:
+    """A restarted container has the same process id. A live file begins just after the first decision."""
+    in_time = process.started <= record.time or record.event == "decision"
+    return in_time and (process.host, process.pid) == (record.host, record.pid)
 
 
 def _evidence(seen: Mismatch) -> Iterator[str]:

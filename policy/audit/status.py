@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from datetime import datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..engine.errors import InputError
+from ..engine.kinds import short_ep
 from ..engine.text import counted
-from .accounts import Account, Loss
-from .changes import Change
+from ..sessions.usage import Usage
+from .diagnosis import Change, Diagnosis, Loss, short
+from .history import UsageSummary, pages_of, when
 from .inputs import Archive
-from .search import OnDamage, Query, distinct, require_log
+from .reader import OnDamage, Query, distinct, ignore_damage, require_log
+from .records import now, timestamp
 from .starts import HEALTHY, Outcome, PlanSummary
-from .stays import History, Use
-from .tally import NOTHING, Tally, UsageSummary
-from .tracking import Findings, Notice, Service, Tracker
+from .tracking import NO_CALLS, Findings, History, Notice, Service, Tracker, Use
 
-State = Literal[Outcome, Loss, "idle", "stale", "outdated", "ungoverned", "unrecorded"]
+State = Literal[Outcome, Loss, "idle", "died", "stale", "outdated", "ungoverned", "unrecorded"]
 
 _NOTICES: dict[str, tuple[State, str]] = {
     "policy_failed": ("outdated", "its policy does not load, so it runs on the last one that did: {}"),
@@ -27,6 +32,13 @@ _NOTICES: dict[str, tuple[State, str]] = {
     "unrecorded": ("unrecorded", "a record could not be written; the program's own log says why"),
     "run": ("idle", "it is governed, and has built no session since it began"),
 }
+
+_DEATH_SHOWS_FOR = timedelta(hours=1)  # A restart cures nothing, so it hides no death sooner than this.
+
+_HEADER = ("HOST", "SERVICE", "MODEL", "STATE", "SINCE (UTC)", "REVISION", "RUNS ON")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+Labels = dict[str, str]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -95,12 +107,11 @@ class FleetStatus:
     rows: list[ModelStatus] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(NamedTuple):
     """An entry is a row with all its calls and the time of its first record, which metrics need."""
 
     row: ModelStatus
-    tally: Tally
+    usage: Usage
     began: str
 
 
@@ -109,96 +120,109 @@ def fleet_status(
 ) -> FleetStatus:
     """Return the rows as they stood at the query's `until`, of what has started or served since its `since`.
 
-    A folder that cannot be read goes to `on_error`, and does not hide the others.
+    Only the rows of each folder are kept, so the folders that share a host are read again, together. One
+    that cannot be read goes to `on_error`, and does not hide the others.
     """
-    status, found = FleetStatus(version=1, kind="audit-status", at=query.until), Findings()
+    status, archive = FleetStatus(version=1, kind="audit-status", at=query.until), Archive()
 
     def damaged(place: str) -> None:
         status.unread += 1
         on_damage(place)
 
-    for folder in distinct(folders):
+    def look(folder: Path, on_damage: OnDamage) -> Findings:
         try:
-            found.join(Tracker(folder, query).look(damaged))
+            return Tracker(folder, query).look(on_damage)
         except InputError as error:
             status.unread += 1
             on_error(error)
-    if not found.services and not found.histories and not status.unread:
+            return Findings()
+
+    def rows_of(found: Findings) -> list[ModelStatus]:
+        return [row for row, _, _ in entries(found, query, archive) if row.degraded or not query.degraded]
+
+    rows, first_folders, shared = {}, dict[str, Path](), set()
+    for folder in distinct(folders):
+        found = look(folder, damaged)
+        for host, _ in found:
+            if first_folders.setdefault(host, folder) != folder:
+                shared |= {first_folders[host], folder}
+        rows[folder] = [] if folder in shared else rows_of(found)
+    if not first_folders and not status.unread:
         require_log(folders)
-    status.rows = [each.row for each in entries(found, query) if each.row.degraded or not query.degraded]
+    status.rows = rows_of(Findings(*(look(folder, ignore_damage) for folder in rows if folder in shared)))
+    status.rows += (row for folder in rows if folder not in shared for row in rows[folder])
+    status.rows.sort(key=attrgetter("host"))
     return status
 
 
-def entries(found: Findings, query: Query) -> Iterator[Entry]:
-    """Yield the rows by host, service and model. This empties the findings, to keep memory low."""
-    archive = Archive()
-    _adopt_unnamed(found.histories)
-    uses: dict[tuple[str, str], list[Use]] = {name: [] for name in found.services}
-    for use in found.histories:
-        uses.setdefault((use.host, use.service), []).append(use)
-    for name in sorted(uses):
-        own = []
-        for _, alike in groupby(sorted(uses.pop(name), key=lambda use: use.model), lambda use: use.model):
-            histories = {use: found.histories.pop(use) for use in alike}
-            if recent := {use: each for use, each in histories.items() if each.seen >= (query.since or "")}:
-                own.append(_entry(archive, recent))
-        _add_notices(own, *name, found.services.pop(name, Service()), query)
+def entries(found: Findings, query: Query, archive: Archive) -> Iterator[Entry]:
+    """Yield the rows by host, service and model."""
+    _adopt_unnamed(found)
+    for name, service in sorted(found.items()):
+        models: dict[str, dict[Use, History]] = defaultdict(dict)
+        for use, history in service.histories.items():
+            if history.seen >= (query.since or ""):
+                history.condense()
+                models[use.model][use] = history
+        own = [_entry(archive, histories, query) for histories in models.values()]
+        _add_notices(own, *name, service, query)
         yield from sorted(own, key=lambda entry: entry.row.model)
 
 
-def _adopt_unnamed(histories: dict[Use, History]) -> None:
+def _adopt_unnamed(found: Findings) -> None:
     """Make the records of release 0.1.0, which name no service, the past of each that now uses the model."""
-    heirs: dict[tuple[str, str], set[str]] = {
-        (use.host, use.model): set() for use in histories if not use.service
-    }
-    for use in histories:
-        if use.service and (use.host, use.model) in heirs:
-            heirs[use.host, use.model].add(use.service)
-    for use in [use for use in histories if not use.service and heirs[use.host, use.model]]:
-        past = histories.pop(use)
-        for service in heirs[use.host, use.model]:
-            histories.setdefault(use._replace(service=service), History(past.began)).join(past.copy())
+    adopted = set()
+    for (host, name), service in found.items():
+        if name and (unnamed := found.get((host, ""))):
+            models = {use.model for use in service.histories}
+            for use, past in unnamed.histories.items():
+                if use.model in models:
+                    service.history(use._replace(service=name), past.began).join(past)
+                    adopted.add(use)
+    for use in adopted:
+        del found[use.host, ""].histories[use]
 
 
-def _entry(archive: Archive, histories: dict[Use, History]) -> Entry:
+def _entry(archive: Archive, histories: dict[Use, History], query: Query) -> Entry:
     """Make one row of the ways in which a service uses a model."""
-    accounts = {use: Account(archive, history.stays) for use, history in histories.items()}
-    use = _worst(accounts)
-    account, stays = accounts[use], histories[use].stays
-    if account.state in HEALTHY and (held := next(filter(None, (h.held for h in histories.values())), None)):
-        stays = [*(stay for stay in stays if stay.last < held.first), held]
-        account = Account(archive, stays)
-    now, tally = account.now, sum((history.tally for history in histories.values()), NOTHING)
+    diagnoses = {use: Diagnosis(archive, history.streaks) for use, history in histories.items()}
+    use = _worst(diagnoses)
+    diagnosis, streaks = diagnoses[use], histories[use].streaks
+    held = next((history.held for history in histories.values() if history.held), None)
+    if held and diagnosis.state in HEALTHY:
+        streaks = [*(streak for streak in streaks if streak.last < held.first), held]
+        diagnosis = Diagnosis(archive, streaks)
+    latest, usage = diagnosis.now, sum((history.usage for history in histories.values()), NO_CALLS)
     running = [each for history in histories.values() for each in history.running]
     row = ModelStatus(
         host=use.host,
         service=use.service or None,
         model=use.model,
-        package=now.request.caller.package if now.request.caller else None,
-        file=archive.file(now.folder, now.inputs, now.plan.variant if now.plan else None),
-        state=account.state,
-        degraded=account.state not in HEALTHY,
-        now=now.plan,
-        since=account.since,
-        before=account.before,
-        wanted=account.wanted,
-        why=account.why,
-        changed=account.changed,
-        revision=now.revision,
-        policy_digest=now.policy_digest,
-        policy_before=account.policy_before,
-        decision_id=now.decision_id,
-        last_time=now.last,
-        usage=tally.summary(),
+        package=latest.request.caller.package if latest.request.caller else None,
+        file=archive.file(latest.folder, latest.inputs, latest.plan.variant if latest.plan else None),
+        state=diagnosis.state,
+        degraded=diagnosis.state not in HEALTHY,
+        now=latest.plan,
+        since=diagnosis.since,
+        before=diagnosis.before,
+        wanted=diagnosis.wanted,
+        why=diagnosis.why,
+        changed=diagnosis.changed,
+        revision=latest.revision,
+        policy_digest=latest.policy_digest,
+        policy_before=diagnosis.policy_before,
+        decision_id=latest.decision_id,
+        last_time=latest.last,
+        usage=UsageSummary.of(usage),
         processes=len({each.process for each in running}),
         revisions=tuple(sorted({each.policy for each in running})),
     )
-    if account.turn:
-        earlier, later = account.turn
-        after = sum((stay.tally for stay in stays if stay.last >= later.last), NOTHING)
+    if diagnosis.compared:
+        earlier, later = diagnosis.compared
+        after = sum((streak.usage for streak in streaks if streak.last >= later.last), NO_CALLS)
         row.changed_at = later.first
-        if earlier.tally.calls and after.calls:
-            row.usage_before, row.usage_after = earlier.tally.summary(), after.summary()
+        if earlier.usage.calls and after.calls:
+            row.usage_before, row.usage_after = UsageSummary.of(earlier.usage), UsageSummary.of(after)
     for live in filter(None, (each.live for each in running)):
         process = f"process {live.record.pid}"
         if live.hung:
@@ -206,26 +230,37 @@ def _entry(archive: Archive, histories: dict[Use, History]) -> Entry:
             row.add_trouble("hung", f"a call in {process} has run for {seconds}, far longer than any before")
         if live.stale and live.sessions:
             row.add_trouble("stale", f"{process} could not move its session to the new plan: {live.stale}")
-    return Entry(row, tally, min(history.began for history in histories.values()))
+    _add_deaths(row, histories.values(), query)
+    return Entry(row, usage, min(history.began for history in histories.values()))
 
 
-def _worst(accounts: dict[Use, Account]) -> Use:
+def _add_deaths(row: ModelStatus, histories: Collection[History], query: Query) -> None:
+    """Name the processes that ended in the middle of a call, until the model has started again."""
+    restarted = max(history.started for history in histories)
+    for record in (record for history in histories for record in history.cut_short):
+        why = f"{record.error} (last seen {when(record.time)})"
+        lately = timestamp(datetime.fromisoformat(query.until or now()) - _DEATH_SHOWS_FOR)
+        if record.degraded and record.time >= min(restarted, lately):
+            row.add_trouble("died", why)
+        elif record.time >= restarted:
+            row.why += (why,)
+
+
+def _worst(diagnoses: dict[Use, Diagnosis]) -> Use:
     """Choose the latest use in trouble, or else the latest.
 
     A trouble is cleared when the same worker later starts well on the same device.
     """
 
-    def is_cleared(use: Use, account: Account) -> bool:
+    def is_cleared(use: Use, diagnosis: Diagnosis) -> bool:
         return any(
             (other.worker, later.state) == (use.worker, "ok")
-            and later.now.last > account.now.last
-            and (
-                account.wanted is None or (later.now.plan and later.now.plan.target) == account.wanted.target
-            )
-            for other, later in accounts.items()
+            and later.now.last > diagnosis.now.last
+            and (diagnosis.wanted is None or later.now.target == diagnosis.wanted.target)
+            for other, later in diagnoses.items()
         )
 
-    latest_first = sorted(accounts.items(), key=lambda each: each[1].now.last, reverse=True)
+    latest_first = sorted(diagnoses.items(), key=lambda each: each[1].now.last, reverse=True)
     troubled = (use for use, each in latest_first if each.state not in HEALTHY and not is_cleared(use, each))
     return next(troubled, latest_first[0][0])
 
@@ -249,7 +284,7 @@ def _add_notices(own: list[Entry], host: str, name: str, service: Service, query
                 policy_digest=notice.policy_digest,
                 last_time=notice.time,
             )
-            own.append(Entry(row, NOTHING, notice.time))
+            own.append(Entry(row, NO_CALLS, notice.time))
         for row in rows if state not in HEALTHY else ():
             row.add_trouble(state, why.format(notice.message))
 
@@ -258,12 +293,117 @@ def _in_force(service: Service) -> Iterable[tuple[str, str, Notice]]:
     """Yield the notices that nothing has overtaken, the gravest first."""
     run, reload = (service.notices.get((event, ""), Notice("")).time for event in ("run", "policy_reloaded"))
     ends = {
-        "ungoverned": run or service.sound,  # another process of the same run says nothing of this one
+        "ungoverned": run or service.sound,  # Another process of the same run says nothing of this one.
         "policy_failed": max(run, reload, service.sound),
-        "unrecorded": "",  # the next good start removes its file
+        "unrecorded": "",  # The next good start removes its file.
         "run": service.started,
     }
     for wanted, end in ends.items():
         for (event, model), notice in service.notices.items():
             if event == wanted and (notice.alive or notice.time > end):
                 yield event, model, notice
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    samples: Iterable[tuple[Labels, float]]
+
+
+def table(status: FleetStatus) -> Iterator[str]:
+    """Yield the table a part at a time."""
+    rows = status.rows
+    yield from pages_of(_HEADER, ((_cells(row), list(_details(row))) for row in rows))
+    hosts, degraded = len({row.host for row in rows}), sum(row.degraded for row in rows)
+    yield f"\n{degraded:,} of {counted(len(rows), 'row')} degraded, on {counted(hosts, 'host')}"
+
+
+def gauges(rows: Sequence[ModelStatus], unread: int) -> Iterator[Gauge]:
+    def of_rows(
+        name: str,
+        meaning: str,
+        value: Callable[[ModelStatus], float],
+        labels: Callable[[ModelStatus], Labels] = lambda _: {},
+    ) -> Gauge:
+        return Gauge(f"ortpolicy_model_{name}", meaning, ((subject(r) | labels(r), value(r)) for r in rows))
+
+    meaning = "1 if the model is not where it should be or once was."
+    yield of_rows("degraded", meaning, lambda row: int(row.degraded), lambda row: {"state": row.state})
+    yield of_rows("info", "Where the model runs, and under which policy.", lambda _: 1, _place)
+    yield of_rows("processes", "The live processes that use it.", lambda row: row.processes)
+    yield of_rows("since_timestamp_seconds", "Since when it runs there.", lambda row: _seconds(row.since))
+    meaning = "When it last started or moved."
+    yield of_rows("last_record_timestamp_seconds", meaning, lambda row: _seconds(row.last_time))
+    yield Gauge("ortpolicy_audit_unread", "Damaged lines and unreadable folders.", [({}, unread)])
+    yield Gauge("ortpolicy_audit_read_timestamp_seconds", "When the folders were read.", [({}, time.time())])
+
+
+def metrics(status: FleetStatus) -> Iterator[str]:
+    """Yield the gauges in Prometheus' text format, line by line, since a fleet has very many."""
+    for name, meaning, samples in gauges(status.rows, status.unread):
+        yield f"# HELP {name} {meaning}\n# TYPE {name} gauge"
+        for labels, value in samples:
+            pairs = ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items() if text)
+            yield f"{name}{{{pairs}}} {value}" if pairs else f"{name} {value}"
+
+
+def subject(row: ModelStatus) -> Labels:
+    return {"host": row.host, "service": row.service or "", "model": row.model}
+
+
+def _cells(row: ModelStatus) -> list[str]:
+    names = row.host, row.service or "", row.model or "-"
+    plan = row.now.text if row.now else "nothing" if row.decision_id else "-"
+    return [*names, row.state, when(row.since), short(_policy(row)), plan]
+
+
+def _details(row: ModelStatus) -> Iterator[str]:
+    changes = [*row.changed]
+    if row.policy_before:
+        changes.append(Change("policy", row.policy_before, _policy(row)))
+    sections = {
+        "from": [", ".join(filter(None, [row.package, row.file]))] if row.package else [],
+        "usage": _usage(row),
+        "before": [row.before.text] if row.before else [],
+        "plan": [row.wanted.text] if row.wanted and row.state == "crashed" and not row.before else [],
+        "why": row.why,
+        "changed": [*map(str, changes), *_effect(row)] if changes else [],
+    }
+    for title, lines in sections.items():
+        yield from (f"{'' if index else title:9}{line}" for index, line in enumerate(lines))
+
+
+def _usage(row: ModelStatus) -> list[str]:
+    parts = [str(row.usage)] if row.usage and row.usage.calls else []
+    if row.processes:
+        alive = f"{row.processes:,} {'process' if row.processes == 1 else 'processes'}"
+        parts.append(f"{alive} on {' and '.join(map(short, row.revisions))}")
+    return ["; ".join(parts)] if parts else []
+
+
+def _effect(row: ModelStatus) -> Iterator[str]:
+    """Say when the change came, unless the row does, and what it did to the latency."""
+    parts = [f"at {when(row.changed_at)}"] if row.changed_at and row.changed_at != row.since else []
+    if (old := row.usage_before) and (new := row.usage_after) and old.p50_ms and new.p50_ms:
+        parts.append(f"p50 {old.p50_ms:g} -> {new.p50_ms:g} ms, p95 {old.p95_ms:g} -> {new.p95_ms:g} ms")
+    if parts:
+        yield f"({'; '.join(parts)})"
+
+
+def _policy(row: ModelStatus) -> str:
+    return row.revision or row.policy_digest
+
+
+def _place(row: ModelStatus) -> Labels:
+    labels = {"package": row.package, "revision": row.revision}
+    if plan := row.now:
+        where = {"ep": short_ep(plan.ep or ""), "device": plan.device, "variant": plan.variant}
+        labels = {**where, "backend": plan.backend, **labels}
+    return {name: text for name, text in labels.items() if text}
+
+
+def _seconds(timestamp: str) -> float:
+    try:
+        return datetime.fromisoformat(timestamp).timestamp()
+    except ValueError:  # No writer of ours made the record.
+        return math.nan

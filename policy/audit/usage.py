@@ -5,38 +5,36 @@ Nothing here raises into the program. What cannot be written now is kept, and is
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ..engine.errors import Error
 from ..engine.policy import Decision, Policy
 from ..sessions.usage import Meter, Usage, counted_between
 from ..storage.files import reason
 from ..storage.locks import FileLock
 from ..storage.threads import start_unlisted
-from .errors import AuditError
-from .events import WARNING, report
+from .events import WARNING, AuditError, report
 from .inputs import store
 from .live import LIVE, LiveModel, Process, SharedCounters, live_file, recover, write_process
-from .records import Event, timestamp
+from .records import Event, now
 from .writer import record
 
 LIVE_SECONDS, RECORD_SECONDS = 10.0, 3600.0
 
-_FIRST_SECONDS = 0.25  # the wait doubles from this, so that a short-lived worker reports its shapes too
+_FIRST_SECONDS = 0.25  # The wait doubles from this, so a short-lived worker reports its shapes too.
 _BEING_READ = (PermissionError,) if sys.platform == "win32" else ()  # Windows cannot replace an open file.
-_KEPT_FOLDERS = 8  # a program may give each job an audit folder of its own
-_CROWD = 100  # with more meters than this, the period ends early for those that have no session
+_KEPT_FOLDERS = 8  # A program may give each job an audit folder of its own.
+_CROWD = 100  # With more meters than this, the period ends early for those that have no session.
 
 
 class Destination(NamedTuple):
@@ -47,9 +45,9 @@ class Destination(NamedTuple):
 
 
 _meters: WeakValueDictionary[object, Meter] = WeakValueDictionary()
-_events: WeakKeyDictionary[Meter, dict[Destination, Event]] = WeakKeyDictionary()  # which name its plan
-_publishers: dict[int, _Publisher] = {}  # by process id
-_policy: dict[str, Any] = {}  # the fields of `Process` that `note_policy` sets
+_events: WeakKeyDictionary[Meter, dict[Destination, Event]] = WeakKeyDictionary()
+_publishers: dict[int, _Publisher] = {}  # Each goes by its process's id.
+_policy: dict[str, Any] = {}  # `note_policy` sets these fields of `Process`.
 
 
 def published_meter(
@@ -61,7 +59,7 @@ def published_meter(
         meter = Meter(file)
         meter.wake, _events[meter] = _publish, {Destination(audit, True): event} if audit else {}
         if summary:
-            with suppress(OSError):  # its advice is worked out from the decision
+            with suppress(OSError):  # Its advice is worked out from the decision.
                 _events[meter][Destination(summary, False)] = replace(event, inputs=store(summary, decision))
         meter = _meters.setdefault(key, meter)
     return meter
@@ -98,8 +96,8 @@ class _Publisher:
     """This keeps the live files of one process current, from a thread that begins with the first meter."""
 
     def __init__(self) -> None:
-        self.lock = _thread.RLock()  # a signal handler may build a session while another is being added
-        self._turn = _thread.allocate_lock()  # held through a whole round, which may wait for a log
+        self.lock = threading.RLock()  # A signal handler may build a session while another is being added.
+        self._turn = threading.Lock()  # It is held through a round, which may wait for a log.
         self._slots: dict[Meter, int | None] = {}
         self._files: dict[Destination, _LiveFile] = {}
         self._counters = SharedCounters()
@@ -149,7 +147,7 @@ class _Publisher:
         if (process := sys.modules.get("multiprocessing.process")) and process.parent_process():
             from multiprocessing.util import Finalize
 
-            Finalize(None, self.close, exitpriority=0)  # a forked worker ends without `atexit`
+            Finalize(None, self.close, exitpriority=0)  # A forked worker ends without `atexit`.
         start_unlisted(self._serve)
 
     def _serve(self) -> None:
@@ -193,16 +191,13 @@ class _Publisher:
         meter.wake, counts = _publish, meter.take_counts()
         for file in self._take_details(meter):
             model = LiveModel(file.periods.pop(meter).record(counts), forked=meter.forked)
-            if model.usage.calls or model.usage.builds:
+            if model.has_news:
                 file.ended.append(model)
         del self._slots[meter]
 
     def _take_details(self, meter: Meter) -> list[_LiveFile]:
         """Add a meter's shapes and peak to its open periods, and return the files that have those."""
-        details, files = (
-            meter.take_details(),
-            [each for each in self._files.values() if meter in each.periods],
-        )
+        details, files = meter.take_details(), [f for f in self._files.values() if meter in f.periods]
         for file in files:
             file.periods[meter].details += details
         return files
@@ -214,21 +209,17 @@ class _Publisher:
             file.write(self._slots)
 
 
-def _now() -> str:
-    return timestamp(datetime.now(UTC))
-
-
 class _Period:
     """A period holds those calls of one meter that will make one record."""
 
     def __init__(self, event: Event, start: Sequence[float] = ()) -> None:
         self.event, self.run = event, os.urandom(8).hex()
         self.start = start  # The counters read this when it began.
-        self.details = Usage(since=_now())
+        self.details = Usage(since=now())
 
     def record(self, counts: Sequence[float]) -> Event:
         usage = self.details + counted_between(self.start, counts)
-        return replace(self.event, time=_now(), pid=os.getpid(), run=self.run, usage=usage)
+        return replace(self.event, time=now(), pid=os.getpid(), run=self.run, usage=usage)
 
 
 class _LiveFile:
@@ -238,30 +229,28 @@ class _LiveFile:
         self._folder, self.has_log = destination
         self.periods: dict[Meter, _Period] = {}
         self.ended: list[LiveModel] = []
-        self.id, self._started = os.urandom(8).hex(), _now()
+        self.id, self._started = os.urandom(8).hex(), now()
         self._lock = FileLock(live_file(self._folder, self.id).with_suffix(".lock"))
-        self.latest = latest  # which names the host, the service and the policy
+        self.latest = latest  # It names the host, the service and the policy.
         self.may_warn = False  # Only a folder that took a record gets a warning here, and only one.
 
     def write(self, slots: Mapping[Meter, int | None]) -> None:
         models = (*self.ended, *(_live_model(*each, slots) for each in list(self.periods.items())))
         latest = self.latest
-        policy: dict[str, Any] = {
-            "policy_digest": latest.policy_digest,
-            "revision": latest.revision,
-        } | _policy
+        policy: dict[str, Any] = {"policy_digest": latest.policy_digest, "revision": latest.revision}
         process = Process(
             id=self.id,
             host=latest.host,
             pid=os.getpid(),
             service=latest.service,
             started=self._started,
-            time=_now(),
+            time=now(),
             models=models,
-            **policy,
+            handles_sigterm=_handles_sigterm(),
+            **policy | _policy,
         )
         with self._harmlessly():
-            if not self._lock.path.exists():  # as at first, or if the folder was emptied
+            if not self._lock.path.exists():  # It is missing at first, and if the folder was emptied.
                 self._lock.release()
                 (self._folder / LIVE).mkdir(exist_ok=True)
                 self._lock.acquire(seconds=1)
@@ -271,7 +260,7 @@ class _LiveFile:
     def tend_log(self) -> None:
         """Add the periods that have ended to the log, and those that killed processes left."""
         with self._harmlessly():
-            if self.has_log and self._folder.exists():  # one that was removed is not made again at exit
+            if self.has_log and self._folder.exists():  # One that was removed is not made again at exit.
                 while self.ended:
                     record(self._folder, self.ended[0].record)
                     del self.ended[0]
@@ -288,7 +277,7 @@ class _LiveFile:
     def _harmlessly(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, Error) as error:
+        except Exception as error:  # noqa: BLE001 (another process's file may hold anything)
             if self.may_warn and not isinstance(error, FileNotFoundError):
                 self.may_warn, why = False, error.reason if isinstance(error, AuditError) else reason(error)
                 message = f"usage figures are not reaching `{self._folder}`: {why}"
@@ -307,6 +296,12 @@ def _live_model(meter: Meter, period: _Period, slots: Mapping[Meter, int | None]
         slot=slots.get(meter),
         counts=counts,
     )
+
+
+def _handles_sigterm() -> bool:
+    """Windows ends a process without a signal, and a program that is exiting abandons its threads."""
+    is_serving = sys.platform != "win32" and threading.main_thread().is_alive()
+    return is_serving and signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
 
 
 def _leave_to_parent() -> None:

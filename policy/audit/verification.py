@@ -9,12 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from ..engine.plain import to_plain
 from . import inputs
-from .chain import START, Link, Seal
-from .marks import CHECKPOINT, HEAD, parse_mark, read_mark
+from .chain import CHECKPOINT, HEAD, START, Link, Seal, parse_anchor, read_anchor
 from .reader import LogLine, log_files, read_log
 from .records import Record
 from .signing import KEY_VARIABLE, Keyring
@@ -23,8 +21,8 @@ LogFaultKind = Literal[
     "edited", "removed", "inserted", "reordered", "input", "signature", "head", "checkpoint"
 ]
 
-_TRIES = 5  # at a log that is pruned while it is being checked
-_HEAD_LAG = 1000  # the most records that a head is believed to lag behind, since not all are synced
+_TRIES = 5  # A log may be pruned while it is being checked.
+_HEAD_LAG = 1000  # Not all records are synced, so a head may lag behind by this many.
 
 
 @dataclass(frozen=True)
@@ -64,14 +62,11 @@ class Verification:
     intact: bool = False
     records: int = 0
     head: str | None = None
-    signed: bool = False  # every record is covered by a signature that was checked
+    signed: bool = False  # Every record is covered by a signature that was checked.
     keys: list[KeyUse] = field(default_factory=list)
     checkpoint: Checkpoint | None = None
     fault: LogFault | None = None
     warnings: list[str] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(to_plain(self))
 
 
 def verify(
@@ -96,12 +91,12 @@ class Inspection:
         self._folder, self._head, self._after = folder, head, after
         self._result = Verification(version=1, kind="audit-verification", folder=str(folder))
         # Writers move the head behind a record, and pruning leaves the checkpoint ahead of a cut.
-        self._end, self._checkpoint = read_mark(folder, HEAD), read_mark(folder, CHECKPOINT)
+        self._end, self._checkpoint = read_anchor(folder, HEAD), read_anchor(folder, CHECKPOINT)
         self._signatures = _Signatures(keyring, self._result)
         self._lines = self._finished(read_log(folder))
         self._check_input = lru_cache(maxsize=4096)(lambda role, name: len(inputs.read(folder, role, name)))
         self._last: LogLine | None = None
-        self._link = self._checkpoint.link if self._checkpoint else START  # which the next record must name
+        self._link = self._checkpoint.link if self._checkpoint else START
         self._unseen = {head, after, self._link.hash, self._end and self._end.link.hash}
 
     def run(self, hear: Callable[[LogLine], object] = id) -> Verification:
@@ -115,12 +110,12 @@ class Inspection:
 
     def _in_checkpoint(self) -> LogFault | None:
         path = self._folder / CHECKPOINT
-        if (mark := self._checkpoint) is None:
+        if (anchor := self._checkpoint) is None:
             damaged = os.path.lexists(path)
             return LogFault("checkpoint", "the checkpoint is damaged", file=str(path)) if damaged else None
-        if objection := self._signatures.objection(mark.seal):
+        if objection := self._signatures.objection(anchor.seal):
             return LogFault("checkpoint", f"the checkpoint is {objection}", file=str(path))
-        self._result.checkpoint = Checkpoint(mark.link.seq, mark.link.hash, mark.time)
+        self._result.checkpoint = Checkpoint(anchor.link.seq, anchor.link.hash, anchor.time)
         return None
 
     def _in_lines(self, hear: Callable[[LogLine], object]) -> LogFault | None:
@@ -307,16 +302,16 @@ class _Signatures:
 
     def _was_whole(self, record: Record, key: str) -> bool:
         """Tell whether the old key had signed the head at which a new key took the log over."""
-        if self._current is None or record.former_head is None:  # it was pruned, or release 0.1.0 wrote it
+        if self._current is None or record.former_head is None:  # It was pruned, or is from release 0.1.0.
             return key != self._current
-        head = parse_mark(HEAD, record.former_head.encode())
+        head = parse_anchor(HEAD, record.former_head.encode())
         return bool(head and head.link.hash in self._recent and self._keyring.accepts(head.seal))
 
 
 def _layout(folder: Path) -> list[object]:
     """Return what changes when a log is pruned, or gets a new key."""
-    head = read_mark(folder, HEAD)
-    layout: list[object] = [read_mark(folder, CHECKPOINT), head and head.seal.key]
+    head = read_anchor(folder, HEAD)
+    layout: list[object] = [read_anchor(folder, CHECKPOINT), head and head.seal.key]
     for path in log_files(folder):
         with suppress(OSError):
             layout.append((path, path.stat().st_ino))

@@ -18,12 +18,11 @@ import click
 from ..api.policies import load_policy
 from ..audit.history import pages, story, when
 from ..audit.pruning import prune as prune_log
+from ..audit.reader import Query, distinct, find, moment
 from ..audit.replay import Difference
 from ..audit.replay import replay as replay_log
-from ..audit.search import Query, distinct, find, moment
 from ..audit.signing import KEY_VARIABLE, Keyring, configured_key_path, read_key_file
-from ..audit.status import fleet_status
-from ..audit.status_formats import metrics, table
+from ..audit.status import fleet_status, metrics, table
 from ..audit.verification import Verification
 from ..audit.verification import verify as verify_log
 from ..engine.errors import Diagnostic, Error, bad_input
@@ -95,7 +94,7 @@ class _Refusals:
 
 @click.group("audit")
 def command() -> None:
-    """Read, check, replay and prune the folders that `apply --audit` writes.
+    """Read, check, replay and prune the logs that `run --audit` writes.
 
     DIR is $ORTPOLICY_AUDIT unless given. These commands need no ONNX Runtime, and only `prune` writes.
 
@@ -200,7 +199,7 @@ def _serve(folders: Sequence[Path], query: Query, address: str, others: Sequence
     from ..audit.metrics import StatusCollector, serving
 
     with serving(StatusCollector(folders, query, _Damage(), complain), host.strip("[]"), int(port)) as bound:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # a container's first process would ignore it
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # A container's first process would ignore it.
         note(f"serving http://{host}:{bound}/metrics")
         while True:
             time.sleep(3600)
@@ -235,7 +234,7 @@ def verify(
         except Error as error:
             refusals(error)
             continue
-        show(json.dumps(result.to_dict()) if as_json else _verdict(result))
+        show(json.dumps(to_plain(result)) if as_json else _verdict(result))
         warn(result.warnings)
         broken += not result.intact
     if len(logs) > 1 and not as_json:
@@ -274,7 +273,7 @@ def prune(
             refusals(error)
             continue
         removed = f"{counted(result.records, 'record')} and {counted(result.inputs, 'input')}"
-        show(json.dumps(result.to_dict()) if as_json else printable(f"{folder}: removed {removed}"))
+        show(json.dumps(to_plain(result)) if as_json else printable(f"{folder}: removed {removed}"))
         warn(result.warnings)
     refusals.conclude()
 
@@ -300,7 +299,7 @@ def replay(arguments: tuple[Path, ...], policies: tuple[str, ...], as_json: bool
     if not result.records and query.decision_id:
         raise bad_input(f"no record of decision `{query.decision_id}` matches")
     if as_json:
-        show_json(result.to_dict())
+        show_json(to_plain(result))
     else:
         replayed = (
             f"replayed {counted(result.decisions, 'decision')} from {counted(result.records, 'record')}"

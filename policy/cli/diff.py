@@ -111,13 +111,10 @@ def command(
       ortpolicy diff site.yaml site.yaml --inventories hosts/ --models models/ \\
           --assume device.driver=32.0.101.7076 --where device.vendor=intel --where device.type=gpu
     """
-    from ..fleet.diff.assumptions import Assumptions
     from ..fleet.diff.changes import summarise
     from ..fleet.diff.comparison import FleetComparison
-    from ..fleet.diff.markdown import as_markdown
-    from ..fleet.diff.page import as_page
-    from ..fleet.diff.sides import Sides
-    from ..fleet.diff.wording import as_text
+    from ..fleet.diff.output import as_markdown, as_page, as_text
+    from ..fleet.diff.sides import Assumptions, Sides
 
     failing, sides = _failing(fail_on), Sides(old, new, context)
     assumptions = Assumptions(assume, where, ruleset_of(sides.new.policy).catalog)

@@ -31,7 +31,7 @@ class Assignment(NamedTuple):
     """This is the winner of a decision, in terms that hold for every equivalent host."""
 
     ep: str
-    device: int  # a position in the host's `device_ids`
+    device: int  # It is a position in the host's `device_ids`.
     device_type: str
     variant: str
     backend: str | None
@@ -56,7 +56,7 @@ class Equipment(NamedTuple):
     """People know a host by its system and its devices."""
 
     os: str | None
-    devices: tuple[str, ...]  # a name for each of the host's `device_ids`; empty for a CPU
+    devices: tuple[str, ...]  # Each of the host's `device_ids` has a name, which is empty for a CPU.
 
     def __str__(self) -> str:
         counts = sorted(Counter(filter(None, self.devices)).items())
@@ -75,10 +75,10 @@ class Cohort(Generic[R]):
     """A cohort holds hosts that neither the policies nor a reader of the results can tell apart."""
 
     equipment: Equipment
-    results: Mapping[str, R]  # by the name of each workload that its hosts have
-    example: Inventory  # the first host's, which came from `source`
+    results: Mapping[str, R]  # Each goes by the name of a workload that its hosts have.
+    example: Inventory  # It is the first host's, and came from `source`.
     source: str
-    least_memory: list[int | None]  # of each of the `device_ids`, among the hosts that state it
+    least_memory: list[int | None]  # Each of the `device_ids` has the least that any host states.
     hosts: list[str] = field(default_factory=list)
 
 
@@ -94,7 +94,7 @@ class Fleet(ABC, Generic[R]):
         self.hosts = 0
         self._logged_hosts = {host for each in workloads.values() for host in each.hosts}
         self._classes: dict[Hashable, tuple[dict[str, R], dict[Hashable, Cohort[R]]]] = {}
-        self._results: dict[R, R] = {}  # so that equal ones are stored once
+        self._results: dict[R, R] = {}  # Equal results are stored once.
         self._names: Counter[str] = Counter()
         self._nameless: list[str] = []
 
@@ -121,7 +121,7 @@ class Fleet(ABC, Generic[R]):
     def add(self, inventory: Inventory, source: str) -> Cohort[R]:
         self.hosts += 1
         key = self.class_of(inventory)
-        if self._logged_hosts:  # a request may name devices and share out CPUs, which no key covers
+        if self._logged_hosts:  # A request may name devices and share out CPUs, which no key covers.
             key = self.hosts
         if (known := self._classes.get(key)) is None:
             known = self._classes[key] = self._decide(inventory), {}
@@ -200,10 +200,10 @@ def device_name(device: Device) -> str:
         return ""
     name = _TRADEMARKS.sub("", device.name or "").strip()
     arch = device.arch or ""
-    telling = arch[:2].isalpha()  # Intel's, like an NPU's, is a bare number
+    telling = arch[:2].isalpha()  # Intel's, like an NPU's, is a bare number.
     if not name:
         name = arch if telling else " ".join(filter(None, (device.vendor, arch))) or "unnamed"
-    elif telling and name.endswith("Graphics"):  # as drivers call every integrated GPU that they do not know
+    elif telling and name.endswith("Graphics"):  # Drivers call any unknown integrated GPU that.
         name += f" {arch}"
     if device.memory and device.type == "gpu" and device.discrete is not False:
         # A card reports a little less than it was sold with.

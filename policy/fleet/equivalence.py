@@ -31,9 +31,9 @@ from .scenarios import Scenario, first_file
 
 _Reading = Callable[[Facts], Hashable]
 
-_NEVER = 0  # stands for the answers of a rule that is false in every situation
+_NEVER = 0  # This stands for the answers of a rule that is false in every situation.
 _COMPARISONS = ("lt", "lte", "gt", "gte")
-_MEMO_SIZE = 4096  # where each host has its own value, remembering them all would grow with the fleet
+_MEMO_SIZE = 4096  # Where each host has its own value, remembering them all would grow with the fleet.
 
 
 class Equivalence:
@@ -167,7 +167,7 @@ class _Answers:
 
     def __init__(self, evaluator: Evaluator, situations: _Situations) -> None:
         self._context, self._situations = evaluator.context, situations
-        self._readings: list[_Reading] = []  # the tests and table columns of all rules, each once
+        self._readings: list[_Reading] = []  # Each test and table column of the rules is here once.
         self._positions: dict[Condition | str, int] = {}
         self._rules: list[tuple[_AnswerNumbers, list[int]]] = []
         self._memo: dict[Hashable, tuple[int, ...]] = {}
@@ -290,7 +290,7 @@ class _ValueMatters:
         kind = session_kind(key) if key[0] == "session" else None
         overlapping = [other for other in self._values if other[: len(key)] == key[: len(other)]]
         return (
-            (kind is not None and kind.parse is not str)  # a value of the wrong type is left out
+            (kind is not None and kind.parse is not str)  # A value of the wrong type is left out.
             or len(overlapping) + len(self._values[key]) > 2
             or any(name.startswith(self._assumed) for name in templates.names(setting.value))
             or not self._variants_own.isdisjoint(key)

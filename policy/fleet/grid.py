@@ -18,10 +18,10 @@ from ..engine.policy import Decision, evaluation_of
 from ..engine.text import counted, printable
 from .cohorts import Cohort, Destination, some
 
-MOST_EXPLAINED = 5_000  # entries; each takes its decisions again, and room in the page
+MOST_EXPLAINED = 5_000  # Each explained entry is decided again, and takes room in the page.
 MOST_LISTED = 1_000
 
-_MARKS = ("to_nothing", "to_cpu", "moved", "options", None)  # the most urgent first
+_MARKS = ("to_nothing", "to_cpu", "moved", "options", None)  # The most urgent comes first.
 _urgency = attrgetter("urgency")
 
 
@@ -34,8 +34,8 @@ class GridEntry(NamedTuple):
     after: Destination | None
     title: str
     details: Sequence[str]
-    decisions: Callable[[], Sequence[Decision]]  # of the first host: one, or one before and one after
-    condition: str = ""  # if it holds only for some callers
+    decisions: Callable[[], Sequence[Decision]]  # They are the first host's; a change has two.
+    condition: str = ""  # It names the callers, if it holds only for some.
 
     @property
     def hosts(self) -> int:

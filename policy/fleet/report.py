@@ -40,7 +40,7 @@ _TILES = {
     "cpu": (None, "On the CPU"),
     "nothing": ("to_nothing", "Nothing is eligible"),
 }
-_MOST_NAMES_IN_A_CELL = 100  # a spreadsheet cuts a cell at 32,767 characters
+_MOST_NAMES_IN_A_CELL = 100  # A spreadsheet cuts a cell at 32,767 characters.
 _NOWHERE: Mapping[str, Any] = dict.fromkeys(Destination.__match_args__)
 _Group = tuple[str | None, ...]
 
@@ -49,15 +49,15 @@ _Group = tuple[str | None, ...]
 class ReportRow:
     """A row says where a model runs on some hosts. With nothing eligible, `ep` and what follows are None."""
 
-    group: dict[str, str | None]  # the value of each fact of `--by`
+    group: dict[str, str | None]  # It has the value of each fact of `--by`.
     model: str
     ep: str | None
     device_type: str | None
-    device: str | None  # the product and its memory; None for the CPU
+    device: str | None  # It names the product and its memory, and is None for the CPU.
     variant: str | None
     backend: str | None
-    model_memory: int | None  # what the variant needs, in bytes
-    device_memory: int | None  # the least that the device has on any of the hosts
+    model_memory: int | None  # The variant needs so many bytes.
+    device_memory: int | None  # The device has at least so many on each of the hosts.
     hosts: tuple[str, ...]
 
 

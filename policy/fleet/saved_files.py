@@ -10,7 +10,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from ..audit.inputs import Archive, distrusting
-from ..audit.search import distinct, is_audit_folder, latest_inventories, readable
+from ..audit.reader import distinct, is_audit_folder, latest_inventories, readable
 from ..engine.errors import InputError, bad_input
 from ..engine.inventory import Inventory
 from ..engine.kinds import fold, short_ep
@@ -38,7 +38,7 @@ class SavedInventories:
         # Both by where each really is, since roots may overlap. Text takes far less memory than paths.
         self._files: dict[str, str] = {}
         self._audit_folders: dict[Path, Path] = {}
-        self._named = {str(root) for root in roots}  # one that the user named may be a pipe
+        self._named = {str(root) for root in roots}  # One that the user named may be a pipe.
         self._damaged: list[str] = []
         for root in roots:
             if not self._search(root):
@@ -217,12 +217,12 @@ class _ModelFinder:
                 self._read(path)
 
     def _is_manifest(self, path: Path) -> bool:
-        if path.stem.startswith(("tokenizer", "vocab")):  # often larger than any document may be
+        if path.stem.startswith(("tokenizer", "vocab")):  # These are often too large to read.
             return False
         try:
             root = read_document(path, Report()).root
         except InputError:
-            return True  # reading it as one then says what is wrong
+            return True  # Reading it as one then says what is wrong.
         if kinds := [stated] if (stated := root.text_of("kind")) else likely_kinds(root):
             return "model" in kinds
         return bool(root.get("variants") or root.text_of("version") == "1")
@@ -231,7 +231,7 @@ class _ModelFinder:
         try:
             return is_package(read_document(path, Report()).root)
         except InputError:
-            return False  # as above
+            return False
 
     def _read(self, path: Path) -> None:
         try:
@@ -242,7 +242,7 @@ class _ModelFinder:
 
 def _walk_models(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
     for folder, subfolders, names in _walk(root):
-        if folder.name.startswith(HUB_REPOSITORY):  # the rest is the hub client's own
+        if folder.name.startswith(HUB_REPOSITORY):  # The rest is the hub client's own.
             subfolders[:] = [name for name in subfolders if name == "snapshots"]
         for name in _ending(names, _DOCUMENTS):
             require_regular(folder / name)

@@ -75,7 +75,7 @@ class Workload:
 
     model: Model
     request: Request | None = None
-    hosts: Collection[str] = ()  # their names, folded
+    hosts: Collection[str] = ()  # Their names are folded.
 
     def decide(self, policy: Policy, inventory: Inventory, scenario: Scenario = PLAIN) -> Decision:
         if self.request is None:

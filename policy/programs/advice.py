@@ -11,12 +11,15 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
 from ..engine.conditions import compile_condition
+from ..engine.errors import Error
 from ..engine.evidence import evidence
 from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep
@@ -30,19 +33,19 @@ from .costs import ModelCost, show_seconds, show_shape
 from .governor import survives_fork
 
 _WORTH_SECONDS = 0.5
-_MANY_BUILDS = 5  # in one process
-_LARGE_SHARE = 0.2  # of the time that all models took
-_SLOW_CALL_MS = 2  # an accelerator's own overhead would eat what it saved on a quicker call
+_MANY_BUILDS_IN_A_PROCESS = 5
+_LARGE_SHARE = 0.2  # It is a share of the time that all models took.
+_SLOW_CALL_MS = 2  # An accelerator's own overhead would eat what it saved on a quicker call.
 # An arena holds too much if one call, far larger and slower than the usual ones, made it grow by this.
 _ARENA_BYTES, _OUTLIER, _ENOUGH_CALLS = 2**28, 4, 20
 _SHRINK = "memory.enable_memory_arena_shrinkage"
-_TUNED = "ortpolicy tune "  # begins the note of each row that `tune` writes
+_TUNED = "ortpolicy tune "  # The note of each row that `tune` writes begins with this.
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*[\w]", re.ASCII)
 
 
 class Advice(NamedTuple):
     text: str
-    to_copy: Sequence[str]  # a command, or the lines of a rule
+    to_copy: Sequence[str]  # It is a command, or the lines of a rule.
 
 
 def advise(costs: Sequence[ModelCost], command: Sequence[str], policies: Sequence[str]) -> Iterator[Advice]:
@@ -61,8 +64,8 @@ def advise(costs: Sequence[ModelCost], command: Sequence[str], policies: Sequenc
         (_variants(*each, tune) for each in costly),
         (_arena(*each) for each in known),
     ):
-        if advice := next(filter(None, pieces), None):
-            yield advice
+        with suppress(Error, OSError):  # The model's files may be gone by now.
+            yield from islice(filter(None, pieces), 1)
 
 
 def _forked(cost: ModelCost, decision: Decision) -> Advice | None:
@@ -81,15 +84,17 @@ def _forked(cost: ModelCost, decision: Decision) -> Advice | None:
 
 def _rebuilt(cost: ModelCost, decision: Decision) -> Advice | None:
     usage, builds = cost.usage, max(cost.builds.values())
-    if builds < _MANY_BUILDS or usage.build_seconds < max(_WORTH_SECONDS / 2, _LARGE_SHARE * usage.seconds):
+    if builds < _MANY_BUILDS_IN_A_PROCESS or usage.build_seconds < max(
+        _WORTH_SECONDS / 2, _LARGE_SHARE * usage.seconds
+    ):
         return None
     text = (
         f"{cost.name} was built {usage.builds:,} times, which took {show_seconds(usage.build_seconds)}; "
         f"its calls took {show_seconds(usage.seconds)}. One session can serve all calls and threads."
     )
     owner = "Keep it"
-    if cost.package not in (None, "__main__"):
-        owner = f"{cost.package} builds it, and may have a class that keeps it. In code of your own"
+    if cost.record.package not in (None, "__main__"):
+        owner = f"{cost.record.package} builds it, and may have a class that keeps it. In code of your own"
     cached = "load = functools.cache(onnxruntime.InferenceSession)  # then call load(path)"
     return Advice(f"{text} {owner}:", [cached])
 
@@ -152,7 +157,7 @@ def _idle(cost: ModelCost, decision: Decision, busy: set[str | None], tune: str)
 
 def _variants(cost: ModelCost, decision: Decision, tune: str) -> Advice | None:
     """Advise if the program's file has siblings that fit, and that no rule has offered."""
-    if decision.model.supplied or cost.package is None or cost.usage.file is None:
+    if decision.model.supplied or cost.record.package is None or cost.usage.file is None:
         return None
     rule = Rule("siblings", "", 0, "supply", supply=Supply(SIBLINGS))
     caller = to_plain(evaluation_of(decision).request.caller)

@@ -40,10 +40,6 @@ class ModelCost:
         return self.record.model
 
     @property
-    def package(self) -> str | None:
-        return self.record.request.caller.package if self.record.request.caller else None
-
-    @property
     def place(self) -> str:
         return str(candidate_id(self.record))
 
@@ -55,7 +51,7 @@ def costs_of(folder: Path, processes: Iterable[Process]) -> list[ModelCost]:
     for process in processes:
         for model in process.models:
             new = ModelCost(model.record)
-            cost = costs.setdefault((new.name, new.package, new.place, model.usage.file), new)
+            cost = costs.setdefault((new.name, model.record.package, new.place, model.usage.file), new)
             if cost.decision is None:
                 with suppress(InputError):
                     cost.decision = archive.decision(folder, model.record.inputs, model.record.request)

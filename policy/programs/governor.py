@@ -108,7 +108,7 @@ class Governor:
             self._said.add(message)
             report("ungoverned", WARNING, message=message)
             if self.settings.audit is not None:
-                from ..audit.notices import record_notice
+                from ..audit.writer import record_notice
 
                 folder, policy = Path(self.settings.audit), self.settings.policy
                 record_notice(folder, "ungoverned", policy, message, best_effort=True)

@@ -92,7 +92,7 @@ class RunSettings:
 
     def _record(self, event: NoticeName, message: str | None = None, *, best_effort: bool) -> None:
         if self.audit is not None:
-            from ..audit.notices import record_notice
+            from ..audit.writer import record_notice
 
             record_notice(Path(self.audit), event, self.policy, message, best_effort=best_effort)
 

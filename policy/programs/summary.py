@@ -10,7 +10,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,10 +23,10 @@ from ..storage.files import reason
 from .advice import advise
 from .costs import ModelCost, costs_of, show_seconds, show_shape
 
-WIDTH = 100
+WIDTH = 100  # A wider terminal gives the table more room.
 
 _HEADINGS = ("model", "package", "runs on", "calls", "errors", "p50", "p95", "total", "share", "built")
-_NAMES = 3  # the first columns hold names, and the others figures
+_NAMES = 3  # The first columns hold names, and the others figures.
 _MOST_ROWS = 30
 
 
@@ -40,7 +40,7 @@ def run_with_summary(
         raise bad_input(f"`--summary` needs a temporary folder: {reason(error)}", "set `TMPDIR`") from None
     with scratch as folder:
         began = time.monotonic()
-        status = _wait_for(command, {**env, SUMMARY_VARIABLE: folder})
+        status = _wait_for(command, {**env, SUMMARY_VARIABLE: folder}, scratch.cleanup)
         seconds, processes = time.monotonic() - began, read_live(Path(folder), to_the_moment=True)
         for process in processes:
             with suppress(OSError):
@@ -67,10 +67,8 @@ def summary(
 
 
 def _headline(costs: Sequence[ModelCost], seconds: float) -> str:
-    models, processes = (
-        len({cost.name for cost in costs}),
-        len({pid for cost in costs for pid in cost.builds}),
-    )
+    models = len({cost.name for cost in costs})
+    processes = len({pid for cost in costs for pid in cost.builds})
     where = f", in {processes:,} processes" if processes > 1 else ""
     running = show_seconds(sum(cost.usage.seconds for cost in costs))
     building = show_seconds(sum(cost.usage.build_seconds for cost in costs))
@@ -87,7 +85,10 @@ def _table(costs: Sequence[ModelCost]) -> Iterator[str]:
         max(len(heading), *map(len, cells)) * any(cells)
         for heading, *cells in zip(_HEADINGS, *rows, strict=True)
     ]
-    while sum(width + 2 for width in widths if width) - 2 > WIDTH:
+    room = WIDTH
+    with suppress(OSError):
+        room = max(WIDTH, os.get_terminal_size(2).columns)
+    while sum(width + 2 for width in widths if width) - 2 > room:
         widths[max(range(_NAMES), key=widths.__getitem__)] -= 1
 
     def line(cells: Sequence[str]) -> str:
@@ -100,8 +101,11 @@ def _table(costs: Sequence[ModelCost]) -> Iterator[str]:
 
     yield line(_HEADINGS)
     for cost, cells in zip(shown, rows, strict=True):
+        if len(cells[0]) > widths[0]:  # Rules need the whole name, so a long one gets its own line.
+            yield _elided(cells[0], room)
+            cells[0] = ""
         yield line(cells)
-        yield from (f"  {_elided(detail, WIDTH - 2)}" for detail in _details(cost))
+        yield from (f"  {_elided(detail, room - 2)}" for detail in _details(cost, room - 2))
     if more := len(costs) - len(shown):
         rest = sum(cost.usage.seconds for cost in costs[-more:])
         yield f"and {more:,} more, which took {show_seconds(rest)}"
@@ -112,7 +116,7 @@ def _cells(cost: ModelCost, total: float) -> list[str]:
     latencies = (usage.percentile_ms(percent) for percent in (50, 95))
     builds = f"{usage.builds:,} in {show_seconds(usage.build_seconds)}" if usage.builds else "-"
     return [
-        *map(printable, (cost.name, cost.package or "", cost.place)),
+        *map(printable, (cost.name, cost.record.package or "", cost.place)),
         f"{usage.calls:,}",
         f"{usage.errors:,}" if usage.errors else "",
         *("-" if ms is None else show_seconds(ms / 1000) for ms in latencies),
@@ -122,14 +126,14 @@ def _cells(cost: ModelCost, total: float) -> list[str]:
     ]
 
 
-def _details(cost: ModelCost) -> Iterator[str]:
+def _details(cost: ModelCost, room: int) -> Iterator[str]:
     """Yield the lines under a row: its file and usual input, and what its EP left to the CPU."""
     usage = cost.usage
     file, usual = printable(_short_path(usage.file)) if usage.file else "given as bytes", ""
     if usage.shapes:
         label = "commonest input" if len(usage.shapes) > 1 else "input"
         usual = f", {label} {_elided(show_shape(usage.shapes[0]), 30)}"
-    yield _elided(file, WIDTH - 2 - len(usual)) + usual
+    yield _elided(file, room - len(usual)) + usual
     if operators := cost.record.cpu_operators:
         yield printable(f"left to the CPU: {describe_operators(operators)}")
 
@@ -155,8 +159,8 @@ def _elided(text: str, width: int) -> str:
 
 if sys.platform == "win32":
 
-    def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:
-        with subprocess.Popen(command, env=env) as program:  # the console sends Ctrl+C to both processes
+    def _wait_for(command: Sequence[str], env: Mapping[str, str], clean_up: Callable[[], None]) -> int:
+        with subprocess.Popen(command, env=env) as program:  # The console sends Ctrl+C to both processes.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGBREAK, signal.SIG_IGN)
         return program.returncode
@@ -168,7 +172,7 @@ else:
     _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
     _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
-    def _wait_for(command: Sequence[str], env: Mapping[str, str]) -> int:
+    def _wait_for(command: Sequence[str], env: Mapping[str, str], clean_up: Callable[[], None]) -> int:
         """Run the program with this process's open files, and pass on the signals that it would have got."""
         early: list[int] = []
         program = None
@@ -176,16 +180,38 @@ else:
         def pass_on(number: int, _: object) -> None:
             if program is None:
                 early.append(number)
-            elif not (number in _FROM_KEYS and _is_in_foreground()):  # else the terminal told it too
+            elif not (number in _FROM_KEYS and _is_in_foreground()):  # Else the terminal told it too.
                 program.send_signal(number)
 
         for number in _PASSED_ON:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`, which the program inherits
+            if signal.getsignal(number) != signal.SIG_IGN:  # The program inherits what `nohup` ignores.
                 signal.signal(number, pass_on)
         program = subprocess.Popen(command, env=env, close_fds=False)
         for each in early:
             program.send_signal(each)
-        return program.wait()
+        with _sharing_a_kill(program.pid, clean_up):
+            return program.wait()
+
+    @contextmanager
+    def _sharing_a_kill(pid: int, clean_up: Callable[[], None]) -> Iterator[None]:
+        """SIGKILL cannot be passed on, so a forked watcher kills the program if this process goes first."""
+        gone, alive = os.pipe()
+        watcher = None
+        with suppress(OSError):  # A limit on processes must not end a program that has started.
+            watcher = os.fork()
+        if watcher == 0:
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                os.close(alive)
+                os.read(gone, 1)
+                os.kill(pid, signal.SIGKILL)
+                clean_up()
+            finally:
+                os._exit(0)
+        yield
+        if watcher:
+            os.kill(watcher, signal.SIGKILL)
+            os.waitpid(watcher, 0)
 
     def _is_in_foreground() -> bool:
         with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
@@ -197,8 +223,8 @@ else:
         if status < 0:
             import resource
 
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would replace the program's
-            with suppress(OSError):  # SIGKILL has no handler to reset
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would replace the program's.
+            with suppress(OSError):  # SIGKILL has no handler to reset.
                 signal.signal(-status, signal.SIG_DFL)
             signal.raise_signal(-status)
-        raise SystemExit(status if status >= 0 else 128 - status)  # a container's first process survives that
+        raise SystemExit(status if status >= 0 else 128 - status)  # A container's first process gets here.

@@ -20,12 +20,12 @@ from ..engine.immutable import immutable
 # R20 series: each is about 12% above the last, and 1, 2.5 and 5, which Prometheus favours, are among them.
 _STEPS = (100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900)
 _BOUNDS = [float(f"{step}e{power}") for power in range(-8, 2) for step in _STEPS]
-BUCKETS = [f"{bound:g}" for bound in _BOUNDS]  # as `Usage.latency` names them
+BUCKETS = [f"{bound:g}" for bound in _BOUNDS]  # `Usage.latency` names them so.
 _INNER_BOUNDS = _BOUNDS[:-1]  # The last bucket takes any longer call too.
 _HALF_STEP = 10 ** (1 / 40)
 
 # A meter's counters are one for each bucket, and then these. They are doubles, which CPython adds fastest.
-_SECONDS, _ERRORS, _BUILDS, _BUILD_SECONDS, _COUNTERS = range(len(_BOUNDS), len(_BOUNDS) + 5)
+_BEGUN, _SECONDS, _ERRORS, _BUILDS, _BUILD_SECONDS, _COUNTERS = range(len(_BOUNDS), len(_BOUNDS) + 6)
 COUNTER_BYTES = 8 * _COUNTERS
 
 _TRACKED_SHAPES, _KEPT_SHAPES, _KEPT_INPUTS = 256, 5, 8
@@ -37,7 +37,7 @@ _QUICK_SECONDS, _SAMPLE_SHARE, _LARGEST_SAMPLE = 0.001, 50, 503
 # A call is hung once it has run for this long, and for this many times as long as any call before it.
 HUNG_SECONDS, _HUNG_FACTOR = 30, 20
 
-_ShapeKey = tuple[Any, ...]  # the names of a call's inputs, and then their shapes
+_ShapeKey = tuple[Any, ...]  # It holds the names of a call's inputs, and then their shapes.
 
 
 @immutable
@@ -101,7 +101,7 @@ class Usage:
             errors=self.errors + other.errors,
             seconds=round(self.seconds + other.seconds, 9),
             latency=latency,
-            shapes=commonest(self.shapes + other.shapes),
+            shapes=_commonest(self.shapes + other.shapes),
             builds=self.builds + other.builds,
             build_seconds=round(self.build_seconds + other.build_seconds, 9),
             peak=max(filter(None, [self.peak, other.peak]), key=attrgetter("grown_bytes"), default=None),
@@ -110,7 +110,7 @@ class Usage:
     def percentile_ms(self, percent: float) -> float | None:
         """Return the time within which this percentage of the calls ended, to 7%, or None without calls."""
         behind = sum(self.latency.values()) * percent / 100
-        for bound in sorted(self.latency, key=float):
+        for bound in filter(self.latency.__contains__, BUCKETS):
             if (behind := behind - self.latency[bound]) <= 0:
                 return float(f"{1000 * float(bound) / _HALF_STEP:.3g}")
         return None
@@ -130,12 +130,17 @@ def counted_between(before: Sequence[float], after: Sequence[float]) -> Usage:
     )
 
 
-def commonest(shapes: Iterable[Shape], limit: int = _KEPT_SHAPES) -> tuple[Shape, ...]:
+def calls_in_flight(counts: Sequence[float]) -> int:
+    """Return how many calls had begun and not ended when a meter's counters read this."""
+    return max(0, int(counts[_BEGUN] - sum(counts[:_BEGUN])))
+
+
+def _commonest(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
     """Add up the calls of equal shapes, and return those with the most."""
     calls: Counter[tuple[tuple[str, tuple[int, ...]], ...]] = Counter()
     for shape in shapes:
         calls[tuple(sorted(shape.inputs.items()))] += shape.calls
-    return tuple(Shape(dict(inputs), count) for inputs, count in calls.most_common(limit))
+    return tuple(Shape(dict(inputs), count) for inputs, count in calls.most_common(_KEPT_SHAPES))
 
 
 class Meter:
@@ -173,7 +178,7 @@ class Meter:
         self._sampled: tuple[float, _ShapeKey | None, int] | None = None
         self._largest = 0  # The last unusually large input had this many elements.
         self._peak: Peak | None = None
-        self._taken = Usage()  # all that `take_details` has returned
+        self._taken = Usage()  # This is all that `take_details` has returned.
 
     def move_counts(self, memory: memoryview) -> None:
         """Go on counting in other memory, of `COUNTER_BYTES`."""
@@ -195,6 +200,7 @@ class Meter:
         """Note that a call begins with these inputs, and return what `end` takes."""
         if self._unsampled > 0:
             self._unsampled -= 1
+            self.counts[_BEGUN] += 1.0
             self._running.append(started := perf_counter())
             return started
         self._wake()
@@ -202,6 +208,7 @@ class Meter:
         self._calls += weight
         unusual = self._note_shapes(feed, weight) if feed else None
         memory = _private_memory() if unusual else 0
+        self.counts[_BEGUN] += 1.0
         self._running.append(started := perf_counter())
         self._sampled = started, unusual, memory
         return started
@@ -234,6 +241,7 @@ class Meter:
                 started = self.begin(feed)
             else:
                 self._unsampled -= 1
+                self.counts[_BEGUN] += 1.0
                 running.append(started := perf_counter())
             try:
                 answer = unmeasured(names, feed, options)
@@ -260,6 +268,7 @@ class Meter:
         """Do not count a call that has begun."""
         with suppress(ValueError):
             self._running.remove(started)
+            self.counts[_BEGUN] -= 1.0
 
     def usage(self) -> Usage:
         """Return the figures so far."""
@@ -282,7 +291,7 @@ class Meter:
         return bool(earlier) and (self.running_seconds() or 0) > max(HUNG_SECONDS, _HUNG_FACTOR * earlier[-1])
 
     def _details(self, shapes: dict[_ShapeKey, int], peak: Peak | None) -> Usage:
-        seen = commonest(_as_shape(key, calls) for key, calls in shapes.copy().items())
+        seen = _commonest(_as_shape(key, calls) for key, calls in shapes.copy().items())
         return Usage(file=self.file, shapes=seen, peak=peak)
 
     def _wake(self) -> None:

@@ -96,3 +96,15 @@ def test_a_governed_program_s_wishes_are_shown():
     story = audit("show", LOG, made.id).stdout
     assert re.search(r"\ncaller +rapidocr asked for CUDA.*\nits options +intra_op_num_threads=2\n", story)
     assert made.explain(full=True) in story
+
+
+def test_a_file_and_a_change_of_policy_are_named_once():
+    machine, caller = support.machine(support.CPU), {"package": "rapidocr"}
+    for rules in ("", "options: [{id: one, session: {intra_op_num_threads: 1}}]"):
+        for name in ("det", "rec", "det"):
+            record_run(support.policy(rules), machine, support.model(name=name), caller=caller)
+    shown = audit("show", LOG).stdout
+    counts = [
+        shown.count(text) for text in ("rapidocr asked", "default.onnx", "changed intra", "changed policy")
+    ]
+    assert counts == [6, 2, 2, 1]

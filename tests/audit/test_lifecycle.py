@@ -12,7 +12,7 @@ import standin
 import support
 from audit_support import audit, lines, python
 from bundle_support import key_pair
-from ortpolicy.audit.search import moment
+from ortpolicy.audit.reader import moment
 
 pytestmark = [
     pytest.mark.slow,

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import support
 from audit_support import LOG, append_many, audit, calls, lines, live, record_run
 from ortpolicy.audit import metrics, reader, writer
-from ortpolicy.audit.search import Query, moment
+from ortpolicy.audit.reader import Query, moment
 
 FILE = LOG / "audit-00000001.jsonl"
 

@@ -1,5 +1,6 @@
 """`audit prune` removes what is old and nothing else, whoever writes meanwhile and wherever it is killed."""
 
+import errno
 import json
 import os
 import random
@@ -28,9 +29,8 @@ from audit_support import (
     record_run,
     records,
 )
-from ortpolicy.audit import reader, verification, writer
-from ortpolicy.audit.chain import START
-from ortpolicy.audit.marks import CHECKPOINT, HEAD, mark_line
+from ortpolicy.audit import pruning, reader, verification, writer
+from ortpolicy.audit.chain import CHECKPOINT, HEAD, START, anchor_line
 from ortpolicy.audit.pruning import prune
 from ortpolicy.audit.verification import verify
 
@@ -157,7 +157,7 @@ def test_pruning_does_not_sign_a_head_that_hides_a_cut(week):
     private, public = key_texts()
     week(private)
     LOG.joinpath("audit-00000003.jsonl").unlink()
-    LOG.joinpath(HEAD).write_bytes(mark_line(HEAD, START, 1, day(1), None))
+    LOG.joinpath(HEAD).write_bytes(anchor_line(HEAD, START, 1, day(1), None))
     assert "may be cut short" in prune(LOG, day(3), keyring(private)).warnings[0]
     assert "may be cut short" in verify(LOG, keyring(public)).fault.message
 
@@ -237,7 +237,7 @@ def test_a_verify_that_a_prune_overtakes_starts_again(week, monkeypatch):
 def test_the_files_stay_their_writer_s(week):
     week()
     owner = (4127, 4128) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
-    for path in LOG.glob("*.jsonl"):
+    for path in LOG.glob("*.json*"):
         os.chown(path, *owner)
         path.chmod(0o640)
     prune(LOG, day(8), keyring())
@@ -246,20 +246,24 @@ def test_the_files_stay_their_writer_s(week):
 
 
 @pytest.mark.unix
-def test_a_prune_may_be_killed_before_any_step(week):
+@pytest.mark.parametrize("full", [False, True])
+def test_a_prune_may_be_killed_before_any_step(week, full):
     private, public = key_texts()
     week(private)
     shutil.copytree(LOG, "whole")
     child = python(f"""
-        import os, shutil, signal, sys
+        import errno, os, shutil, signal, sys
         from itertools import count
         from pathlib import Path
         from audit_support import keyring
         from ortpolicy.audit.pruning import prune
         def die_at(step, steps=count()):
-            def hook(event, _):
-                if event in ("os.remove", "os.rename", "os.chmod") and next(steps) == step:
+            def hook(event, details):
+                changes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
+                if (changes or event in ("os.remove", "os.rename", "os.chmod")) and next(steps) == step:
                     os.kill(os.getpid(), signal.SIGKILL)
+                if {full} and changes and details[2] & os.O_EXCL:
+                    raise OSError(errno.ENOSPC, "No space left on device")
             return hook
         for step in count():
             shutil.copytree("whole", f"killed/{{step}}")
@@ -273,13 +277,26 @@ def test_a_prune_may_be_killed_before_any_step(week):
     child.communicate(timeout=120)
     left = set()
     for folder in Path("killed").iterdir():
-        left.add(len(lines(folder)))
+        left.add(len(list(reader.read_log(folder))))
         assert verify(folder, keyring(public)).signed
         append_many(1, folder, private, time=day(8))
         prune(folder, day(6), keyring(private))
         assert verify(folder, keyring(public)).signed
-        assert [each["seq"] for each in records(folder)] == [6, 7, 8]
+        assert [line.record.seq for line in reader.read_log(folder)] == [6, 7, 8]
     assert left == {7, 4, 2}
+
+
+def test_with_no_room_and_no_holes_a_prune_leaves_a_sound_log_for_the_next(week, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    week()
+    with monkeypatch.context() as patch:
+        patch.setattr(pruning, "replace_file", no_room)
+        patch.setattr(pruning, "punch_hole", lambda *_: False)
+        assert "no room to shrink" in prune(LOG, day(6), keyring()).warnings[0]
+    assert (verify(LOG).intact, days()) == (True, [4, 5, 6, 7])
+    assert (prune(LOG, day(6), keyring()).warnings, days()) == ([], [6, 7])
 
 
 WORKERS = """
@@ -289,7 +306,7 @@ WORKERS = """
     import support
     from audit_support import LOG, keyring, record_run, writer
     from ortpolicy.audit.pruning import prune
-    from ortpolicy.audit.search import moment
+    from ortpolicy.audit.reader import moment
 
     writer.FILE_BYTES = 6000
     policy, model = support.policy(), support.model()

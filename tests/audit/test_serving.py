@@ -18,7 +18,7 @@ from urllib.parse import quote
 import pytest
 
 from audit_support import LOG, audit
-from ortpolicy.audit.search import moment
+from ortpolicy.audit.reader import moment
 from support import write
 
 pytestmark = [

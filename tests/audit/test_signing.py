@@ -21,8 +21,7 @@ from audit_support import (
     lines,
     records,
 )
-from ortpolicy.audit.chain import START, seal_of, sealed
-from ortpolicy.audit.marks import CHECKPOINT, HEAD, mark_line
+from ortpolicy.audit.chain import CHECKPOINT, HEAD, START, anchor_line, seal_of, sealed
 from ortpolicy.audit.signing import KeyFile
 from ortpolicy.audit.verification import verify
 
@@ -98,8 +97,8 @@ def test_an_auditor_cannot_cut_the_end(public):
     append_many(2, others, Path("host.pem").read_text(), host="other")
     for head, objection in [
         (kept[-1], "is missing or damaged"),
-        (mark_line(HEAD, link, 1, EVENT["time"], None), "is not signed"),
-        (mark_line(HEAD, link, 1, EVENT["time"], signer(key_texts("auditor")[0])), "which was not given"),
+        (anchor_line(HEAD, link, 1, EVENT["time"], None), "is not signed"),
+        (anchor_line(HEAD, link, 1, EVENT["time"], signer(key_texts("auditor")[0])), "which was not given"),
         (others.joinpath(HEAD).read_bytes(), "is not this log's"),
     ]:
         LOG.joinpath(HEAD).write_bytes(head)
@@ -124,7 +123,7 @@ def test_a_cut_shows_whatever_the_writer_took_it_for(public, disguise):
         LOG.joinpath(HEAD).unlink()
     else:
         FIRST.write_bytes(b"".join(kept[:2]))
-        LOG.joinpath(HEAD).write_bytes(mark_line(HEAD, seal_of(kept[2]).link, 1, EVENT["time"], None))
+        LOG.joinpath(HEAD).write_bytes(anchor_line(HEAD, seal_of(kept[2]).link, 1, EVENT["time"], None))
     append_many(1, key=Path("host.pem").read_text())
     FIRST.write_bytes(b"".join(kept + FIRST.read_bytes().splitlines(True)[3:]))
     assert "records may have been cut here" in "".join(verify(LOG, keyring(public)).warnings)
@@ -135,7 +134,10 @@ def test_an_auditor_cannot_cut_the_start(public):
     FIRST.write_bytes(b"".join(rest))
     assert fault(public) == "records 1 to 2 were removed"
     for checkpoint, objection in [
-        (mark_line(CHECKPOINT, seal_of(second).link, 1, EVENT["time"], None), "the checkpoint is not signed"),
+        (
+            anchor_line(CHECKPOINT, seal_of(second).link, 1, EVENT["time"], None),
+            "the checkpoint is not signed",
+        ),
         (rest[0], "the checkpoint is damaged"),
         (LOG.joinpath(HEAD).read_bytes(), "the checkpoint is damaged"),
     ]:
@@ -175,7 +177,7 @@ def test_a_cut_just_before_a_rotation_shows(public, forger):
     kept, old_key = lines()[:2], records()[0]["key"].encode()
     FIRST.write_bytes(b"".join(kept))
     if forger == "names the old key":
-        head = mark_line(HEAD, seal_of(kept[-1]).link, 1, EVENT["time"], signer(key_texts("forger")[0]))
+        head = anchor_line(HEAD, seal_of(kept[-1]).link, 1, EVENT["time"], signer(key_texts("forger")[0]))
         head = head.replace(json.loads(head)["key"].encode(), old_key)
     else:
         append_many(2, Path("other"), Path("host.pem").read_text(), host="other")
@@ -214,7 +216,7 @@ def test_nor_by_a_false_head_at_the_handover():
     (private, public), forged = key_texts(), [sealed(EVENT, START, b"a guess at the secret")]
     forged.append(sealed(EVENT, seal_of(forged[0]).link, b"a guess at the secret"))
     append_many(1, key=FIXTURE_KEY)
-    LOG.joinpath(HEAD).write_bytes(mark_line(HEAD, seal_of(forged[1]).link, 1, EVENT["time"], None))
+    LOG.joinpath(HEAD).write_bytes(anchor_line(HEAD, seal_of(forged[1]).link, 1, EVENT["time"], None))
     append_many(1, key=f"{FIXTURE_KEY}\n{private}")
     FIRST.write_bytes(b"".join(forged))
     assert fault(public) == "record 1 is not signed with this key"

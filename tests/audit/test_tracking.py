@@ -14,10 +14,8 @@ import support
 from audit_support import FIXTURE, LOG, append_many, audit, calls, live, python, record_run, records, timeless
 from ortpolicy import AuditError
 from ortpolicy.audit import writer
-from ortpolicy.audit.notices import record_notice
-from ortpolicy.audit.search import moment
-from ortpolicy.audit.tally import NOTHING, Tally
-from ortpolicy.sessions.usage import Usage
+from ortpolicy.audit.reader import moment
+from ortpolicy.audit.writer import record_notice
 from standin import Fault
 
 ONE_THREAD = "options: [{id: one, session: {intra_op_num_threads: 1}}]"
@@ -63,6 +61,10 @@ def as_another_process(function, *arguments):
         function(*arguments)
 
 
+def die():
+    writer.record(LOG, replace(calls(), degraded=True, error="process 9 died in the middle of a call"))
+
+
 def lose_a_start():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORTPOLICY_AUDIT_KEY_FILE", "gone.pem")
@@ -86,6 +88,7 @@ def lose_a_start():
         ("outdated", lambda: live(calls(), policy_error="a typo"), "the last one that did: a typo"),
         ("outdated", lambda: (notice("policy_failed", "a typo"), start()), "the last one that did: a typo"),
         ("ungoverned", lambda: notice("ungoverned", "it has its own class", "m"), "it has its own class"),
+        ("died", lambda: die(), "process 9 died in the middle of a call"),
         ("unrecorded", lose_a_start, "could not be written"),
     ],
 )
@@ -107,6 +110,36 @@ def test_a_first_build_is_starting_while_its_process_lives():
     assert (states(), " starting " in audit("show", LOG).stdout) == (["starting"], True)
     lock.release()
     assert (states(), " crashed " in audit("show", LOG).stdout) == (["crashed"], True)
+
+
+def test_a_restarted_container_with_the_same_process_id_does_not_hide_a_crash():
+    start(crash=True)
+    time.sleep(0.002)
+    live(started=moment("0m"))
+    assert states() == ["crashed"]
+
+
+def test_a_death_shows_until_the_model_has_started_again_and_an_hour_has_passed():
+    start()
+    before = moment("0m")
+    time.sleep(0.002)
+    die()
+    assert (states("--at", before), states("--at", "2999-01-01")) == (["ok"], ["died"])
+    start()
+    assert (states(), states("--at", "2999-01-01")) == (["died"], ["ok"])
+    assert " died " in audit("show", LOG, "--degraded").stdout
+
+
+def test_a_host_with_two_folders_has_one_row_and_each_damaged_line_counts_once():
+    for folder, name in ((LOG, "edge-7"), ("other", "edge-6"), ("later", "edge-7")):
+        start(host={"name": name}, folder=folder)
+    writer.record(LOG, calls(3))
+    writer.record(Path("later"), calls(4))
+    with LOG.joinpath("audit-00000001.jsonl").open("a") as file:
+        file.write("damage\n")
+    printed = json.loads(audit("status", LOG, "other", "later", "--json").stdout)
+    found = [(row["host"], row["usage"]["calls"]) for row in printed["rows"]]
+    assert (found, printed["unread"]) == ([("edge-6", 0), ("edge-7", 7)], 1)
 
 
 def test_a_move_by_a_reloaded_policy_is_no_trouble():
@@ -194,11 +227,6 @@ def test_usage_adds_up_the_log_and_live_processes_and_counts_no_call_twice():
     ]
 
 
-def test_billions_of_calls_are_counted_exactly():
-    parts = [Tally.of(Usage(latency={"0.001": count})) for count in (2**24, 1, 10**12)]
-    assert list(sum(parts, NOTHING).buckets()) == [("0.001", 10**12 + 2**24 + 1)]
-
-
 def test_since_and_at_choose_the_period():
     start()
     for day, count in (1, 1), (2, 10), (3, 100):
@@ -250,7 +278,7 @@ def test_a_healthy_row_names_its_last_change_and_what_that_cost():
     ("fault", "calls", "alive", "killed"),
     [
         ("hang_create", "", "starting", "crashed"),
-        (Fault("hang_run", after=1), "while True: session.run(None, feed())", "hung", "ok"),
+        (Fault("hang_run", after=1), "while True: session.run(None, feed())", "hung", "died"),
         (None, "session.run_with_iobinding(binding)", "unchecked", "unchecked"),
     ],
 )

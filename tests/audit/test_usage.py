@@ -1,6 +1,7 @@
 """Usage in an audit folder: each call is counted once, however its process ends, and none is harmed."""
 
 import _thread
+import json
 import multiprocessing
 import os
 import shutil
@@ -12,6 +13,7 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -149,7 +151,48 @@ def test_a_killed_workers_last_calls_are_read_and_then_enter_the_log_once():
     assert audit("verify", LOG).exit_code == 0
 
 
-@pytest.mark.unix
+@unix
+@pytest.mark.parametrize(
+    ("handles_sigterm", "calls", "in_a_call", "state", "words"),
+    [
+        (True, 200, True, "died", "died in the middle of a call"),
+        (False, 0, True, "died", "died in the middle of a call"),
+        (False, 200, True, "ok", "was stopped, or died, in the middle of a call"),
+        (True, 200, False, "ok", None),
+        (False, 0, False, "ok", None),
+    ],
+)
+def test_a_death_is_told_from_an_ordinary_stop(handles_sigterm, calls, in_a_call, state, words):
+    def work():
+        signal.signal(signal.SIGTERM, print if handles_sigterm else signal.SIG_DFL)
+        session = serve(calls)
+        (meter,) = usage._meters.values()
+        meter.cancel(meter.begin())
+        if in_a_call:
+            killer = SimpleNamespace(run=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+            meter.timed_run(killer, print)(None, None, None)
+        del session
+
+    in_a_fork(work)
+    for _ in ("in its live file", "in the log"):
+        (row,) = json.loads(audit("status", LOG, "--json").stdout)["rows"]
+        assert (row["state"], row["usage"]["calls"]) == (state, calls)
+        assert [words in why for why in row["why"]] == [True] * bool(words)
+        live.recover(LOG)
+    assert (read_live(LOG), schema_errors("audit", logged()[0])) == ([], [])
+
+
+@unix
+def test_a_copy_of_the_folder_does_not_take_a_running_call_for_a_death():
+    session = serve(0)
+    (meter,) = usage._meters.values()
+    meter.begin()
+    shutil.copytree(LOG, "copy", ignore=shutil.ignore_patterns(".*"))
+    live.recover(Path("copy"))
+    (process,) = read_live(Path("copy"))
+    assert (process.alive, process.models[0].record.error, answer(session)) == (True, None, relu())
+
+
 @unix
 def test_a_forked_worker_counts_only_its_own_calls_however_it_ends():
     session, context = serve(5), multiprocessing.get_context("fork")
@@ -182,7 +225,6 @@ def test_a_damaged_or_forged_file_stays_out_of_the_log():
     assert (read_live(LOG), records()) == ([], before)
 
 
-@pytest.mark.unix
 @unix
 def test_a_full_disk_costs_one_warning_and_no_call(monkeypatch):
     import resource

@@ -7,10 +7,9 @@ import pytest
 
 from ortpolicy.engine.model import choice_key
 from ortpolicy.engine.policy import ruleset_of
-from ortpolicy.fleet.diff.assumptions import Assumptions
 from ortpolicy.fleet.diff.changes import summarise
 from ortpolicy.fleet.diff.comparison import FleetComparison
-from ortpolicy.fleet.diff.sides import Sides
+from ortpolicy.fleet.diff.sides import Assumptions, Sides
 from ortpolicy.fleet.report import FleetUnderPolicy
 from ortpolicy.fleet.scenarios import Workload
 from support import CPU, gpu, machine, model, npu, variant, write

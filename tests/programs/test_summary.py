@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from ortpolicy.programs.costs import ModelCost, show_seconds
 from ortpolicy.programs.summary import WIDTH, summary
 from ortpolicy.sessions.outcomes import Attempt
 from ortpolicy.sessions.usage import Peak, Shape, Usage
+from ortpolicy.storage.environment import SUMMARY_VARIABLE
 from program_support import SITE, app, governed, said, site
 from session_support import graph
 from support import CPU, cli, gpu, onnx_file, write
@@ -80,6 +82,14 @@ def test_long_and_odd_names_and_many_models_fit():
     assert max(map(len, lines)) <= WIDTH
     assert all(map(str.isprintable, lines))
     assert lines[-1] == "and 10 more, which took 20 s"
+
+
+@pytest.mark.parametrize(("columns", "own_line"), [(80, True), (160, False)])
+def test_a_long_name_is_shown_whole(monkeypatch, columns, own_line):
+    monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((columns, 24)))
+    one, name = cost(), "paraphrase-multilingual-mpnet-base-v2-quantised"
+    lines = summary([replace(one, record=replace(one.record, model=name))], 1, COMMAND, []).splitlines()
+    assert (lines[4].split()[0], lines[4] == name) == (name, own_line)
 
 
 @pytest.mark.parametrize(
@@ -218,6 +228,19 @@ def test_a_signal_reaches_the_program_and_the_summary_still_shows(number):
         run.send_signal(number)
         assert "CPU          1  " in run.stderr.read()
     assert run.returncode == -number
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_a_kill_reaches_the_program_and_leaves_no_folder():
+    code = "import os, time; print(os.environ['%s'], flush=True); time.sleep(60); print('alive')"
+    command = [sys.executable, "-m", "ortpolicy", "run", "--summary", "--", sys.executable, "-c"]
+    with subprocess.Popen([*command, code % SUMMARY_VARIABLE], stdout=subprocess.PIPE, text=True) as run:
+        folder = Path(run.stdout.readline().strip())
+        assert folder.is_dir()
+        time.sleep(0.2)
+        run.kill()
+        assert (run.stdout.read(), folder.exists()) == ("", False)
 
 
 @pytest.mark.slow

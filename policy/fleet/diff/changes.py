@@ -12,9 +12,8 @@ from ...engine.catalog import Ep
 from ...engine.plain import to_plain
 from ...engine.policy import ruleset_of
 from ..cohorts import Cohort, Destination, Equipment
-from .causes import Cause
+from .causes import Cause, OptionChange
 from .comparison import IMPACTS, FleetComparison, Impact, Transition, Transitions
-from .option_changes import OptionChange
 from .sides import Sides
 
 CATALOG_IMPACT = "catalog"
@@ -30,13 +29,13 @@ class Change:
     impact: Impact
     old: Destination | None
     new: Destination | None
-    other_device: bool  # the two devices are two, even if they are called the same
-    cause: Cause | None  # None if there are `options`, each with its own
+    other_device: bool  # The devices differ, even if they have one name.
+    cause: Cause | None  # With `options`, each has its own instead.
     options: tuple[OptionChange, ...]
     pairs: int = 0
     models: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    given: dict[str, str] = field(default_factory=dict, hash=False)  # only for callers with these facts
+    given: dict[str, str] = field(default_factory=dict, hash=False)  # Only callers with these facts see it.
 
 
 @dataclass(frozen=True)

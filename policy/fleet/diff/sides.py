@@ -1,22 +1,34 @@
-"""This loads the two policies of a comparison, and finds the scenarios in which they are compared."""
+"""A diff has two sides, each with its policy. The new one may assume facts, such as a new driver."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from ...engine.catalog import Catalog
+from ...engine.conditions import Condition, all_of, compile_condition
 from ...engine.errors import InputError, bad_input, suggest
-from ...engine.inventory import Inventory
-from ...engine.kinds import fold
+from ...engine.inventory import Device, EpDevice, Host, Inventory, targets_of
+from ...engine.kinds import BOOLEAN, INTEGER, SIZE, fold
 from ...engine.policy import Decision, Policy, ruleset_of
 from ...engine.request import read_context
 from ...engine.rules import Ruleset, Setting
 from ...language.cached import load_ruleset
+from ...language.vocabulary import Vocabulary, WordError
 from ...storage.environment import pairs
 from ..scenarios import MOST_COMBINATIONS, Scenario, Workload, accepts, scenarios
+
+Part = TypeVar("Part", Host, Device, EpDevice)
+
+_FIELDS = {"host": Host.__match_args__, "device": Device.__match_args__, "ep": EpDevice.__match_args__}
+_IDENTITY = ("host.name", "device.id", "device.type")
+_OPERATORS = {"!=": "not", "<=": "lte", ">=": "gte", "<": "lt", ">": "gt", "=": "is"}
+_SELECTOR = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.+)")
 
 
 class Side(NamedTuple):
@@ -74,7 +86,7 @@ def _as_if_here(ruleset: Ruleset, source: str) -> Ruleset:
     def relative(folder: str) -> str:
         try:
             return Path(os.path.relpath(folder, home)).as_posix()
-        except ValueError:  # on another drive
+        except ValueError:  # It is on another drive.
             return folder
 
     def moved(settings: tuple[Setting, ...]) -> tuple[Setting, ...]:
@@ -93,3 +105,89 @@ def _as_if_here(ruleset: Ruleset, source: str) -> Ruleset:
         for ep in ruleset.catalog.eps
     )
     return replace(ruleset, options=tuple(options), catalog=replace(ruleset.catalog, eps=tuple(eps)))
+
+
+class Assumptions:
+    """These give facts new values, on the hosts, devices and EPs that pass every test of `where`."""
+
+    def __init__(self, facts: Mapping[str, str], where: Sequence[str], catalog: Catalog) -> None:
+        if where and not facts:
+            raise bad_input("`--where` limits `--assume`, which is not given")
+        vocabulary = Vocabulary({}, catalog)
+        self.stated, self.where = dict(facts), tuple(where)
+        with _blaming("--assume"):
+            self.values = dict(_value(vocabulary, name, text) for name, text in facts.items())
+        with _blaming("--where"):
+            self._selects = compile_condition(all_of([_test(vocabulary, each) for each in where]), {}).holds
+
+    def apply(self, inventory: Inventory) -> Inventory:
+        """Return the machine as it would be, or the same object if nothing of it is selected."""
+        if not self.values:
+            return inventory
+        entries = [target.entry for target in targets_of(inventory) if self._selects(target.facts)]
+        if not entries:
+            return inventory
+        ids = {entry.device for entry in entries}
+        return replace(
+            inventory,
+            host=self._changed("host", inventory.host),
+            devices=tuple(self._changed("device", d) if d.id in ids else d for d in inventory.devices),
+            ep_devices=tuple(self._changed("ep", e) if e in entries else e for e in inventory.ep_devices),
+        )
+
+    def _changed(self, scope: str, part: Part) -> Part:
+        for name, value in self.values.items():
+            owner, field, *key = name.split(".", 2)
+            if owner == scope:
+                held: Any = _with(getattr(part, field), key[0], value) if key else value
+                part = replace(part, **{field: held})
+        return part
+
+
+def _with(pairs: Mapping[str, str], key: str, value: str | None) -> dict[str, str]:
+    spelling = next((each for each in pairs if fold(each) == key), key)
+    others = {each: text for each, text in pairs.items() if fold(each) != key}
+    return others if value is None else others | {spelling: value}
+
+
+@contextmanager
+def _blaming(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except WordError as error:
+        raise bad_input(f"`{flag}`: {error.message}", error.help) from None
+
+
+def _value(vocabulary: Vocabulary, name: str, text: str) -> tuple[str, Any]:
+    """Return a fact's value as an inventory holds it. Empty text makes the fact missing."""
+    name, fact = vocabulary.fact(name)
+    owner, _, field = name.partition(".")
+    if field.partition(".")[0] not in _FIELDS.get(owner, ()) or name in _IDENTITY:
+        help = (
+            "it takes what an inventory states, such as `device.driver`, `ep.version` or `host.labels.ring`"
+        )
+        raise WordError(f"`{name}` cannot be changed", help)
+    if not text:
+        return name, None
+    if text.startswith("${"):
+        raise WordError(f"`{name}` takes a value here, not another fact")
+    if fact.many:
+        return name, tuple(member.strip() for member in text.split(","))
+    canonical = vocabulary.operand(name, fact, "is", text)
+    return name, fact.kind.parse(canonical) if fact.values or fact.kind in (INTEGER, SIZE, BOOLEAN) else text
+
+
+def _test(vocabulary: Vocabulary, selector: str) -> Condition:
+    if (match := _SELECTOR.fullmatch(selector.replace("==", "=", 1))) is None:
+        raise WordError(f"`{selector}` is not a test", "for example `device.vendor=intel` or `host.bucket<5`")
+    name, fact = vocabulary.fact(match[1].strip())
+    if name.partition(".")[0] not in _FIELDS:
+        raise WordError(f"`{name}` is no fact of a host, a device or an EP")
+    operator, texts = _OPERATORS[match[2]], match[3].split(",")
+    negated = operator == "not"
+    if operator in ("is", "not"):
+        operator = "glob" if "*" in match[3] and "glob" in fact.operators else "is"
+    else:
+        operator, texts = vocabulary.operator(name, fact, operator), [match[3]]
+    test = Condition(operator, name, tuple(vocabulary.operand(name, fact, operator, text) for text in texts))
+    return Condition("not", parts=(test,)) if negated else test

@@ -1,19 +1,24 @@
-"""This puts a diff into words. Every text from a file goes through `quote`, which each report chooses."""
+"""This shows a diff as text, as a comment for a pull request, and as an HTML page."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...engine.facts import CONTEXT
 from ...engine.kinds import short_ep
+from ...engine.policy import Decision
 from ...engine.templates import CACHE_DIR
 from ...engine.text import counted, printable
-from ..cohorts import Destination, some, typed_device
-from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause
-from .changes import CatalogChange, Change, Diff
-from .comparison import Impact
-from .option_changes import OptionChange
+from ..cohorts import Cohort, Destination, some, typed_device, working_copy
+from ..grid import MOST_LISTED, GridEntry, grid_page
+from ..scenarios import Scenario, Workload
+from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause, OptionChange
+from .changes import CatalogChange, Change, Diff, change_of
+from .comparison import FleetComparison, Impact, Transitions
 
 HEADINGS: Mapping[Impact, str] = {
     "to_nothing": "Nothing is eligible any more",
@@ -37,8 +42,17 @@ _OUTSIDE = {
 }
 _NAMED = 4
 
+SIZE_LIMIT = 60_000  # GitHub refuses a comment of more than 65,536 characters.
+
+_LONGEST_NAME = 200
+_MOST_OF_A_SECTION = 25
+_MOST_DETAILS = 12
+_ROOM_FOR_HEADINGS = 1_000
+
 
 class Wording:
+    """This puts a diff into words. Every text from a file goes through `quote`, which each form chooses."""
+
     def __init__(self, quote: Callable[[str], str] = printable) -> None:
         self._quote = quote
 
@@ -182,3 +196,102 @@ def as_text(diff: Diff) -> str:
     if diff.catalog:
         blocks.append("\n".join([CATALOG_HEADING, *(f"  {words.catalog(each)}" for each in diff.catalog)]))
     return "\n\n".join([words.compared(diff), *blocks, words.verdict(diff)])
+
+
+def as_markdown(diff: Diff) -> str:
+    words = Wording(_code)
+    blocks = [f"### ortpolicy diff: {words.verdict(diff)}", words.compared(diff)]
+    if diff.changed:
+        rows = (f"| {HEADINGS[impact]} | {pairs:,} |" for impact, pairs in diff.worst.items())
+        blocks.append("\n".join(["| Change | Host-model pairs |", "|---|--:|", *rows]))
+    blocks += [f"Warning: {_code(warning.replace('`', ''))}" for warning in diff.warnings[:_MOST_DETAILS]]
+    if diff.catalog:
+        items = [f"- {words.catalog(change)}" for change in diff.catalog[:_MOST_DETAILS]]
+        if more := len(diff.catalog) - len(items):
+            items.append(f"- and {more:,} more; `--json` lists them all")
+        blocks += [f"#### {CATALOG_HEADING}", "\n".join(items)]
+    room = SIZE_LIMIT - _ROOM_FOR_HEADINGS - len("".join(blocks).encode())
+    for heading, changes in sections(diff):
+        items = []
+        for item in (_item(change, words) for change in changes[:_MOST_OF_A_SECTION]):
+            if (room := room - len(item.encode()) - 1) < 0:
+                break
+            items.append(item)
+        if left := changes[len(items) :]:
+            pairs = counted(sum(change.pairs for change in left), "pair")
+            items.append(f"- and {counted(len(left), 'more change')} ({pairs}); `--json` lists them all")
+        blocks += [f"#### {heading}", "\n".join(items)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _item(change: Change, words: Wording) -> str:
+    details = words.details(change)
+    if len(details) > _MOST_DETAILS:
+        details[_MOST_DETAILS - 3 : -2] = [f"and {len(details) - _MOST_DETAILS + 1} more options"]
+    return "\n".join([f"- {words.headline(change)}", *(f"  - {line}" for line in details)])
+
+
+def _code(text: str) -> str:
+    """Make a code span, in which HTML, links and @mentions are text. Do not put one in a table."""
+    text = printable(text)
+    if len(text) > _LONGEST_NAME:
+        text = text[: _LONGEST_NAME - 1] + "…"
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text or not text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def as_page(diff: Diff, fleet: FleetComparison) -> str:
+    kinds: dict[str, list[Cohort[Transitions]]] = defaultdict(list)
+    for cohort in fleet.cohorts:
+        kinds[str(cohort.equipment)].append(cohort)
+    words, listed = Wording(), diff.changes[:MOST_LISTED]
+    around = {
+        "command": "diff",
+        "subject": words.compared(diff),
+        "verdict": words.verdict(diff),
+        "warnings": diff.warnings,
+        "tiles": [
+            *([impact, HEADINGS[impact], pairs] for impact, pairs in diff.worst.items()),
+            [None, "Unchanged", diff.pairs - diff.changed],
+        ],
+        "catalog": list(map(words.catalog, diff.catalog)),
+        "changes": [[each.impact, words.headline(each), words.details(each), each.models] for each in listed],
+        "leftOut": len(diff.changes) - len(listed),
+    }
+    return grid_page(fleet.workloads, {kind: list(_row(fleet, each)) for kind, each in kinds.items()}, around)
+
+
+def _row(fleet: FleetComparison, cohorts: Sequence[Cohort[Transitions]]) -> Iterator[list[GridEntry]]:
+    words = Wording()
+    for name, workload in fleet.workloads.items():
+        alike = defaultdict(list)
+        for cohort in cohorts:
+            for at, transition in cohort.results.get(name, ()):
+                before, after = map(cohort.equipment.destination, (transition.old, transition.new))
+                alike[at, change_of(transition, cohort.equipment), before, after].append(cohort)
+        cell = []
+        for (at, change, before, after), members in alike.items():
+            scenario = fleet.sides.scenarios[at]
+            decisions = partial(_decisions, fleet, scenario, members[0], workload, change is not None)
+            if change is None:
+                title = f"no change: {words.destination(after, None)}"
+                cell.append(GridEntry(members, None, before, after, title, (), decisions))
+            else:
+                title, given = words.move(change), words.given(scenario.given)
+                title = f"{given}: {title}" if given else title
+                reasons = words.reasons(change)
+                cell.append(
+                    GridEntry(members, change.impact, before, after, title, reasons, decisions, given)
+                )
+        yield cell
+
+
+def _decisions(
+    fleet: FleetComparison, scenario: Scenario, cohort: Cohort[Transitions], workload: Workload, both: bool
+) -> Sequence[Decision]:
+    inventory = working_copy(cohort)
+    assumed = fleet.assumptions.apply(inventory)
+    if both:
+        return fleet.sides.decide(workload, scenario, inventory, assumed)
+    return [workload.decide(fleet.sides.new.policy, assumed, scenario)]
