@@ -6,9 +6,11 @@ The loader refuses to `disable` one. Another file could also change what the rul
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ..engine.catalog import Catalog
-from ..engine.facts import CONTEXT
+from ..engine.catalog import Catalog, Ep
+from ..engine.conditions import ALWAYS, compile_condition
+from ..engine.facts import CONTEXT, normalise
 from ..engine.kinds import ep_key, fold
 from ..engine.rules import BUILTIN, Rule
 from .context import declaration
@@ -17,6 +19,7 @@ from .includes import RuleFile
 
 # Each field of a catalog entry, with the start of the facts whose meaning rests on it.
 _MEANINGS = {"vendor": "ep.vendor", "backends": "backend", "address": "device.", "group_name": "device."}
+_IDENTITY = frozenset({"ep.name", "ep.vendor"})
 
 
 def check_locks(
@@ -31,6 +34,7 @@ def check_locks(
             *_redeclared(rule, facts, files),
             *_taken_aliases(rule, files, catalog),
             *_redefined(rule, facts, files, catalog),
+            *_renamed_plugins(rule, files, catalog),
             *_own_variables(rule, rules, nodes),
         )
         for node, what in changes:
@@ -72,7 +76,7 @@ def _redeclared(rule: Rule, facts: set[str], files: Sequence[RuleFile]) -> Itera
 
 def _taken_aliases(rule: Rule, files: Sequence[RuleFile], catalog: Catalog) -> Iterator[tuple[Node, str]]:
     """Yield the aliases that another EP goes by too."""
-    entries = [(name, node) for file in files for name, node in file.root.at("catalog").items()]
+    entries = _catalog_entries(files)
     claims = [(alias, ep_key(name)) for name, node in entries for alias in node.at("aliases").each()]
     names = {ep_key(name) for name, _ in entries if name.strip().endswith("ExecutionProvider")}
     for alias, owner in claims:
@@ -85,7 +89,7 @@ def _taken_aliases(rule: Rule, files: Sequence[RuleFile], catalog: Catalog) -> I
 def _redefined(
     rule: Rule, facts: set[str], files: Sequence[RuleFile], catalog: Catalog
 ) -> Iterator[tuple[Node, str]]:
-    entries = [(catalog.key(name), node) for file in files for name, node in file.root.at("catalog").items()]
+    entries = [(catalog.key(name), node) for name, node in _catalog_entries(files)]
     known = {key for key, node in entries if not _is_foreign(node, rule)}
     for key, node in ((key, node) for key, node in entries if _is_foreign(node, rule)):
         for holder in (node, node.at("builtin"), node.at("plugin")):
@@ -94,6 +98,34 @@ def _redefined(
                 bears = field in _MEANINGS and any(fact.startswith(_MEANINGS[field]) for fact in facts)
                 if bears and (key in known or field == "backends"):
                     yield child, f"changes the `{field}` of `{key}`"
+
+
+def _renamed_plugins(rule: Rule, files: Sequence[RuleFile], catalog: Catalog) -> Iterator[tuple[Node, str]]:
+    """Yield the libraries that are given to an EP which the rule may spare.
+
+    A plugin can take the name that it is registered under, and any file may be a copy of any plugin.
+    """
+    for name, node in _catalog_entries(files):
+        if _is_foreign(node, rule) and (ep := catalog.find(name)) and _may_spare(rule, ep):
+            for field in filter(None, map(node.at("plugin").get, ("path", "module", "library", "variable"))):
+                yield field, f"can load any plugin under the name `{name}`"
+
+
+def _may_spare(rule: Rule, ep: Ep) -> bool:
+    """Return whether a candidate could escape a rule by having this EP's name and vendor."""
+    if not _IDENTITY.isdisjoint(replace(rule, when=ALWAYS).facts()):
+        return True
+    facts = normalise({"ep.name": ep.name, "ep.vendor": ep.vendor})
+    parts = rule.when.parts if rule.when.operator == "all" else (rule.when,)
+    return not all(
+        part.facts() <= _IDENTITY and compile_condition(part, {}).holds(facts)
+        for part in parts
+        if part.facts() & _IDENTITY
+    )
+
+
+def _catalog_entries(files: Sequence[RuleFile]) -> list[tuple[str, Node]]:
+    return [entry for file in files for entry in file.root.at("catalog").items()]
 
 
 def _own_variables(

@@ -117,6 +117,11 @@ CENTRAL = """
             "changes the `backends`",
         ),
         ("device.type: npu", "catalog: {qnn: {builtin: {address: {option: x}}}}", "changes the `address`"),
+        ("ep.name: cuda", "catalog: {OursExecutionProvider: {plugin: {path: lib}}}", "load any plugin"),
+        ("ep.name: cuda, host.os: linux", "catalog: {qnn: {plugin: {module: cuda}}}", "load any plugin"),
+        ("ep.name: {not: [cpu, qnn]}", "catalog: {qnn: {plugin: {variable: A}}}", "load any plugin"),
+        ("ep.vendor: nvidia", "catalog: {webgpu: {plugin: {library: cuda}}}", "load any plugin"),
+        ("not: {ep.name: qnn, device.type: npu}", "catalog: {qnn: {plugin: {path: a}}}", "load any plugin"),
         ("host.labels.a: b", "options: [{id: a, env: {ORTPOLICY_LABELS: a=c}}]", "sets `ORTPOLICY_LABELS`"),
     ],
 )
