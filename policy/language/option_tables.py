@@ -20,7 +20,7 @@ from .places import Span
 from .policy_spec import GuardSpec, OptionsRuleSpec, ProbeSpec
 from .sheets import Sheet
 from .specs import validate
-from .tables import RANK_EFFECTS, WILDCARD, TableParser, is_heading
+from .tables import RANK_EFFECTS, WILDCARD, TableParser, is_heading, whole_number
 from .vocabulary import Vocabulary, WordError
 
 _MAPS = ("config", "run_options", "env", "hints")  # a dot in one of their keys is part of the key
@@ -30,8 +30,7 @@ _FIELDS = {
     "guard": tuple(GuardSpec.model_fields),
 }
 _FORMATTED = re.compile(r"[1-9]\d{0,2}([,\s']\d{3})+(\.\d+)?|[1-9]\d{0,2}(\.\d{3}){2,}|\d([.,]\d+)?E\+\d\d")
-# One comma or point might mark decimals, but no space or apostrophe does, and neither do two.
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([\s'\u2019]\d{3})+|(,\d{3}){2,}|(\.\d{3}){2,})")
+
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _FRACTIONS = (("min_node_share",), ("guard", "tolerance"), ("probe", "timeout"))
 _TYPED = {"true": True, "false": False, "null": None, "~": None}
@@ -162,15 +161,15 @@ class OptionsTableParser(TableParser):
     def _plain(self, key: Key, cell: str) -> str:
         """Undo a spreadsheet's formatting of a number, or refuse it: an EP reads only the first digits."""
         expected = self._expected(key)
-        if expected in ("integer", "size") and _THOUSANDS.fullmatch(cell):
-            return re.sub(r"\D", "", cell)
+        if expected in ("integer", "size") and (whole := whole_number(cell)) != cell:
+            return whole
         if not _FORMATTED.fullmatch(cell):
             if expected in ("text", "file", "folder"):
                 return cell
             if expected == "number":
                 return cell.replace(",", ".")
             if expected is not None or not _DECIMAL_COMMA.fullmatch(cell):
-                return self._whole(cell)
+                return whole_number(cell)
             if self.sheet.separator == ",":  # it is then a list, such as `0,1`
                 return cell
         help = f"write it plainly, as in 2000000 or 0.25; if it is text, write `'{cell}'`"

@@ -30,6 +30,8 @@ WILDCARD = "*"
 _WORDS = frozenset({*RANK_EFFECTS, "backend", NOTE})
 _GROUPED = re.compile(r"([1-9]\d{0,2})\.(\d{3})(\s*[kmgt]i?b?)?", re.IGNORECASE)
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # with three zeros, the mark may group thousands
+# One comma or point might mark decimals, but no space or apostrophe does, and neither do two.
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(([\s'\u2019]\d{3})+|(,\d{3}){2,}|(\.\d{3}){2,})")
 _CONTROL = re.compile("[\0-\x1f\u200b\ufeff]")
 _SUBJECTS = (CONTEXT, *{name.partition(".")[0] + "." for name in FACTS})
 
@@ -37,6 +39,13 @@ _SUBJECTS = (CONTEXT, *{name.partition(".")[0] + "." for name in FACTS})
 def is_heading(cell: str) -> bool:
     name = fold(cell)
     return name in _WORDS or (name.startswith(_SUBJECTS) and not name.endswith((".csv", ".xlsx")))
+
+
+def whole_number(cell: str) -> str:
+    """Undo the `4.0` and the `2,000,000` that pandas and spreadsheets write for whole numbers."""
+    if _THOUSANDS.fullmatch(cell):
+        return re.sub(r"\D", "", cell)
+    return number[1] if (number := _WHOLE.fullmatch(cell)) else cell
 
 
 class TableParser:
@@ -201,7 +210,7 @@ class TableParser:
         if (fact := self._known[name]).kind is SIZE:
             self._check_number(cell)
         if fact.kind in (INTEGER, SIZE):
-            cell = self._whole(cell)
+            cell = whole_number(cell)
         operand = self._vocabulary.operand(name, fact, operator, cell)
         self._scope.check(reference(operand) or name)
         return operand
@@ -213,10 +222,6 @@ class TableParser:
             fraction = f"{whole}.{rest}".rstrip("0").rstrip(".") if rest.endswith("0") else f"{whole}.{rest}0"
             message = f"`{cell}` is ambiguous: a spreadsheet may have grouped thousands with the point"
             raise WordError(message, f"write `{whole}{rest}{unit}` or `{fraction}{unit}`")
-
-    def _whole(self, cell: str) -> str:
-        """Undo the `4.0` that pandas and some spreadsheets write for 4."""
-        return number[1] if (number := _WHOLE.fullmatch(cell)) else cell
 
     def _outcomes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return each row's effect, and its backend or reason."""

@@ -120,3 +120,8 @@ def test_a_size_whose_point_may_group_thousands_is_ambiguous(separator):
     with pytest.raises(ortpolicy.InputError, match=r"(?s)ambiguous.*`20000 MB` or `20 MB`"):
         sized("20.000 MB")
     assert sized("20.000 MB", ",") == sized("20 MB") == sized("0.020 GB") == sized("20.0 MB")
+
+
+@pytest.mark.parametrize("cell", ["2,000,000", "2.000.000", "2 000 000", "2'000'000"])
+def test_a_fact_may_have_its_thousands_grouped(cell):
+    assert table(f"model.size:lt;deny\n{cell};why").digest == table("model.size:lt,deny\n2000000,why").digest
