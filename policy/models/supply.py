@@ -21,6 +21,7 @@ from ..engine.plain import frozen
 from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.request import Caller
 from ..engine.rules import SIBLINGS, Supply
+from ..storage.cache import about_file
 from .budget import Budget
 from .file_names import DEFAULT, cpu_of, siblings
 from .integrity import verify
@@ -234,6 +235,8 @@ def _misfit(own: Variant, other: Variant) -> str | None:
         return "its file is not on this machine"
     try:
         verify(other)
+        if _outlived_its_source(own, other):
+            return "the program's file has changed and this one has not; make it again, or touch it"
         mine, theirs = (read_interface(each.files[0].path) for each in (own, other))
     except InputError as error:
         return error.diagnostics[0].message
@@ -242,6 +245,19 @@ def _misfit(own: Variant, other: Variant) -> str | None:
         if mine and theirs
         else "the inputs and outputs of the two cannot be compared"
     )
+
+
+def _outlived_its_source(own: Variant, other: Variant) -> bool:
+    """Return whether this host has seen the unchanged variant stand in for an earlier model at that path.
+
+    Nothing in a file names its source. Times do not tell either, since downloads end in any order.
+    """
+    if isinstance(path := own.files[0].path, InMemory):
+        return False
+    first = about_file(
+        Path(other.files[0].path), f"stands in for {os.path.normpath(path)}", lambda: own.digest
+    )
+    return bool(first != own.digest)
 
 
 def _exists(variant: Variant) -> bool:

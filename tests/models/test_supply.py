@@ -114,6 +114,15 @@ def test_a_sibling_is_as_untrusted_as_any_model(make, reason):
     assert reason in misfit(decide(own))
 
 
+def test_a_sibling_is_not_used_once_its_source_is_replaced_until_it_is_made_again():
+    own, sibling = matmul("model.onnx"), matmul("model_int8.onnx", scale=2)
+    os.utime(sibling, (1e9, 1e9))  # Its age alone says nothing.
+    assert decide(own).plan.variant == "int8"
+    assert "the program's file has changed" in misfit(decide(matmul(own, scale=5)))
+    matmul(sibling, scale=6)
+    assert decide(own).plan.variant == "int8"
+
+
 def test_a_program_that_saves_its_graph_keeps_its_own_file():
     own, _ = matmul("model.onnx"), matmul("model_int8.onnx", scale=2)
     assert "saves the graph" in misfit(decide(own, session={"optimized_model_filepath": "saved.onnx"}))
