@@ -62,6 +62,21 @@ devices:
 # These rank after `devices`, so the kind of device is chosen first, and your own `variants` rules come next.
 # What still ties goes by the manifest's order.
 variants:
+  # Without VNNI, ONNX Runtime's fastest int8 kernels overflow. `builtin.exact-int8` avoids them, by a graph
+  # optimisation. Before 1.30 that misses weights with no zero point, or aborts the process on them.
+  - id: builtin.int8-overflow
+    when:
+      ep.name: cpu
+      all:
+        - &may-overflow
+          model.precision: int8
+          model.as_asked: false
+          host.arch: x86_64
+          any: [{host.cpu_flags: {known: false}}, {host.cpu_flags: {not: [avx512_vnni, avx_vnni]}}]
+      any:
+        - {model.no_zero_point: true, host.ort_version: {lt: 1.30}}
+        - {caller.optimization: [ORT_DISABLE_ALL, ORT_ENABLE_BASIC]}
+    deny: its int8 arithmetic could overflow on this CPU, and ONNX Runtime cannot prevent that here
   - id: builtin.ep-choice
     when: {model.ep_choice: false}
     avoid: the EP picked another variant
@@ -117,12 +132,8 @@ options:
     config: {session.force_spinning_stop: true}
 
   - id: builtin.exact-int8
-    description: Without VNNI, ONNX Runtime's fastest int8 kernels overflow. A program's own file keeps them.
-    when:
-      model.precision: int8
-      model.as_asked: false
-      host.arch: x86_64
-      any: [{host.cpu_flags: {known: false}}, {host.cpu_flags: {not: [avx512_vnni, avx_vnni]}}]
+    description: A program's own file keeps the faster kernels, which may overflow.
+    when: *may-overflow
     config: {session.x64quantprecision: true}
 
   - id: builtin.probe-doubtful-cuda

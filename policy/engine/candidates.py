@@ -146,8 +146,11 @@ def umbrella_choice(umbrella: Umbrella, text: str) -> str | None:
 
 def request_facts(evaluator: Evaluator, inventory: Inventory, request: Request) -> dict[str, Any]:
     facts = evaluator.defaults | context_facts(request.context)
-    if request.caller is not None and request.caller.package is not None:
-        facts["caller.package"] = Written(request.caller.package)
+    if (caller := request.caller) is not None:
+        if caller.package is not None:
+            facts["caller.package"] = Written(caller.package)
+        if level := caller.session.get("graph_optimization_level"):
+            facts["caller.optimization"] = Written(str(level))
     if request.workers is not None and request.workers > 1:
         facts["host.cpus_limited"] = True
         if inventory.host.cpus is not None:

@@ -86,6 +86,7 @@ FACTS: Mapping[str, Fact] = {
     "model.ops": Fact(TEXT, "The operators in the graph and its subgraphs", many=True),
     "model.domains": Fact(TEXT, "The operator domains that the graph uses", many=True),
     "model.dynamic": Fact(BOOLEAN, "Whether an input has a free dimension"),
+    "model.no_zero_point": Fact(BOOLEAN, "True if some int8 weights have no zero point", optional=True),
     "model.roles": Fact(TEXT, "The roles of the variant's sub-models", many=True),
     "model.compiled": Fact(BOOLEAN, "Whether the variant is compiled for one EP"),
     "model.present": Fact(BOOLEAN, "Whether the variant's files are on this machine"),
@@ -98,6 +99,7 @@ FACTS: Mapping[str, Fact] = {
     "caller.package": Fact(TEXT, "The top-level package whose code built the session", optional=True),
     "caller.rank": Fact(INTEGER, "The position, from 0, in the program's `providers`", optional=True),
     "caller.first_choice": Fact(BOOLEAN, "Whether the program would run here by itself", optional=True),
+    "caller.optimization": Fact(TEXT, "The program's own `graph_optimization_level`", optional=True),
     "backend": Fact(TEXT, "The backend of an umbrella EP; not in `backends` rules", optional=True),
 }
 

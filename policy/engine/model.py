@@ -67,7 +67,8 @@ class Variant:
     config: Mapping[str, str] = field(default_factory=dict)
     session: Mapping[str, Any] = field(default_factory=dict)  # fields of SessionOptions, already typed
     samples: tuple[str, ...] = ()  # paths of `.npz` files
-    misfit: str | None = None  # why it cannot stand in for the file that a program opened
+    misfit: str | None = None  # This says why it cannot stand in for the file that a program opened.
+    no_zero_point: bool | None = None
 
     @property
     def stated(self) -> Facts:
@@ -90,6 +91,7 @@ class Variant:
             "model.domains": self.domains,
             "model.dynamic": self.dynamic,
             "model.roles": [file.role for file in self.files if file.role],
+            "model.no_zero_point": self.no_zero_point,
             "model.compiled": self.compiled,
             "model.present": self.present,
             "model.sha256": sha256,

@@ -21,7 +21,7 @@ _OPTIONAL = key(9)
 _NAME, _INTEGER, _STRING = key(1), key(3, VARINT), key(4)
 _TENSORS, _GRAPHS, _SPARSE_TENSORS = {key(5), key(10)}, {key(6), key(11)}, {key(22), key(23)}
 _LISTS = {key(7, 5), key(8, VARINT), key(9)}
-_DIM, _DIMS, _DATA_TYPE, _STRINGS = key(1, VARINT), key(1), key(2, VARINT), key(6)
+_DIM, _DIMS, _DATA_TYPE, _STRINGS, _TENSOR_NAME = key(1, VARINT), key(1), key(2, VARINT), key(6), key(8)
 _EXTERNAL_DATA, _DATA_LOCATION = key(13), key(14, VARINT)
 _FIRST, _SECOND = key(1), key(2)
 
@@ -29,6 +29,15 @@ DEFAULT_DOMAIN = "ai.onnx"  # a file usually writes it as no name at all
 COMPATIBILITY = "ep_compatibility_info."
 _METADATA_BYTES = 1024  # longer values are vocabularies and label lists, which no rule tests
 _MAX_RANK = 64
+_INT8 = 3
+# These operators may leave out their weights' zero point. Each has the positions of those two inputs.
+_ZERO_POINTS = {
+    "DequantizeLinear": (0, 2),
+    "DynamicQuantizeMatMul": (1, 3),
+    "MatMulInteger": (1, 3),
+    "MatMulIntegerToFloat": (1, 5),
+    "QAttention": (1, 7),
+}
 
 
 @immutable
@@ -42,7 +51,8 @@ class Graph:
     compatibility: Mapping[str, str] = field(default_factory=dict)  # by EP
     sources: tuple[str, ...] = ()  # the EPs that its EPContext nodes name
     weights: Mapping[str, int] = field(default_factory=dict)  # external files, and the least size of each
-    binaries: tuple[str, ...] = ()  # the external files of its EPContext nodes
+    binaries: tuple[str, ...] = ()  # These are the external files of its EPContext nodes.
+    no_zero_point: bool = False
 
 
 def scan(wire: Wire) -> Graph:
@@ -79,6 +89,8 @@ class _Scan:
         self.sources: dict[str, None] = {}
         self.weights: dict[str, int] = {}
         self.binaries: set[str] = set()
+        self.int8_tensors: set[str] = set()
+        self.without_zero_point: set[str] = set()
 
     def model(self) -> Graph:
         readers = {_GRAPH: self.graph, _FUNCTION: self.function, _OPSET: self.imports, _METADATA: self.entry}
@@ -100,6 +112,7 @@ class _Scan:
             tuple(self.sources),
             self.weights,
             tuple(sorted(self.binaries)),
+            not self.int8_tensors.isdisjoint(self.without_zero_point),
         )
 
     def imports(self, span: Span) -> None:
@@ -147,8 +160,7 @@ class _Scan:
 
     def fixed(self, shape: Span) -> bool:
         """Return whether no dimension is free. A free one has a name, no size, or -1, as Paddle writes it."""
-        dimensions = ((start, end) for found, start, end in self.wire.fields(shape) if found == _FIRST)
-        sizes = (self.wire.find(dimension, _DIM) for dimension in dimensions)
+        sizes = (self.wire.find(dimension, _DIM) for dimension in self.wire.repeated(shape, _FIRST))
         return all(size is not None and size[0] < 2**63 for size in sizes)
 
     def node(self, span: Span, depth: int) -> None:
@@ -166,13 +178,20 @@ class _Scan:
             self.domains.add(domain)
             _at_most(limits.GRAPH_NAMES, "different operators", self.ops)
             _at_most(limits.GRAPH_NAMES, "different operator domains", self.domains)
-        if op == "EPContext":
+        if op in _ZERO_POINTS:
+            self.quantised(span, *_ZERO_POINTS[op])
+        elif op == "EPContext":
             self.context(self.by_name(attributes))
         elif op in PACKED_OPS:
             self.packed[self.integer(self.by_name(attributes).get(PACKED_OPS[op] or ""), 4)] += 1
         else:
             for attribute in attributes:
                 self.attribute(attribute, depth)
+
+    def quantised(self, node: Span, weights: int, zero_point: int) -> None:
+        inputs = [self.wire.text(each) for each in self.wire.repeated(node, _FIRST)]
+        if len(inputs) > weights and not any(inputs[zero_point : zero_point + 1]):
+            self.without_zero_point.add(inputs[weights])
 
     def attribute(self, span: Span, depth: int) -> None:
         for found, start, end in self.wire.fields(span):
@@ -215,6 +234,8 @@ class _Scan:
             elif found == _STRINGS:
                 return
         self.elements[data_type] += elements
+        if data_type == _INT8:
+            self.int8_tensors.add(self.text(span, _TENSOR_NAME))
         if external:
             self.external({self.text(entry, _FIRST): self.text(entry, _SECOND) for entry in entries})
 

@@ -115,5 +115,5 @@ def _port(wire: Wire, span: Span) -> Port:
     type = _TYPES[number] if 0 < number < len(_TYPES) else f"ONNX type {number}"
     if (shape := wire.find(tensor, _SECOND)) is None:
         return Port(name, type, None)
-    sizes = (wire.find((start, end), _NUMBER) for found, start, end in wire.fields(shape) if found == _FIRST)
+    sizes = (wire.find(dimension, _NUMBER) for dimension in wire.repeated(shape, _FIRST))
     return Port(name, type, [size[0] if size and size[0] < 2**63 else None for size in sizes])

@@ -66,6 +66,7 @@ class VariantSpec(Spec):
     domains: list[Text] | None = None
     dynamic: Boolean | None = None
     compiled: Boolean | None = None
+    no_zero_point: Boolean | None = None
     present: Boolean | None = None
     digest: _Checksum | None = None
     """Covers every file, external weights included. With it, they are not hashed for a decision."""

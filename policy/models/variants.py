@@ -98,6 +98,7 @@ def _graph_facts(graphs: Sequence[Graph]) -> dict[str, Any]:
         "opset": max((graph.opset for graph in graphs if graph.opset is not None), default=None),
         "compiled": bool(eps) or "EPContext" in ops,
         "ep": next(filter(None, map(_plain_ep, eps)), None),
+        "no_zero_point": any(graph.no_zero_point for graph in graphs) or None,
     }
 
 

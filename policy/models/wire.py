@@ -85,11 +85,14 @@ class Wire:
             data, base = self._read(start, end - start), start
         return data[start - base : end - base].decode(errors="replace")
 
+    def repeated(self, message: Span, wanted: int) -> Iterator[Span]:
+        """Yield each field that has this key."""
+        return ((start, end) for field, start, end in self.fields(message) if field == wanted)
+
     def find(self, message: Span, *route: int) -> tuple[int, int] | None:
         """Return the first field that these keys lead to, one for each level."""
         for wanted in route:
-            found = next(((a, b) for field, a, b in self.fields(message) if field == wanted), None)
-            if found is None:
+            if (found := next(self.repeated(message, wanted), None)) is None:
                 return None
             message = found
         return message

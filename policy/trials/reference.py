@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from ..building.plans import DEFAULT_ROLE
 from ..engine.catalog import CPU_EP
-from ..engine.kinds import show_size
+from ..engine.kinds import Version, show_size
 from ..engine.model import Variant
 from ..engine.plan import Plan, Provider
+from ..ort.library import version
 from ..ort.options import writing_nothing
 from ..ort.recorder import Setup
 from ..ort.session import PlanError, open_session
@@ -49,6 +50,8 @@ def why_no_reference(plan: Plan, variant: Variant) -> str | None:
         return RANDOM
     if variant.compiled:
         return "the CPU EP cannot load a compiled model"
+    if variant.no_zero_point and plan.ep != CPU_EP and Version(version()) < Version("1.30"):
+        return "before ONNX Runtime 1.30, the reference may overflow or crash on weights with no zero point"
     if plan.ep == CPU_EP and plan.config.get(_UNSATURATED) == "1":
         return "without graph optimisations, the reference's own int8 arithmetic may overflow"
     return None

@@ -53,6 +53,7 @@ VARIANT = {
     "domains": ["ai.onnx"],
     "dynamic": True,
     "compiled": False,
+    "no_zero_point": True,
     "digest": "f" * 64,
     "files": [{"path": "m.onnx", "sha256": SHA256, "role": "Encoder"}],
     "metadata": {"k": "of the model"},
@@ -66,6 +67,7 @@ def facts_with_everything_stated():
     entry = {"ep": "AMDGPU", "version": "9", "plugin": True, "metadata": {"k": "of the ep"}}
     entry |= {"options": {"device_id": "3"}, "choices": {choice_key(facts): 1}}
     caller = {"package": "app", "providers": ["cuda", {"name": "amdgpu", "options": {"device_id": "3"}}]}
+    caller["session"] = {"graph_optimization_level": "ORT_ENABLE_ALL"}
     decision = policy().decide(
         machine(gpu(eps=[entry], **DEVICE), **HOST), facts, variant="half", caller=caller
     )

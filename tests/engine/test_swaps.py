@@ -124,3 +124,24 @@ def test_a_mistake_in_a_models_rule_has_its_place(rule, words):
         policy(f"models: [{rule}]")
     assert words in str(caught.value)
     assert [each.line for each in caught.value.diagnostics] == [2]
+
+
+@pytest.mark.parametrize(
+    ("release", "flags", "no_zero_point", "level", "runs"),
+    [
+        ("1.29.0", ["avx2"], True, None, "default"),
+        ("1.30.0", ["avx2"], True, None, "int8"),
+        ("1.29.0", ["avx2"], None, None, "int8"),
+        ("1.30.0", ["avx2"], None, "ORT_ENABLE_BASIC", "default"),
+        ("1.30.0", ["avx2"], None, "ORT_ENABLE_EXTENDED", "int8"),
+        ("1.29.0", ["avx_vnni"], True, "ORT_DISABLE_ALL", "int8"),
+    ],
+)
+def test_int8_is_not_picked_where_nothing_can_keep_it_from_overflowing(
+    release, flags, no_zero_point, level, runs
+):
+    write("all.json", model_data(INT8 | {"no_zero_point": no_zero_point}))
+    host = machine(CPU, arch="x86_64", cpu_flags=flags, ort_version=release)
+    caller = {"session": {"graph_optimization_level": level} if level else {}}
+    decision = decide_as_run(policy(SUPPLY + SMALL, default=True), host, model(), caller=caller)
+    assert decision.plan.variant == runs

@@ -77,6 +77,32 @@ def test_an_int8_variant_that_ortpolicy_picks_does_not_saturate():
     assert applied()[0]["variant"] == "int8"
 
 
+@pytest.mark.each_ort
+def test_int8_is_right_without_a_zero_point_and_without_graph_optimisations():
+    weights = f"int8[64,1] w = {{{','.join(['127'] * 64)}}}, int8 none = {{0}}, float step = {{{1 / 127}}}"
+    dynamic = """q, scale, zero = DynamicQuantizeLinear(x) whole = MatMulInteger(q, w, zero%s)
+        real = Cast<to=1>(whole) both = Mul(scale, step) y = Mul(real, both)"""
+    bodies = {
+        "a": dynamic % "",
+        "b": "f = DequantizeLinear(w, step) y = MatMul(x, f)",
+        "c": dynamic % ", none",
+    }
+    head = "g (float[1,64] x) => (float[1,1] y)"
+    for name, body in bodies.items():
+        graph(f"{head} <int64[1] last = {{1}}> {{y = ReduceSum(x, last)}}", f"{name}.onnx")
+        graph(f"{head} <{weights}> {{{body}}}", f"{name}_int8.onnx")
+    variants = [ortpolicy.load_model(f"{name}_int8.onnx").variants[0] for name in bodies]
+    assert [each.no_zero_point for each in variants] == [True, True, None]
+    site(rules="models: [{id: ours, variants_from: siblings}]\n" + INT8)
+    script = app("""
+        basic = ort.SessionOptions()
+        basic.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        for arguments in ["a.onnx"], ["b.onnx"], ["c.onnx", basic]:
+            say(round(ort.InferenceSession(*arguments).run(None, {"x": np.full((1, 64), 3, "f")})[0].item()))
+    """)
+    assert said(governed(script)) == [[192]] * 3
+
+
 @pytest.mark.slow
 def test_a_program_gets_the_model_that_was_compiled_for_openvino_and_the_source_when_that_is_stale(openvino):
     own, compiled = matmul("tiny/model.onnx", scale=3), Path("tiny/model_ctx.onnx")

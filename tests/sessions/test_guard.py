@@ -187,6 +187,15 @@ def test_a_model_that_draws_random_numbers_is_not_compared(stand_in):
         assert (applied.degraded, live_sessions()) == (False, 1)
 
 
+@pytest.mark.each_ort
+def test_weights_with_no_zero_point_never_crash_the_reference(stand_in):
+    path = graph("""g (float[4] x) => (float[1] y) <int8[4,1] w = {127,127,127,127}, float step = {1}>
+        {r = Relu(x) f = DequantizeLinear(w, step) y = MatMul(r, f)}""")
+    applied = guarded(stand_in(), path)
+    assert applied.session.run(None, {"x": np.ones(4, "f")})[0].item() == pytest.approx(508, rel=0.01)
+    assert applied.plan.device.startswith("gpu")
+
+
 def test_a_session_that_uses_io_binding_holds_no_reference_and_is_said_to_be_unchecked(stand_in):
     applied = guarded(stand_in(), audit=LOG)
     binding = onnxruntime.IOBinding(applied.session)
