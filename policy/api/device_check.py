@@ -1,4 +1,4 @@
-"""`ortpolicy devices --check`: one small model on every EP and device, each in a process of its own."""
+"""`ortpolicy devices --check` runs one small model on every EP and device, each in a process of its own."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ..trials.verdict import Verdict
 from .models import load_model
 
 CHECK_MODEL = Path(__file__).with_name("check.onnx")
-"""y = flatten(relu(conv(x, kernel))) @ matrix, where each of the three is `wave` of its shape."""
+"""It computes y = flatten(relu(conv(x, kernel))) @ matrix, where each of the three is `wave` of its shape."""
 X, KERNEL, MATRIX = (1, 3, 8, 8), (4, 3, 3, 3), (144, 8)
 TIMEOUT = 120.0
 
@@ -34,35 +34,35 @@ _OUTCOMES: dict[str, Outcome] = {"right": "passed", "wrong": "wrong", "failed": 
 
 @dataclass(frozen=True)
 class TargetCheck:
-    """What came of one EP on one device. It is `unavailable` without what the catalog says it `needs`."""
+    """Says what came of one EP on one device. It is `unavailable` if a library that it needs is absent."""
 
     ep: str
     device: str
     outcome: Outcome
     reason: str | None = None
-    error: float | None = None  # the norm of the difference over that of the right answer
-    nodes: Mapping[str, int] = field(default_factory=dict)  # how many each EP took
+    error: float | None = None  # This is the norm of the difference over that of the right answer.
+    nodes: Mapping[str, int] = field(default_factory=dict)  # Each EP took this many.
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceCheck:
-    """What `ortpolicy devices --check --json` prints."""
+    """This is what `ortpolicy devices --check --json` prints."""
 
     version: Literal[1] = 1
     kind: Literal["device-check"] = "device-check"
-    ok: bool  # no EP went wrong, and the inventory has no obstacle
+    ok: bool  # No EP went wrong, and the inventory has no obstacle.
     ortpolicy: str
     python: str
     system: str
     results: tuple[TargetCheck, ...]
-    inventory: Mapping[str, Any]  # as `ortpolicy devices --json` prints it
+    inventory: Mapping[str, Any]  # It is as `ortpolicy devices --json` prints it.
 
 
 def check_devices(
     policy: Policy, inventory: Inventory, context: ContextValues | None = None, timeout: float = TIMEOUT
 ) -> DeviceCheck:
     model = load_model(CHECK_MODEL)
-    uncached = replace(inventory, host=replace(inventory.host, cache_root=None))  # so each EP compiles anew
+    uncached = replace(inventory, host=replace(inventory.host, cache_root=None))  # Each EP compiles anew.
     results = tuple(
         _check(policy.decide(uncached, model, context=context, ep=each.ep, device=each.device), each, timeout)
         for each in inventory.ep_devices

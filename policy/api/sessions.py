@@ -1,4 +1,4 @@
-"""From a decision, or straight from a model, to verified sessions."""
+"""These functions turn a decision, or just a model, into verified sessions."""
 
 from __future__ import annotations
 

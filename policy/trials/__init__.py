@@ -1,1 +1,1 @@
-"""Running a plan on some inputs, and judging its answers."""
+"""This layer runs a plan on some inputs, and judges its answers."""

@@ -1,4 +1,4 @@
-"""Asking ONNX Runtime why it left an EP out, which it tells only to the native stderr.
+"""ONNX Runtime tells only the native stderr why it left an EP out.
 
 Redirecting that stream would take it from the program's other threads, so a child attaches the EP again.
 """
@@ -15,21 +15,21 @@ from ..ort.session import PlanError
 from .child import printed_by
 
 _TIMEOUT = 30
-# y = Relu(x), of one float: the model plays no part in attaching an EP, and the real one may be huge.
+# This is y = Relu(x), of one float. The model plays no part in attaching an EP, and the real one may be huge.
 _SMALLEST_MODEL = bytes.fromhex(
     "08083a350a0e0a0178120179220452656c753a001201675a0f0a0178120a0a"
     "08080112040a020801620f0a0179120a0a08080112040a02080142040a001011"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ENTRY = re.compile(r"\[([EW]):onnxruntime:[^\]]*\] (.+)")
-# What an exception's text starts with: a place in ORT's source, and a C++ signature.
+# An exception's text starts with a place in ORT's source and a C++ signature.
 _PREAMBLE = re.compile(r".*(\[ONNXRuntimeError\] : \d+ : \w+ : |\[ERROR\] )")
 
-_known: dict[str, str | None] = {}  # by plan; some programs build a session for every query
+_known: dict[str, str | None] = {}  # Some programs build a session for every query.
 
 
 def why_left_out(plan: Plan) -> str | None:
-    """The first error in ONNX Runtime's log, else its first warning."""
+    """Return the first error in ONNX Runtime's log, or else its first warning."""
     if plan.id not in _known:
         files = (PlanFile(InMemory(_SMALLEST_MODEL), None, None),)
         trial = replace(without_pointers(plan), files=files, session={}, compile=False, cpu_nodes=True)

@@ -1,4 +1,4 @@
-"""Calling a function in a child process, so that a crash or a hang in native code is only an error.
+"""A function is called in a child process, so that a crash or a hang in native code is only an error.
 
 `multiprocessing` would import the host program's main module again, or fork its threads. All goes through
 pipes: there may be no folder to write in, and a model that was given as bytes must reach no disk.
@@ -25,14 +25,14 @@ from ..storage.imports import standard_first
 
 T = TypeVar("T")
 
-_GOVERNED = "ORTPOLICY_RUN"  # by which `ortpolicy run` reaches a program's children
-_ANSWER = b"\0ortpolicy answers\0"  # what precedes it on stdout was printed while Python started
+_GOVERNED = "ORTPOLICY_RUN"  # By this variable, `ortpolicy run` reaches a program's children.
+_ANSWER = b"\0ortpolicy answers\0"  # What precedes it on stdout was printed while Python started.
 _STEP = b"\0ortpolicy begins\0"
 _GIVING_WAY = b"\0ortpolicy gives way\0"
 _GO_ON = b"."
-_LAST_CHUNKS = 256  # of what the child prints
-_GRACE = 2  # seconds; a process that an EP started may keep a pipe open after the child has gone
-_POLL = 0.05  # seconds
+_LAST_CHUNKS = 256  # Only the end of what the child prints is kept.
+_GRACE_SECONDS = 2  # A process that an EP started may keep a pipe open after the child has gone.
+_POLL_SECONDS = 0.05
 
 _PR_SET_PDEATHSIG = 1
 
@@ -60,7 +60,7 @@ class HangError(SilenceError):
 
 
 class Child(Generic[T]):
-    """A call in a child process, which works only during `resume`. Leaving the `with` block kills it.
+    """Makes a call in a child process, which works only during `resume`. Leaving the `with` block kills it.
 
     It has hung once it says nothing for `timeout` seconds. Raises PlanError if it cannot start.
     """
@@ -77,7 +77,7 @@ class Child(Generic[T]):
         self._said: deque[bytes] = deque()
         self._printed: deque[bytes] = deque(maxlen=_LAST_CHUNKS)
         self._news = Event()
-        self._status: int | None = None  # if it ended by itself
+        self._status: int | None = None  # It has one only if it ended by itself.
         self._threads = [
             _in_thread(_receive, self._process.stdout, self._said, self._news),
             _in_thread(_receive, self._process.stderr, self._printed, Event()),
@@ -88,10 +88,10 @@ class Child(Generic[T]):
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
-        with suppress(subprocess.TimeoutExpired):  # stuck in a driver, where no signal reaches it
-            self._process.wait(_GRACE)
+        with suppress(subprocess.TimeoutExpired):  # No signal reaches one that is stuck in a driver.
+            self._process.wait(_GRACE_SECONDS)
         for thread in self._threads:
-            thread.join(_GRACE)
+            thread.join(_GRACE_SECONDS)
         assert self._process.stdin is not None
         self._process.stdin.close()
 
@@ -104,7 +104,7 @@ class Child(Generic[T]):
         self._threads.append(_in_thread(_send, self._process.stdin, self._message))
         self._message, deadline = _GO_ON, time.monotonic() + self._timeout
         while time.monotonic() < deadline:
-            if self._news.wait(min(_POLL, self._timeout)):
+            if self._news.wait(min(_POLL_SECONDS, self._timeout)):
                 self._news.clear()
                 if self._said and self._said[-1].endswith(_GIVING_WAY):
                     self._said[-1] = self._said[-1].removesuffix(_GIVING_WAY)
@@ -130,7 +130,7 @@ class Child(Generic[T]):
 
     def printed(self) -> str:
         """Return the end of what it printed, native code included, after the `with` block."""
-        printed = b"".join(self._printed.copy()).replace(b"\0", b"")  # on Windows, ORT logs in UTF-16
+        printed = b"".join(self._printed.copy()).replace(b"\0", b"")  # On Windows, ORT logs in UTF-16.
         return printed.decode(errors="replace")
 
 
@@ -165,29 +165,29 @@ def give_way() -> None:
         _to_parent.write(_GIVING_WAY)
         _to_parent.flush()
         if not sys.stdin.buffer.read(len(_GO_ON)):
-            os._exit(1)  # the parent has gone
+            os._exit(1)  # The parent has gone.
         _wind_watchdog()
 
 
 def serve() -> None:
     """Do the child's side of the call."""
     global _to_parent, _patience
-    if sys.platform == "linux":  # where the system can end it with its parent, at once
+    if sys.platform == "linux":  # There the system can end it with its parent, at once.
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _to_parent = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # an EP may print anything
+    os.dup2(2, 1)  # An EP may print anything.
     try:
         function, arguments, timeout = pickle.load(sys.stdin.buffer)
-        _patience = min(2 * timeout + _GRACE, TIMEOUT_MAX / 2)
+        _patience = min(2 * timeout + _GRACE_SECONDS, TIMEOUT_MAX / 2)
         _wind_watchdog()
         result = function(*arguments)
-    except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base)
+    except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base.)
         result = error if isinstance(error, PlanError) else PlanError(brief(error))
     _to_parent.write(_ANSWER + pickle.dumps(result))
     _to_parent.close()
-    os._exit(0)  # the question is answered, whatever an EP would do while it unloads
+    os._exit(0)  # The question is answered, whatever an EP would do while it unloads.
 
 
 def _wind_watchdog() -> None:
@@ -213,7 +213,7 @@ def _in_thread(function: Callable[..., None], *arguments: object) -> Thread:
 
 def _send(pipe: IO[bytes], data: bytes) -> None:
     rest = memoryview(data)
-    with suppress(OSError, ValueError):  # the child died first, which its status tells
+    with suppress(OSError, ValueError):  # The child died first, which its status tells.
         while rest:
             rest = rest[pipe.write(rest) :]
 

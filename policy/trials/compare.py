@@ -1,4 +1,4 @@
-"""Measuring how far one session's outputs are from another's."""
+"""A comparison measures how far one session's outputs are from another's."""
 
 from __future__ import annotations
 
@@ -12,18 +12,24 @@ from ..engine.immutable import immutable
 # An output whose values are all smaller is measured against this size. At a tolerance of 0.001 that forgives
 # a difference of 0.00001, so a score of 3.17e-7 may stand for 2.68e-7.
 _SMALL = 0.01
-_HUGE = 65504  # the largest fp16: from here on, a number may stand for infinity
-_BULK = 256  # values
+_HUGE = 65504  # This is the largest fp16. From here on, a number may stand for infinity.
+_BULK = 256  # This many small whole numbers are taken for pixels or audio.
 
 
 @immutable
 class Agreement:
-    """How far the worst output is from the reference's. A `flaw` is a difference that no tolerance covers."""
+    """Says how far the worst output is from the reference's.
 
-    error: float = 0.0  # the norm of the difference over that of the reference; for labels, the share changed
+    Attributes:
+        error: The norm of the difference over that of the reference. For labels, it is the share that differ.
+        flaw: A difference that no tolerance covers.
+        output: The name of that output, if it differs at all.
+    """
+
+    error: float = 0.0
     cosine: float | None = None
     flaw: str | None = None
-    output: str | None = None  # its name, if it differs at all
+    output: str | None = None
 
     def objection(self, tolerance: float) -> str | None:
         """Return why the answer is wrong, or None if it is not."""
@@ -75,7 +81,10 @@ def is_telling(array: Any) -> bool:
 
 
 def compare(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> Agreement:
-    found = {name: _compare(name, actual.get(name), array) for name, array in expected.items()}
+    import numpy as np
+
+    with np.errstate(all="ignore"):  # The program may have told NumPy to raise.
+        found = {name: _compare(name, actual.get(name), array) for name, array in expected.items()}
     return worst(replace(one, output=name) if one.flaw or one.error else one for name, one in found.items())
 
 
@@ -113,9 +122,9 @@ def _compare_labels(name: str, actual: Any, expected: Any) -> Agreement:
     share = float(changed.mean())
     if not share or not {actual.dtype.kind, expected.dtype.kind} <= set("iu"):
         return Agreement(share)
-    if expected.dtype.itemsize <= 2 and expected.size >= _BULK:  # pixels or audio, which may all round apart
+    if expected.dtype.itemsize <= 2 and expected.size >= _BULK:  # These may all round apart.
         return Agreement(min(share, _distance(actual.astype(float), expected.astype(float)).error))
-    if abs(expected[changed].astype(float)).max() >= 2**31:  # an id or a time, which does not round
+    if abs(expected[changed].astype(float)).max() >= 2**31:  # An id or a time does not round.
         return Agreement(share, flaw=f"`{name}` differs in a whole number that needs more than 31 bits")
     return Agreement(share)
 
@@ -128,7 +137,7 @@ def _distance(mine: Any, theirs: Any) -> Agreement:
         return float(np.sqrt(np.square(values).sum()))
 
     peak = float(np.abs(theirs).max())
-    scale = max(float(np.abs(mine).max()), peak, 1.0)  # so that no square overflows
+    scale = max(float(np.abs(mine).max()), peak, 1.0)  # No square may overflow.
     mine, theirs = mine / scale, theirs / scale
     size = norm(theirs) if peak >= _SMALL else _SMALL / scale * theirs.size**0.5
     product = norm(mine) * norm(theirs)

@@ -1,4 +1,4 @@
-"""Inputs for a session: made up from its signature, or held against it."""
+"""A session's inputs are made up from its signature, or held against it."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def made_up_inputs(
             values = random.integers(1, vocabulary, shape)
         elif vocabulary and dtype.kind in "iu" and shape and _POSITIONS.search(wire.name):
             values = np.zeros(shape) + np.arange(shape[-1])
-        else:  # whole numbers are indices, masks and lengths, and 1 is valid as nearly all of them
+        else:  # Whole numbers are indices, masks and lengths, and 1 is valid as nearly all of them.
             values = np.ones(shape)
         inputs[wire.name] = values.astype(dtype)
     return inputs
@@ -90,7 +90,7 @@ def breaks_signature(inputs: Iterable[Any], feed: Mapping[str, Any]) -> bool:
 
 
 def _check_shape(wire: Any, shape: tuple[int, ...]) -> None:
-    if not wire.shape:  # ONNX Runtime reports an unknown rank as it does a scalar
+    if not wire.shape:  # ONNX Runtime reports an unknown rank as it does a scalar.
         return
     if len(shape) != len(wire.shape) or any(
         isinstance(wanted, int) and wanted != size for wanted, size in zip(wire.shape, shape, strict=True)
@@ -106,7 +106,7 @@ def _typed(wire: Any, array: Any, convert: bool) -> Any:
     if array.dtype.kind != dtype.kind or not (convert or dtype.itemsize in (0, array.dtype.itemsize)):
         message = f"`{wire.name}` is {array.dtype.name}, and the model takes {dtype.name}"
         raise BadFeedError(message, f'save it with `.astype("{dtype.name}")`')
-    return array.astype(dtype, order="C", copy=False)  # also to this machine's byte order
+    return array.astype(dtype, order="C", copy=False)  # This also gives it this machine's byte order.
 
 
 def dtype_of(wire: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The reference, against which a plan's answers are held: the same files on the CPU EP."""
+"""A plan's answers are held against its reference, which is the same files on the CPU EP."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .verdict import RANDOM
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_UNSATURATED = "session.x64quantprecision"  # without it, int8 overflows on an x86 CPU that lacks VNNI
+_UNSATURATED = "session.x64quantprecision"  # Without it, int8 overflows on an x86 CPU that lacks VNNI.
 _RANDOM_OPS = frozenset(
     {"bernoulli", "multinomial", "randomnormal", "randomnormallike", "randomuniform", "randomuniformlike"}
 )
@@ -77,7 +77,7 @@ def open_reference(plan: Plan, role: str, setup: Setup, *, one_thread: bool = Fa
     reference = replace(
         reference,
         session={**reference.session, **threads},
-        config={**reference.config, "session.intra_op.allow_spinning": "0"},  # the cores are the program's
+        config={**reference.config, "session.intra_op.allow_spinning": "0"},  # The cores are the program's.
     )
     try:
         return open_session(reference, file.path, setup, quiet=True)[0]

@@ -1,4 +1,4 @@
-"""Samples: `.npz` files with a model's inputs and, if the user has them, its expected outputs."""
+"""A sample is an `.npz` file with a model's inputs and, if the user has them, its expected outputs."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 _HOW = "save it with `numpy.savez(file, input_name=array, ...)`"
-# What zipfile and numpy raise for damaged, encrypted and oversized members.
+# zipfile and NumPy raise these for damaged, encrypted and oversized members.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, MemoryError)
 
 
 class Sample(NamedTuple):
-    """For one session."""
+    """Holds one session's part of a sample."""
 
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """Raises InputError."""
+    """Return a sample's arrays by name, or raise InputError."""
     with open_regular(path) as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -43,7 +43,7 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 
 def split(sessions: Mapping[str, InferenceSession], given: Mapping[str, Any]) -> dict[str, Sample]:
-    """By role, for the sessions that the arrays are about. Raises BadFeedError.
+    """Return a sample for each role that the arrays are about. Raises BadFeedError.
 
     An array named `role/name` is for one sub-model, and one named `name` for all that have it.
     """
@@ -77,7 +77,7 @@ def _array(archive: zipfile.ZipFile, name: str, path: Path) -> Any:
             if dtype.hasobject:
                 message = f"`{name.removesuffix('.npy')}` holds pickled objects, which are never loaded"
                 raise bad_input(message, "save arrays of numbers or `str`, one for each input", file=path)
-            # numpy would allocate whatever the header claims.
+            # NumPy would allocate whatever the header claims.
             if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
                 raise EOFError
             member.seek(0)

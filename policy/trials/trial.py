@@ -1,4 +1,4 @@
-"""A trial: a plan is built apart from any program, and each set of inputs gets a verdict."""
+"""In a trial, a plan is built apart from any program, and each set of inputs gets a verdict."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Trial:
-    """The sessions of one plan. A plan may crash or hang, so trials belong in a child process.
+    """Holds the sessions of one plan. A plan may crash or hang, so trials belong in a child process.
 
     Raises:
         PlanError: The plan gave no sessions.
@@ -35,7 +35,7 @@ class Trial:
         """Run one session on the sample's inputs, and `judge` its answer by the sample's outputs."""
         try:
             answer = outputs_of(self.built.sessions[role], sample.inputs)
-        except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base)
+        except Exception as error:  # noqa: BLE001 (ONNX Runtime's exceptions have no common base.)
             return Verdict("failed", brief(error))
         if not sample.outputs:
             return Verdict("unknown", "there is nothing to compare with")

@@ -1,4 +1,4 @@
-"""The one verdict on an answer, which `devices --check`, probes, guards and `tune` all go by.
+"""`devices --check`, probes, guards and `tune` all go by this one verdict on an answer.
 
 They all take their tolerance from `default_tolerance`, unless a rule or a flag gives another.
 """
@@ -12,14 +12,14 @@ from typing import Any, Literal
 from ..engine.immutable import immutable
 from .compare import Agreement, compare
 
-Outputs = Mapping[str, Any]  # arrays by name
+Outputs = Mapping[str, Any]  # The values are arrays.
 
 RANDOM = "the model draws random numbers"
 
 
 @immutable
 class Verdict:
-    """What came of one call.
+    """Says what came of one call.
 
     Attributes:
         outcome: `failed` means that there was no answer, and `unknown` that nothing could judge it.
