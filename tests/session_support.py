@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import standin
 from support import write
 
 CPU_EP = "CPUExecutionProvider"
+NEVER_WAITS = "options: [{id: g, when: {device.type: gpu}, guard: {compare: 0}}]"
 X = np.array([-1, 2, -3, 4], np.float32)
 
 
@@ -50,6 +52,13 @@ def card(bus, **details):
 
 def outcomes(attempts):
     return [(each.plan.ep.removesuffix("ExecutionProvider"), each.outcome) for each in attempts]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 def program(code, **options):

@@ -1,8 +1,9 @@
-"""Telling the audit folder, and the host's own logging, what one `apply` does."""
+"""A journal tells the audit folder, and the program's own logging, what one `apply` does."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Journal:
-    """With no folder and no listener, it works nothing out and imports nothing.
+    """Is the listener of a `Mover`. With no folder and no logging, it works nothing out and imports nothing.
 
     With `live`, the folder shows that this process is alive before its first attempt.
     """
@@ -33,7 +34,7 @@ class Journal:
     ) -> None:
         self._decision, self._best_effort, self._live = decision, best_effort, live
         self._folder = folder and expand_home(str(folder), "audit").absolute()
-        self._unwritable = False  # one start or move waits for a stuck folder once, not for each record
+        self._unwritable = False  # One start or move waits for a stuck folder once, not for each record.
 
     def decided(self, *, only: bool = False) -> None:
         self._tell(INFO, lambda: self._describe.decision(only=only))
@@ -62,7 +63,7 @@ class Journal:
         self._in_use("moved", "moved to", attempts)
 
     def unchecked(self, attempt: Attempt) -> None:
-        self._tell(INFO, lambda: self._describe.unchecked(attempt))
+        self._mention(INFO, lambda: self._describe.unchecked(attempt))
 
     def failed(self, attempts: Sequence[Attempt], error: Error) -> None:
         self._tell(ERROR, lambda: self._describe.failed(attempts, error))
@@ -76,7 +77,7 @@ class Journal:
 
     def stuck(self, attempts: Sequence[Attempt], left: Attempt, failure: RunFailure) -> None:
         """Record that a run failed, and that its session cannot move."""
-        self._tell(ERROR, lambda: self._describe.stuck(attempts, left, failure))
+        self._mention(ERROR, lambda: self._describe.stuck(attempts, left, failure))
 
     @lazy
     def _describe(self) -> Describer:
@@ -93,6 +94,11 @@ class Journal:
             return None
         return f"{self._decision.model.name} {verb} {plan}. Cause: {'; '.join(causes)}"
 
+    def _mention(self, level: int, describe: Callable[[], Event]) -> None:
+        """Tell of what starts and moves nothing. A record that fails is reported, and the call goes on."""
+        with suppress(AuditError):
+            self._tell(level, describe)
+
     def _tell(self, level: int, describe: Callable[[], Event], line: str | None = None) -> None:
         """`line` is for a program that has set up no logging. An error needs none, since it is raised."""
         listen, folder = listener(level, line), None if self._unwritable else self._folder
@@ -107,7 +113,7 @@ class Journal:
             listen(fields(event))
 
     def _record(self, folder: Path, event: Event) -> Event:
-        """Returns the event with the names of its stored inputs."""
+        """Return the event with the names of its stored inputs."""
         from .writer import record
 
         try:

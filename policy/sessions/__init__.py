@@ -1,1 +1,1 @@
-"""The life of the sessions that a program holds: their start, their checks and their moves."""
+"""This layer starts, checks and moves the sessions that a program holds."""

@@ -1,4 +1,4 @@
-"""What `apply` returns."""
+"""`apply` returns an `Applied`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Applied:
-    """Verified sessions, and how they came about. When a guard moves them, this follows."""
+    """Holds verified sessions, and says how they came about. When they move, it follows."""
 
     def __init__(self, mover: Mover, sessions: Mapping[str, InferenceSession]) -> None:
         self._mover, self._sessions = mover, ReadOnlyDict(sessions)

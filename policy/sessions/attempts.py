@@ -1,9 +1,9 @@
-"""Trying a decision's plans in turn."""
+"""A decision's plans are tried in turn, at the start and for each move."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -22,11 +22,13 @@ from .content import Content, why_gone
 from .outcomes import ApplyError, Attempt, RunFailure
 from .placement import Placement, Sessions
 
+Before = Callable[[Plan, Sequence[Attempt]], None]
+
 MAX_ATTEMPTS = 8  # Plans that are skipped do not count.
 
 
 class Attempts:
-    """The plans of one decision that are still to be tried, and what came of the others.
+    """Holds the plans of one decision that are still to be tried, and what came of the others.
 
     Attributes:
         log: Every outcome so far, in order. It only grows: news of a plan is a further entry.
@@ -52,6 +54,7 @@ class Attempts:
         return list({id(attempt.plan): attempt for attempt in self.log}.values())
 
     def content(self, variant: Variant) -> Content:
+        """Return a variant's files, which all of its plans share."""
         key = repr([variant.digest, *((file.path, file.sha256) for file in variant.files)])
         return self._contents.setdefault(key, Content(variant))
 
@@ -68,11 +71,11 @@ class Attempts:
     def upcoming(self) -> Plan | None:
         return self._plan(self._waiting[0]) if self._waiting else None
 
-    def next(self, before: Callable[[Plan], None], first: Collection[str] = ()) -> tuple[Placement, Sessions]:
+    def next(self, before: Before, first: Collection[str] = ()) -> tuple[Placement, Sessions]:
         """Build the best plan that works. It stays the upcoming one until `settle` hears that it is in use.
 
         Args:
-            before: Hears of each plan just before it is built.
+            before: Hears of each plan just before it is built, and of the attempts so far.
             first: The EPs whose plans go ahead of all others.
 
         Raises:
@@ -82,20 +85,18 @@ class Attempts:
         self._waiting.sort(key=lambda candidate: candidate.target.entry.ep not in first)
         causes: dict[bool, BaseException | None] = {}  # The CPU EP's is what plain ONNX Runtime would raise.
         while (plan := self.upcoming()) and len(self._tried()) < MAX_ATTEMPTS:
+            placement = self._placement(self._waiting[0], plan)
             if not self._gives_way_to_cpu(plan):
-                placement = self._placement(self._waiting[0], plan)
                 try:
-                    built = self._build(placement, before)
-                except PlanError as error:
-                    causes[plan.ep == CPU_EP] = error.__cause__
-                    if not self.log:
-                        self.first_error = copy(error.__cause__)  # The copy holds no frames.
-                    self.log.append(placement.attempt)
-                else:
-                    if not isinstance(built, str):
+                    if built := self._build(placement, lambda plan: before(plan, self.latest)):
                         return placement, built
-                    self.log.append(Attempt(plan, "skipped", built))
-            del self._waiting[0]
+                except PlanError as error:
+                    # The error's own frames would hold this one, and with it the next plan's sessions.
+                    causes[plan.ep == CPU_EP] = cause = copy(error.__cause__)
+                    if not self.log:
+                        self.first_error = cause
+                self.log.append(placement.attempt)
+            self._waiting = [each for each in self._waiting if each is not placement.candidate]
         raise ApplyError(self.decision, self.latest) from causes.get(True, causes.get(False))
 
     def settle(self, placement: Placement, sessions: Sessions) -> None:
@@ -153,18 +154,20 @@ class Attempts:
             guard = replace(self._guard, tolerance=max(self._guard.tolerance, usual))
         return Placement(self.decision, candidate, plan, guard, self.content, self._setup)
 
-    def _build(self, placement: Placement, before: Callable[[Plan], None]) -> Sessions | str:
-        """Return the placement's sessions, or why it is skipped. Raises PlanError if it fails."""
-        if why := self._why_unusable(placement.plan):
-            return why
-        if self._signatures is None:
-            return placement.build(before, check_hashes=self._check_hashes)
-        try:
-            sessions = placement.build(before, check_hashes=True)
-        except InputError as error:
-            return why_gone(error)
-        alike = _signatures(sessions) == self._signatures
-        return sessions if alike else "its inputs or outputs are not those of the session"
+    def _build(self, placement: Placement, before: Callable[[Plan], None]) -> Sessions | None:
+        """Return the placement's sessions, or None if it is skipped. Raises PlanError if it fails."""
+        plan = placement.plan
+        if (why := self._why_unusable(plan)) is None:
+            if self._signatures is None:
+                return placement.build(before, check_hashes=self._check_hashes)
+            try:
+                if _signatures(sessions := placement.build(before, check_hashes=True)) == self._signatures:
+                    return sessions
+                why = "its inputs or outputs are not those of the session"
+            except InputError as error:
+                why = why_gone(error)
+        placement.attempt = Attempt(plan, "skipped", why)
+        return None
 
 
 def why_unusable(decision: Decision, plan: Plan, *, files: bool = True) -> str | None:
@@ -186,7 +189,7 @@ def roles(files: Iterable[PlanFile | ModelFile]) -> set[str]:
 
 def absent_files(plan: Plan) -> list[str]:
     paths = (file.path for file in plan.files if not isinstance(file.path, InMemory))
-    return [path for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (it never raises)
+    return [path for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (It never raises.)
 
 
 def _signatures(sessions: Sessions) -> dict[str, Any]:

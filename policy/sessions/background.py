@@ -1,4 +1,4 @@
-"""The one thread on which all of a process's guards check calls that have already answered."""
+"""All of a process's guards share one thread, on which they check calls that have already answered."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from weakref import WeakMethod
 
 from ..storage.threads import start_unlisted
 
-_SHARE = 0.01  # of one core
+_Check = Callable[[], None]
+
+_SHARE = 0.01  # Checks may take this much of one core.
 _GRACE = 1  # An exit or a fork waits this many seconds for a check, and then cuts it short.
 
 
@@ -30,13 +32,17 @@ class _Background:
         self.reset()
 
     def reset(self) -> None:
-        self._waiting: deque[WeakMethod[Callable[[], None]]] = deque()
+        self._waiting: deque[Callable[[], _Check | None]] = deque()
         self._working = threading.Lock()  # It is held for as long as there is a thread.
         self._checking = threading.RLock()
 
-    def submit(self, check: Callable[[], None]) -> None:
-        """Call a method later, unless its object has been dropped by then."""
-        self._waiting.append(WeakMethod(check))
+    def submit(self, check: _Check) -> None:
+        """Call a method. If it has to wait for its turn, it is dropped together with its object.
+
+        One that need not wait is always called, or a program with a session for every query would get none.
+        """
+        idle = not self._working.locked() and time.monotonic() >= self._rests_until
+        self._waiting.append((lambda: check) if idle else WeakMethod(check))
         self._start()
 
     def pause(self) -> None:
@@ -68,8 +74,9 @@ class _Background:
         self._start()  # A check may have come in while this thread was ending.
 
 
-def _call(method: WeakMethod[Callable[[], None]]) -> None:
-    if check := method():
+def _call(waiting: Callable[[], _Check | None]) -> None:
+    """Hold a check only for as long as it runs."""
+    if check := waiting():
         check()
 
 

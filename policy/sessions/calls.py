@@ -1,21 +1,25 @@
-"""One of a program's calls, in the forms that a guard needs."""
+"""A call is one of a program's runs, in the forms that a guard needs."""
 
 from __future__ import annotations
 
-import copy
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..trials.compare import arrays, named_arrays
 from ..trials.verdict import Outputs
+from .usage import shape_of
+
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # Each input has its name and its shape.
 
 _SAMPLED = 4096  # This many of an input's values go into a fingerprint.
 
 
 class Call(NamedTuple):
-    """A call of `run`, or with `ort_values` one of `run_with_ort_values`."""
+    """Holds a call of `run`, or with `ort_values` one of `run_with_ort_values`."""
 
     names: Sequence[str]
     feed: Mapping[str, Any]
@@ -28,50 +32,59 @@ class Call(NamedTuple):
         return native.run(self.names, self.feed, self.options)
 
     def outputs(self, answer: Iterable[Any]) -> Outputs:
-        return named_arrays(self.names, map(_on_host, answer))
+        """Return those of an answer's outputs that NumPy can read. Raises TypeError if there is none."""
+        readable = list(map(_on_host, answer))
+        if self.ort_values and all(value is None for value in readable):
+            raise TypeError("NumPy cannot read the outputs")
+        return named_arrays(self.names, readable)
 
-    def plain(self, dtypes: Mapping[str, Any], answer: Iterable[Any] | None = None) -> Call:
-        """Return a call of `run` on arrays, for those outputs of the answer that the CPU can read."""
-        names = self.names
-        if self.ort_values and answer is not None:
-            names = [name for name, value in zip(names, answer, strict=True) if _on_host(value) is not None]
+    def plain(self, dtypes: Mapping[str, Any], answer: Iterable[Any] = ()) -> Call:
+        """Return a call of `run` on arrays, unless NumPy cannot read an `OrtValue` that goes in or out."""
+        if self.ort_values and any(_on_host(value) is None for value in (*self.feed.values(), *answer)):
+            return self
         feed = {name: _as_array(value, dtypes.get(name)) for name, value in self.feed.items()}
-        return Call(names, feed, self.options)
+        return Call(self.names, feed, self.options)
 
-    def copy(self) -> Call:
-        """Return a plain call that the program can no longer change."""
-        return Call(list(self.names), copy.deepcopy(dict(self.feed)), self.options)
-
-    def shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
-        return tuple([(name, _shape(value)) for name, value in self.feed.items()])
+    def shapes(self) -> Shapes:
+        return tuple([(name, shape_of(value)) for name, value in self.feed.items()])
 
     def has_wide_integer(self, dtypes: Mapping[str, Any], inputs: Iterable[str]) -> bool:
         """Tell whether one of these inputs holds an integer that needs more than 31 bits."""
-        return any(
-            array.size and array.dtype.kind in "iu" and (array.max() >= 2**31 or array.min() < -(2**31))
-            for name in inputs
-            for _, array in arrays(name, _as_array(self.feed.get(name), dtypes.get(name)))
-        )
+        for name in inputs:
+            if type(value := self.feed.get(name)) is np.ndarray:  # The usual input takes the short way.
+                if _is_wide(value):
+                    return True
+            elif any(_is_wide(array) for _, array in arrays(name, _on_host(_as_array(value, dtypes[name])))):
+                return True
+        return False
 
     def is_all_zero(self) -> bool:
         """Tell whether a plain call is a warm-up on zeros, which proves little."""
-        inputs = named_arrays(self.feed, self.feed.values()).values()
+        inputs = self._arrays()
         return bool(inputs) and all(array.dtype.kind in "biuf" and not array.any() for array in inputs)
 
     def fingerprint(self) -> Hashable:
         """Return a value that is equal for equal plain calls, and takes no longer for large inputs."""
         checksum = 0
-        for array in named_arrays(self.feed, self.feed.values()).values():
+        for array in self._arrays():
             sample = array.flat[:: array.size // _SAMPLED | 1]
             content = ascii(sample.tolist()).encode() if sample.dtype.hasobject else sample.tobytes()
             checksum = zlib.crc32(content, checksum)
         return self.shapes(), checksum
 
+    def _arrays(self) -> list[Any]:
+        return list(named_arrays(self.feed, map(_on_host, self.feed.values())).values())
+
+
+def _is_wide(array: Any) -> bool:
+    """Look at each value once, unless one is negative or wide."""
+    if array.dtype.kind not in "iu" or 0 <= np.bitwise_or.reduce(array, axis=None) < 2**31:
+        return False
+    return bool(array.max() >= 2**31 or array.min() < -(2**31))
+
 
 def _as_array(value: Any, dtype: Any) -> Any:
     """Read nested lists as ONNX Runtime does. An input with no `dtype` is a real sequence, or a map."""
-    import numpy as np
-
     if isinstance(value, list | tuple) and dtype is not None:
         with suppress(ValueError, TypeError, OverflowError):
             return np.asarray(value, dtype)
@@ -79,19 +92,9 @@ def _as_array(value: Any, dtype: Any) -> Any:
 
 
 def _on_host(value: Any) -> Any:
-    """Return an `OrtValue` as an array, or None if the CPU cannot read it. Anything else stays as it is."""
+    """Return an `OrtValue` as an array, or None if NumPy cannot read it. Anything else stays as it is."""
     if not hasattr(value, "is_tensor"):
         return value
     with suppress(Exception):
         return value.numpy()
     return None
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    if isinstance(shape := getattr(value, "shape", None), tuple):
-        return shape
-    if isinstance(value, list):
-        return (len(value), *(_shape(value[0]) if value else ()))
-    with suppress(Exception):  # An `OrtValue` has a method, which raises unless it is a tensor.
-        return tuple(value.shape())
-    return ()

@@ -1,4 +1,4 @@
-"""Loading the content that was decided on, and never whatever else has come to lie at its path."""
+"""A session loads the content that was decided on, never whatever else has come to lie at its path."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 class Content:
-    """The files of one variant, as the decision saw them."""
+    """Stands for the files of one variant, as the decision saw them.
+
+    From their first use until `close` they stay open, so their content outlives a deployment.
+    """
 
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
@@ -33,21 +36,17 @@ class Content:
 
     def verify(self) -> list[FileState | None]:
         """Hold the files to their checksums, and return the states that they had. Raises InputError."""
+        self._open()
         if (states := self._states()) != self._verified:
             verify(self.variant)
             self._verified = states
         return states
 
     def close(self) -> None:
-        """Let go of the files that `load` keeps open."""
         _close(self._descriptors)
 
     def load(self, plan: Plan, build: Callable[[Plan], T]) -> T:
-        """Call `build` with a plan whose files hold this content throughout, or raise InputError.
-
-        The files stay open until `close`, so their content outlives a deployment that replaces them.
-        """
-        self._open()
+        """Call `build` with a plan whose files hold this content throughout, or raise InputError."""
         try:
             states = self.verify()
         except InputError as error:
@@ -66,7 +65,7 @@ class Content:
     @lazy
     def _paths(self) -> set[str]:
         paths = [file.path for file in self.variant.files]
-        with suppress(InputError):  # `verify` says what is wrong
+        with suppress(InputError):  # `verify` says what is wrong.
             paths += [path for file in open_files(self.variant) for path in file.states]
         return {path for path in paths if not isinstance(path, InMemory)}
 

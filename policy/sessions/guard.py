@@ -1,12 +1,13 @@
-"""Guards: holding a session's answers against the reference's, and moving it if they are wrong."""
+"""A guard holds a session's answers against the reference's, and has it moved if they are wrong."""
 
 from __future__ import annotations
 
 import copy
 import os
+import threading
 import time
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -23,9 +24,9 @@ from ..storage.locks import Lock
 from ..storage.threads import start_unlisted
 from ..trials.inputs import breaks_signature, dtype_of
 from ..trials.reference import open_reference, why_no_reference, why_no_room
-from ..trials.verdict import Outputs, could_show_fault, judge
+from ..trials.verdict import Outputs, Verdict, could_show_fault, judge
 from .background import background
-from .calls import Call
+from .calls import Call, Shapes
 from .content import why_gone
 from .outcomes import RunFailure
 from .placement import Placement, State
@@ -40,7 +41,7 @@ _IDLE_SECONDS = 30  # A reference that no call has needed for this long is freed
 
 
 class Moves(Protocol):
-    """What a guard needs of its `Mover`."""
+    """This is what a guard needs of its `Mover`."""
 
     def shell(self, role: str) -> InferenceSession | None: ...
     def leave(self, placement: Placement, failure: RunFailure, cause: Exception | None = None) -> None: ...
@@ -48,33 +49,13 @@ class Moves(Protocol):
     def not_compared(self, placement: Placement, why: str) -> None: ...
 
 
-class _Answered(NamedTuple):
-    """A plain call, with the answer that the plan gave."""
-
-    number: int
-    shapes: Hashable
-    call: Call
-    answer: Outputs
-
-
 class Guard(Wrapper):
-    """Checks the answers of one role on one plan, for as long as the session lives."""
+    """Passes the calls of one role through a checker, and on to the next plan once this one is left."""
 
-    def __init__(
-        self, inner: Any, inputs: Sequence[Any], role: str, placement: Placement, mover: Moves
-    ) -> None:
+    def __init__(self, inner: Any, role: str, placement: Placement, mover: Moves) -> None:
         super().__init__(inner)
-        assert placement.guard is not None
         self._role, self._placement, self._mover = role, placement, mover
-        self._inputs, self._dtypes = inputs, {wire.name: dtype_of(wire) for wire in inputs}
-        self._narrowed = [wire.name for wire in inputs if placement.narrows_int64 and _may_be_wide(wire.type)]
-        self._tolerance, self._passes = placement.guard.tolerance, placement.passes
-        self._check = f"guard of {role}, within {self._tolerance}"
-        self._schedule = Schedule(placement.guard.compare, self._passes.recall(self._check) or ())
-        self._references = _References(role, placement, mover)
-        self._comparing = why_no_reference(placement.plan, placement.source.variant) is None
-        self._numbers, self._latest = count(1), 0
-        self._pending: tuple[Urgency, _Answered | None] = Urgency.NONE, None
+        self._checker = _Checker(inner, role, placement, mover)
         _guards.add(self)
 
     def run(self, names: Sequence[str], feed: Mapping[str, Any], options: Any) -> Any:
@@ -91,7 +72,7 @@ class Guard(Wrapper):
         def work(_keep_alive: object, call: Call) -> None:
             try:
                 answer, problem = self._answer(call), ""
-            except Exception as error:  # noqa: BLE001 (the callback is told)
+            except Exception as error:  # noqa: BLE001 (The callback is told.)
                 answer, problem = [], str(error)
             callback(answer, user_data, problem)
 
@@ -107,8 +88,8 @@ class Guard(Wrapper):
 
     def after_fork(self) -> None:
         """Never free what the parent built: that waits for its threads, which do not exist here."""
-        _inherited.append((self.inner, self._references.release()))
-        self._pending = Urgency.NONE, None
+        _inherited.append((self.inner, self._checker.reference.release()))
+        self._checker.drop_pending()
         vars(self).pop("_threads", None)
 
     @lazy
@@ -123,114 +104,186 @@ class Guard(Wrapper):
             self._mover.successor(self._placement, self._role)
             raise Error("the session has moved to another plan; bind its inputs and outputs again")
         if not self._placement.attempt.unchecked:
-            self._references.release()
+            self._checker.reference.release()
             self._mover.not_compared(self._placement, "its calls use IO binding")
 
     def _answer(self, call: Call) -> Any:
         placement = self._placement
-        if placement.state is not State.CONDEMNED:
+        if placement.state is State.SERVING:
             try:
                 answer = call.on(self.inner)
             except Exception as error:
-                if not self._is_to_blame(call):
+                if self._is_to_blame(call):
+                    self._mover.leave(placement, RunFailure.of(error, call.shapes()), error)
+                elif placement.state is State.SERVING:
                     raise
-                failure = RunFailure(f"a run failed: {brief(error)}", shapes=dict(call.shapes()))
-                self._mover.leave(placement, failure, error)
             else:
-                if self._comparing:
-                    self._examine(call, answer)
-                if placement.failure is None:  # Another thread may have caught the plan out meanwhile.
+                answer = self._checker.vouch_for(call, answer)
+                if placement.state is State.SERVING:  # This check, or another thread, may have ended that.
                     return answer
         return call.on(self._mover.successor(placement, self._role))
 
     def _is_to_blame(self, call: Call) -> bool:
         """Tell whether the plan is why a call raised. If the reference raises too, the inputs are."""
-        if (call.options and call.options.terminate) or breaks_signature(self._inputs, call.feed):
+        if (call.options and call.options.terminate) or breaks_signature(self.inner.inputs_meta, call.feed):
             return False
-        reference = self._references.shared()
-        if reference is None:  # None is built for a plan that another thread has already left.
-            return self._placement.state is not State.SERVING
-        return _expected(reference, call.plain(self._dtypes)) is not None
+        return self._checker.reference_takes(call)
 
-    def _examine(self, call: Call, answer: Any) -> None:
-        """Compare a call now, or keep a copy for later, or let it go."""
+
+class _Answered(NamedTuple):
+    """Holds a plain call and the answer that the plan gave."""
+
+    number: int
+    shapes: Shapes
+    call: Call
+    answer: Outputs
+
+
+class _Checker:
+    """Checks the answers of one role on one plan.
+
+    It does not hold the native session, so a program that drops that in mid-check gets its memory back.
+    """
+
+    def __init__(self, native: Any, role: str, placement: Placement, mover: Moves) -> None:
+        assert placement.guard is not None
+        self._placement, self._mover, self._tolerance = placement, mover, placement.guard.tolerance
+        self.reference = _Reference(role, placement, mover)
+        inputs = [*native.inputs_meta, *native.overridable_initializers]
+        self._dtypes = {wire.name: dtype_of(wire) for wire in inputs}
+        wide = [wire.name for wire in inputs if "int64" in wire.type or "uint32" in wire.type]
+        self._narrowed = wide if placement.narrows_int64 else []
+        self._takes_adapters = bool(native.overridable_initializers)
+        self._check = f"guard of {role}, within {self._tolerance}"
+        self._schedule = Schedule(placement.guard.compare, *placement.passes.recall(self._check) or ())
+        self._comparing = why_no_reference(placement.plan, placement.source.variant) is None
+        self._numbers, self._latest = count(1), 0
+        self._pending: tuple[Urgency, _Answered | None] = Urgency.NONE, None
+
+    def vouch_for(self, call: Call, answer: Any) -> Any:
+        """Return the answer that may go out, if the plan is still serving afterwards.
+
+        The EP may have narrowed a wide integer. So unless such a call is shown right, the reference answers
+        it, as it does for a model that draws random numbers, or refuses it, as it does a wild index.
+
+        Raises:
+            ApplyError: The answer is wrong, and no plan is left.
+            AuditError: The move could not be recorded.
+        """
+        wide = bool(self._narrowed) and call.has_wide_integer(self._dtypes, self._narrowed)
+        right = self._comparing and self._examine(call, answer, wide)
+        if wide and not right and (reference := self.reference.held()) is not None:
+            return call.on(native_of(reference))
+        return answer
+
+    def reference_takes(self, call: Call) -> bool:
+        reference = self.reference.held()
+        return reference is not None and _expected(reference, call.plain(self._dtypes)) is not None
+
+    def drop_pending(self) -> None:
+        self._pending = Urgency.NONE, None
+
+    def _examine(self, call: Call, answer: Any, wide: bool) -> bool:
+        """Compare a call now, or keep a copy for later, or let it go. Tell whether it was shown right."""
         schedule, shapes = self._schedule, call.shapes()
         self._latest = number = next(self._numbers)
-        first = schedule.is_due_now(call.names, lambda: call.plain(self._dtypes).fingerprint())
-        wide = self._narrowed and call.has_wide_integer(self._dtypes, self._narrowed)
-        if first or wide:
-            plain = call.plain(self._dtypes, answer)
-            self._compare_now(_Answered(number, shapes, plain, call.outputs(answer)), call.names)
-            if not wide and not schedule.waits:
-                self._references.release()
-        elif (urgency := schedule.urgency(number, shapes, time.monotonic())) > self._pending[0]:
-            with suppress(TypeError):  # An input that is not on the CPU cannot be copied.
-                plain = call.plain(self._dtypes, answer).copy()
-                answered = _Answered(number, shapes, plain, copy.deepcopy(call.outputs(answer)))
-                (queued, _), self._pending = self._pending, (urgency, answered)
-                if not queued:
-                    background.submit(self._compare_later)
+        urgency = schedule.urgency(number, shapes, time.monotonic())
+        keep = urgency > self._pending[0]
+        if not (wide or keep or schedule.may_wait(call.names)):
+            return False
+        try:
+            answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
+            if not (wide or schedule.must_wait(call.names, answered.call.fingerprint)):
+                if keep:
+                    self._keep(urgency, answered)
+                return False
+            verdict = self._compare_now(answered, wide)
+        except Exception as error:  # noqa: BLE001 (No trouble of ours may cost the program its answer.)
+            schedule.compared_now(call.names, number, telling=False)
+            self._pass_over(number, shapes, error)
+            return False
+        self._act_on(verdict, answered, last_out=number - 1)
+        return verdict.outcome == "right"
 
-    def _compare_now(self, answered: _Answered, fetched: Sequence[str]) -> None:
+    def _compare_now(self, answered: _Answered, wide: bool) -> Verdict:
         schedule, call = self._schedule, answered.call
-        reference = self._references.shared()
-        expected = None if reference is None else self._compare(answered, reference, waiting=True)
-        telling = bool(expected and could_show_fault(expected, self._tolerance) and not call.is_all_zero())
-        known = schedule.passed, len(schedule.proven)
-        schedule.compared_now(fetched, call.fingerprint(), telling=telling)
-        if schedule.passed and known != (True, len(schedule.proven)) and not self._placement.troubles:
-            self._passes.remember(self._check, sorted(schedule.proven))
+        verdict, expected = self._judge(answered, self.reference.held())
+        telling = verdict.outcome == "right" and could_show_fault(expected, self._tolerance)
+        before = schedule.progress
+        schedule.compared_now(call.names, call.fingerprint(), telling=telling and not call.is_all_zero())
+        if schedule.progress != before and self._placement.trusted:
+            self._placement.passes.remember(self._check, schedule.progress)
+        if not (wide or schedule.waits):
+            self.reference.release()
+        return verdict
+
+    def _keep(self, urgency: Urgency, answered: _Answered) -> None:
+        """Copy a call for the background thread.
+
+        The program may end or use again its `RunOptions`, so they are kept only if they may hold an adapter.
+        """
+        names, feed, options, ort_values = answered.call
+        call = Call(list(names), copy.deepcopy(feed), options if self._takes_adapters else None, ort_values)
+        kept = answered._replace(call=call, answer=copy.deepcopy(answered.answer))
+        (queued, _), self._pending = self._pending, (urgency, kept)
+        if not queued:
+            background.submit(self._compare_later)
 
     def _compare_later(self) -> None:
         """Do a check on the background thread. What a move raises here, the next call raises again."""
+        if (answered := self._pending[1]) is None:
+            return
+        if answered.call.options is None:
+            background.options = new_run_options()
+            answered = answered._replace(call=answered.call._replace(options=background.options))
         try:
-            _, answered = self._pending
-            if answered is None or self._placement.state is not State.SERVING:
-                return
-            background.options = options = answered.call.options or new_run_options()
+            verdict, _ = self._judge(answered, self.reference.open(one_thread=True))
             with suppress(Error, ConfigureError):
-                if (reference := self._references.open(one_thread=True)) is not None:
-                    answered = answered._replace(call=answered.call._replace(options=options))
-                    self._compare(answered, reference, waiting=False)
-        finally:
-            self._pending = Urgency.NONE, None
+                self._act_on(verdict, answered, last_out=self._latest)
+        except Exception as error:  # noqa: BLE001 (It would only be printed on the program's stderr.)
+            self._pass_over(answered.number, answered.shapes, error)
+        self.drop_pending()
 
-    def _compare(self, answered: _Answered, reference: InferenceSession, *, waiting: bool) -> Outputs | None:
-        """Act on the verdict on one call, and return the reference's outputs if the plan agreed with them."""
-        number, shapes, call, answer = answered
-        last_checked = self._schedule.checked
-        if (expected := _expected(reference, call)) is None:
-            self._schedule.done(number, shapes, time.monotonic())
-            return None
-        verdict = judge(answer, expected, self._tolerance, lambda: _expected(reference, call) or expected)
-        if verdict.outcome == "right":
-            self._schedule.done(number, shapes, time.monotonic())
-            return expected
-        if verdict.outcome == "unknown":
+    def _pass_over(self, number: int, shapes: Shapes, error: Exception) -> None:
+        self._schedule.done(number, shapes, time.monotonic())
+        self._mover.not_compared(self._placement, f"a comparison failed: {brief(error)}")
+
+    def _judge(self, answered: _Answered, reference: InferenceSession | None) -> tuple[Verdict, Outputs]:
+        """Return the verdict on an answer, and the reference's outputs."""
+        if reference is None or (expected := _expected(reference, answered.call)) is None:
+            return Verdict("failed"), {}
+        again = partial(_expected, reference, answered.call)
+        return judge(answered.answer, expected, self._tolerance, lambda: again() or expected), expected
+
+    def _act_on(self, verdict: Verdict, answered: _Answered, *, last_out: int) -> None:
+        """Move the session if it is wrong. `last_out` is the number of the last answer that went out."""
+        if verdict.outcome == "wrong":
+            self.reference.release()  # The next plan needs the memory.
+            served = max(0, last_out - self._schedule.checked)
+            self._mover.leave(self._placement, self._failure(verdict, answered, served))
+        elif verdict.outcome == "unknown":
             self._comparing = False
-            self._references.release()
+            self.reference.release()
             self._mover.not_compared(self._placement, str(verdict.reason))
-            return None
-        found = verdict.agreement
-        served = max(0, (number - 1 if waiting else self._latest) - last_checked)
+        else:
+            self._schedule.done(answered.number, answered.shapes, time.monotonic())
+
+    def _failure(self, verdict: Verdict, answered: _Answered, served: int) -> RunFailure:
         since = f"; {served:,} of its answers went out since the last check" if served else ""
-        failure = RunFailure(
-            f"a wrong answer on call {number}: {verdict.reason}{since}",
+        return RunFailure(
+            f"a wrong answer on call {answered.number}: {verdict.reason}{since}",
             wrong=True,
-            call=number,
-            output=found.output,
-            error=None if found.flaw else found.error,
+            call=answered.number,
+            output=verdict.agreement.output,
+            error=None if verdict.agreement.flaw else verdict.agreement.error,
             tolerance=self._tolerance,
-            shapes=dict(call.shapes()),
+            shapes=dict(answered.shapes),
             served=served,
         )
-        self._references.release()  # The next plan needs the memory.
-        self._mover.leave(self._placement, failure)
-        return None
 
 
-class _References:
-    """Builds one guard's references, and holds the one that answers wait for while they do."""
+class _Reference:
+    """Builds one role's reference, and holds it for as long as answers wait for it."""
 
     def __init__(self, role: str, placement: Placement, mover: Moves) -> None:
         self._role, self._placement, self._mover = role, placement, mover
@@ -239,20 +292,29 @@ class _References:
         self._used = False
         self._loadable = not placement.source.variant.compiled
 
-    def shared(self) -> InferenceSession | None:
+    def held(self) -> InferenceSession | None:
+        """Return the one that all of the program's threads share."""
         with self._lock:
             self._used = True
-            if self._held is None and (built := self.open()) is not None:
-                self._held = built
-                start_unlisted(partial(_release_when_idle, weakref.ref(self), weakref.ref(built)))
-            return self._held
+            if (held := self._held) is None and (held := self.open()) is not None:
+                self._held = held
+                (alive := threading.Lock()).acquire()
+                weakref.finalize(held, alive.release)
+                start_unlisted(partial(_release_when_idle, weakref.ref(self), alive))
+            return held
 
     def release(self) -> InferenceSession | None:
         held, self._held = self._held, None
         return held
 
+    def release_if_idle(self) -> None:
+        """Free the reference, unless it was used since this was last called."""
+        if not self._used:
+            self.release()
+        self._used = False
+
     def open(self, *, one_thread: bool = False) -> InferenceSession | None:
-        """Build a reference, or else record why the session is unchecked."""
+        """Build a reference, or else record why the session is unchecked. A plan that was left gets none."""
         placement = self._placement
         if not self._loadable or placement.state is not State.SERVING:
             return None
@@ -264,23 +326,19 @@ class _References:
                 why = str(error)
             except InputError as error:
                 why = why_gone(error)
+            except ConfigureError as error:
+                why = f"`configure` raised {error.__cause__!r}"
             self._loadable = False
         self._mover.not_compared(placement, why)
         return None
 
-    def release_if_idle(self) -> None:
-        """Free the reference, unless it was used since this was last called."""
-        if not self._used:
-            self.release()
-        self._used = False
 
-
-def _release_when_idle(owner: weakref.ref[_References], reference: weakref.ref[InferenceSession]) -> None:
-    while reference() is not None:
-        if (references := owner()) is not None:
-            references.release_if_idle()
-        del references
-        time.sleep(_IDLE_SECONDS)
+def _release_when_idle(owner: weakref.ref[_Reference], alive: threading.Lock) -> None:
+    """Watch a held reference until it is freed, which releases `alive`."""
+    while not alive.acquire(timeout=_IDLE_SECONDS):
+        if (reference := owner()) is not None:
+            reference.release_if_idle()
+        del reference
 
 
 def _expected(reference: InferenceSession, call: Call) -> Outputs | None:
@@ -294,10 +352,6 @@ def _expected(reference: InferenceSession, call: Call) -> Outputs | None:
         if options is not None and options.terminate:
             break
     return None
-
-
-def _may_be_wide(input_type: str) -> bool:
-    return "int64" in input_type or "uint32" in input_type
 
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""Preparing the winner for a program that builds the session itself."""
+"""The winner is made ready here for a program that builds the session itself."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def with_folders(decision: Decision, candidate: Candidate) -> Plan:
 
 def arguments_for(decision: Decision, index: int) -> dict[str, Any]:
     """Return the arguments of `InferenceSession` for the winner's file of that index."""
-    require()  # its absence is the caller's mistake, not the plan's failure
+    require()  # The absence of ONNX Runtime is the caller's mistake, not the plan's failure.
     assert decision.plan is not None
     if why := why_unusable(decision, decision.plan):
         raise ApplyError(decision, [Attempt(decision.plan, "skipped", why)])
@@ -51,7 +51,7 @@ def arguments_for(decision: Decision, index: int) -> dict[str, Any]:
     file = plan.files[index]
     plan, path = for_role(plan, file), file.path
     if plan.compile and plan.ep != CPU_EP and not why_not_compiled(file, PLAIN):
-        with suppress(PlanError):  # then from source
+        with suppress(PlanError):  # The program then loads the source.
             compiled = CompiledModel(plan, file)
             compiled.ensure()
             path = compiled.path

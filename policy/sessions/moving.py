@@ -1,4 +1,4 @@
-"""Sessions that can move to another plan while a program holds them.
+"""Sessions can move to another plan while a program holds them.
 
 The program holds an `InferenceSession` for each role, here called its shell. A `Runner` stands in each shell
 for the native session, and a move puts new runners into the same shells. The `Mover` refers to the shells
@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -18,7 +17,6 @@ from ..engine.errors import Error
 from ..engine.kinds import fold
 from ..engine.plan import Plan, PlanFile
 from ..engine.policy import Decision
-from ..ort.library import brief
 from ..ort.private import Wrapper, adopt, is_ep_failure, native_of, will_retry
 from ..storage.locks import Lock
 from .attempts import Attempts
@@ -29,11 +27,12 @@ from .usage import Meter
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_EP_FAILED = "its EP failed"
-
 
 class MoveListener(Protocol):
-    """Hears what happens to the sessions of one decision. If it raises, they do not start or move."""
+    """Hears what happens to the sessions of one decision. If it raises, they do not start or move.
+
+    `stuck` and `unchecked` never raise.
+    """
 
     def decided(self) -> None: ...
     def attempting(self, plan: Plan, earlier: Sequence[Attempt]) -> None: ...
@@ -122,17 +121,19 @@ class Mover:
 
     def successor(self, placement: Placement, role: str) -> Any:
         """Wait for the move away from a plan, or take it up again, and return what now runs the role."""
-        if failure := placement.failure:
-            self.leave(placement, failure)
         with self._lock:
-            runner = native_of(self._shells[fold(role)])
+            if placement.failure:
+                self.leave(placement, placement.failure)
+            if (shell := self.shell(role)) is None:  # The program kept only a shallow copy of it.
+                raise ApplyError(self.attempts.decision, self.attempts.latest)
+            runner = native_of(shell)
         return runner.inner if isinstance(runner, Runner) else runner
 
     def retry_after(self, error: Exception, eps: Collection[str] = (CPU_EP,)) -> None:
         """Do what ONNX Runtime does after an EP failed in a run: go to these EPs, if the rules allow them."""
         with self._lock:  # Of the threads that met the failure, the first moves the session.
-            if _EP_FAILED in self.placement.troubles and self.placement.plan.ep != CPU_EP:
-                self._move(RunFailure(f"a run failed: {brief(error)}"), error, eps)
+            if self.placement.ep_failed and self.placement.plan.ep != CPU_EP:
+                self._move(RunFailure.of(error), error, eps)
 
     def follow(self, decision: Decision) -> str | None:
         """Take up a new decision about the same model. The old plan serves until the new one is built.
@@ -170,15 +171,15 @@ class Mover:
                 self.attempts.log.append(placement.attempt)
                 self._listener.unchecked(placement.attempt)
 
-    def run_failed(self, placement: Placement, role: str, error: Exception) -> None:
+    def run_failed(self, placement: Placement, error: Exception, *, retried: bool) -> None:
         """Hear of an error that no guard has dealt with, before it reaches ONNX Runtime's wrapper."""
         if placement.guard is None:  # Nothing can tell whether the inputs or the device are to blame.
             placement.distrust()
         if is_ep_failure(error):
-            placement.troubles.add(_EP_FAILED)
+            placement.ep_failed = True
             with self._lock:
-                if placement is self.placement and not will_retry(self.shell(role)):
-                    self._say_stuck(RunFailure(f"a run failed: {brief(error)}"))
+                if placement is self.placement and not retried:
+                    self._say_stuck(RunFailure.of(error))
 
     def _move(self, failure: RunFailure, cause: Exception | None, first: Collection[str] = ()) -> None:
         old, attempts, listener = self.placement, self.attempts, self._listener
@@ -186,8 +187,13 @@ class Mover:
         try:
             old.distrust()
             left = attempts.give_up(old, failure)
+            if not any(Mover.of(shell) is self for shell in self._shells.values()):
+                self._say_stuck(failure)  # The program has dropped its sessions, or set other providers.
+                return
             listener.moving()
-            placement, built = attempts.next(lambda plan: listener.attempting(plan, attempts.latest), first)
+            placement, built = attempts.next(listener.attempting, first)
+            if old is not self.placement:  # A call from a signal handler has made the move meanwhile.
+                return
             listener.moved([*attempts.latest, placement.attempt], left, failure)
         except BaseException as error:
             if not failure.wrong:  # A plan that only raised may yet serve other calls.
@@ -199,28 +205,34 @@ class Mover:
         self._settle(placement, built)
 
     def _say_stuck(self, failure: RunFailure) -> None:
-        if self.placement.is_news("wrong" if failure.wrong else "raised"):
-            left = replace(self.placement.attempt, outcome="failed", error=failure.message)
+        """Record a failure that moves nothing. It may recur on every call, so each kind gets one record."""
+        placement = self.placement
+        if failure.wrong not in placement.recorded:
+            placement.recorded.add(failure.wrong)
+            left = replace(placement.attempt, outcome="failed", error=failure.message)
             others = [each for each in self.attempts.latest if each.plan is not left.plan]
             self._listener.stuck(others, left, failure)
 
     def _settle(self, placement: Placement, built: Sessions) -> None:
-        first = placement is self.placement
-        self.attempts.settle(placement, built)
-        self.placement, self.tied, placement.state = placement, None, State.SERVING
+        """Put new runners into the shells. They are made first, since a signal may interrupt that."""
+        meters, runners = {}, {}
         for (role, session), file in zip(built.items(), placement.plan.files, strict=True):
-            meter = self.meters[role] = self._listener.meter(placement.attempt, file)
-            meter.built(placement.attempt.seconds / len(built))
+            meters[role] = self._listener.meter(placement.attempt, file)
+            meters[role].built(placement.attempt.seconds / len(built))
+            runners[role] = Runner(native_of(session), role, placement, self, meters[role])
+        self.attempts.settle(placement, built)
+        first = placement is self.placement
+        self.placement, self.meters, self.tied = placement, meters, None
+        for role, session in built.items():
             shell = self.shell(role)
-            if shell is not None and (first or Mover.of(shell) is self):  # else `set_providers` has taken it
-                adopt(shell, session, Runner(self, role, session), programs_own=self._programs_own)
+            if shell is not None and (first or Mover.of(shell) is self):  # `set_providers` may have taken it.
+                adopt(shell, session, runners[role], programs_own=self._programs_own)
 
 
 class Runner(Wrapper):
     """Stands in a shell for the native session of one role on one plan. Every run passes through it."""
 
-    def __init__(self, mover: Mover, role: str, built: InferenceSession) -> None:
-        inner, placement = native_of(built), mover.placement
+    def __init__(self, inner: Any, role: str, placement: Placement, mover: Mover, meter: Meter) -> None:
         if placement.plan.probe is not None:
             from .passes import FirstRunAtRisk
 
@@ -228,10 +240,21 @@ class Runner(Wrapper):
         if placement.guard is not None:
             from .guard import Guard
 
-            inner = Guard(inner, native_of(built).inputs_meta, role, placement, mover)
-        self.mover, self._placement, self._meter = mover, placement, mover.meters[role]
-        self._meter.sessions.add(self)
-        self._failed = partial(_run_failed, mover, placement, role, self._meter)  # It must not hold `self`.
+            inner = Guard(inner, role, placement, mover)
+
+        def failed(started: float, error: BaseException, may_retry: bool = True) -> None:
+            """Count a call that raised, unless ONNX Runtime is about to make it again for the program."""
+            retried = may_retry and is_ep_failure(error) and will_retry(mover.shell(role))
+            if retried:
+                meter.cancel(started)
+            else:  # What a signal raises, such as KeyboardInterrupt, is no failure.
+                meter.end(started, failed=isinstance(error, Exception))
+            if isinstance(error, Exception):
+                mover.run_failed(placement, error, retried=retried)
+
+        self.mover, self._meter, self._failed = mover, meter, failed
+        self._guarded = placement.guard is not None
+        meter.sessions.add(self)
         self.call_through(mover.wrap(inner))
 
     def call_through(self, inner: Any) -> None:
@@ -241,7 +264,7 @@ class Runner(Wrapper):
         return self._call(feed, self.inner.run_with_ort_values, feed, names, options)
 
     def run_async(self, names: Any, feed: Any, callback: Any, user_data: Any, options: Any) -> Any:
-        if self._placement.guard is None:  # Freeing a native session under its own threads would deadlock.
+        if not self._guarded:  # Freeing a native session under its own threads would deadlock.
             self.mover.tied = "it is called with `run_async`"
         meter = self._meter
 
@@ -277,30 +300,10 @@ class Runner(Wrapper):
         return answer
 
 
-def _run_failed(
-    mover: Mover,
-    placement: Placement,
-    role: str,
-    meter: Meter,
-    started: float,
-    error: BaseException,
-    may_retry: bool = True,
-) -> None:
-    """Count a call that raised, unless ONNX Runtime is about to make it again for the program."""
-    if not isinstance(error, Exception):  # It is a signal's, such as KeyboardInterrupt.
-        meter.end(started)
-        return
-    if may_retry and is_ep_failure(error) and will_retry(mover.shell(role)):
-        meter.cancel(started)
-    else:
-        meter.end(started, failed=True)
-    mover.run_failed(placement, role, error)
-
-
 def _first_that_works(attempts: Attempts, listener: MoveListener) -> tuple[Placement, Sessions]:
     listener.decided()
     try:
-        return attempts.next(lambda plan: listener.attempting(plan, attempts.latest))
+        return attempts.next(listener.attempting)
     except Error as error:
         listener.failed(attempts.latest, error)
         raise

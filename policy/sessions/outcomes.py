@@ -1,8 +1,8 @@
-"""What comes of trying plans."""
+"""These values say what came of trying plans."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -14,14 +14,15 @@ from ..engine.policy import Decision, evaluation_of
 from ..engine.redaction import redact_text
 from ..engine.text import printable
 from ..engine.warnings import alarms
+from ..ort.library import brief
 
 
 @immutable
 class Attempt:
-    """What came of one plan.
+    """Says what came of one plan.
 
     Attributes:
-        plan: The plan.
+        plan: The plan that was tried or skipped.
         outcome: `skipped` if this process could not use it. A plan that a guard left has `failed`.
         error: Why it was skipped or failed, with ONNX Runtime's own cause.
         providers: The EPs that its sessions held.
@@ -61,7 +62,7 @@ class Attempt:
 
 
 class RunFailure(NamedTuple):
-    """Why a plan is left, without the tensors. It is `wrong` if it gave a wrong answer, rather than none."""
+    """Says why a plan is left, without the tensors. It is `wrong` if it gave a wrong answer, not none."""
 
     message: str
     wrong: bool = False
@@ -69,16 +70,20 @@ class RunFailure(NamedTuple):
     output: str | None = None
     error: float | None = None
     tolerance: float | None = None
-    shapes: Mapping[str, tuple[int, ...]] = {}  # of the inputs
-    served: int | None = None  # how many answers went out since the last one that was checked
+    shapes: Mapping[str, tuple[int, ...]] = {}  # These are the inputs'.
+    served: int | None = None  # This many answers went out since the last one that was checked.
+
+    @classmethod
+    def of(cls, error: Exception, shapes: Iterable[tuple[str, tuple[int, ...]]] = ()) -> RunFailure:
+        return cls(f"a run failed: {brief(error)}", shapes=dict(shapes))
 
 
 class ApplyError(Error):
     """Nothing is eligible, or every plan failed, at the start or later under a guard.
 
     Attributes:
-        decision: The decision.
-        attempts: Every plan that was tried or skipped; none if nothing is eligible.
+        decision: The decision that was applied.
+        attempts: Every plan that was tried or skipped. There is none if nothing is eligible.
     """
 
     def __init__(self, decision: Decision, attempts: Sequence[Attempt] = ()) -> None:

@@ -1,10 +1,11 @@
-"""Remembering that a plan passed its probe or its guard, for as long as nothing shows otherwise."""
+"""That a plan passed its probe or its guard is remembered for as long as nothing shows otherwise."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partialmethod
 from typing import Any
 
 from ..engine.plain import digest
@@ -14,7 +15,7 @@ from ..storage.locks import FileLock, is_locked
 
 
 class Passes:
-    """The checks that one plan has passed, under all that `key` says of the model, host and versions."""
+    """Keeps what one plan has passed, under all that `key` says of the model, host and versions."""
 
     def __init__(self, *key: Any) -> None:
         self._key = ("passes", digest(key))
@@ -56,9 +57,16 @@ class FirstRunAtRisk(Wrapper):
 
     def __init__(self, inner: Any, passes: Passes) -> None:
         super().__init__(inner)
-        self._passes = passes
+        self._passes, self._has_run = passes, False
 
-    def run(self, *arguments: Any) -> Any:
-        vars(self)["run"] = self.inner.run  # Later calls go straight through.
+    def _run(self, method: str, *arguments: Any) -> Any:
+        if self._has_run:
+            return getattr(self.inner, method)(*arguments)
+        self._has_run = True
         with self._passes.at_risk():
-            return self.inner.run(*arguments)
+            return getattr(self.inner, method)(*arguments)
+
+    run = partialmethod(_run, "run")
+    run_with_ort_values = partialmethod(_run, "run_with_ort_values")
+    run_with_iobinding = partialmethod(_run, "run_with_iobinding")
+    run_with_ortvaluevector = partialmethod(_run, "run_with_ortvaluevector")

@@ -27,22 +27,21 @@ if TYPE_CHECKING:
 
     from .passes import Passes
 
-Sessions = Mapping[str, "InferenceSession"]  # by role
+Sessions = Mapping[str, "InferenceSession"]  # There is one for each role.
 
-_LEAST_ROOM = 2**26  # bytes
+_LEAST_FREE_BYTES = 2**26
 
 
 class State(Enum):
-    """A condemned placement serves again only if it merely raised, and no other plan is left."""
+    """A guard lets out only the answers of a serving plan. It asks the next plan in place of any other."""
 
-    BUILDING = auto()
     SERVING = auto()
-    CONDEMNED = auto()  # It has failed. Calls wait for the move, and answers that are under way are dropped.
-    RETIRED = auto()  # A new policy has replaced it. Answers that are under way still count.
+    CONDEMNED = auto()  # It has failed. It serves again only if it merely raised, and no other plan is left.
+    RETIRED = auto()  # A new policy has replaced it.
 
 
 class Placement:
-    """One candidate's plan, from its build until its sessions have moved on.
+    """Stands for one candidate's plan, from its build until its sessions have moved on.
 
     Attributes:
         guard: The plan's own guard, or the one that it took over from the plan before it.
@@ -51,7 +50,9 @@ class Placement:
         attempt: What has come of it so far.
         state: Only its `Mover` changes this.
         failure: Why it is condemned.
-        troubles: The kinds that it has had. Each may recur on every call, and is dealt with once.
+        trusted: Whether its passes may be remembered.
+        ep_failed: Whether a run has failed in the way that makes ONNX Runtime try again.
+        recorded: For each failure that left it stuck and has a record, whether that was a wrong answer.
     """
 
     def __init__(
@@ -68,9 +69,10 @@ class Placement:
         if candidate.variant.compiled and decision.model.supplied:
             self.source = content_of(decision.model.variants[0])
         self.attempt = Attempt(plan, "skipped")
-        self.state = State.BUILDING
+        self.state = State.SERVING
         self.failure: RunFailure | None = None
-        self.troubles: set[str] = set()
+        self.trusted, self.ep_failed = True, False
+        self.recorded: set[bool] = set()
         self._decision = decision
 
     @property
@@ -143,14 +145,9 @@ class Placement:
 
     def distrust(self) -> None:
         """Have the next start probe and compare again."""
-        if (self.guard or self.plan.probe) and self.is_news("distrusted"):
+        if self.trusted and (self.guard or self.plan.probe):
+            self.trusted = False
             self.passes.forget()
-
-    def is_news(self, trouble: str) -> bool:
-        """Note a kind of trouble, and tell whether this is the first of its kind."""
-        news = trouble not in self.troubles
-        self.troubles.add(trouble)
-        return news
 
     def _with_or_without_cache(self, plan: Plan) -> Built:
         """A read-only or full cache costs speed, never the session."""
@@ -206,7 +203,8 @@ def _has_room(cache_dir: str, model_size: int) -> bool:
 
     from ..storage.cache_dirs import takes_writes
 
-    return takes_writes(cache_dir) and shutil.disk_usage(cache_dir).free > max(2 * model_size, _LEAST_ROOM)
+    needed = max(2 * model_size, _LEAST_FREE_BYTES)
+    return takes_writes(cache_dir) and shutil.disk_usage(cache_dir).free > needed
 
 
 def _with_cause(plan: Plan, error: PlanError) -> str:

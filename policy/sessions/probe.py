@@ -1,4 +1,4 @@
-"""`probe`: a trial of a plan in a child process, before a program depends on it."""
+"""A probe is a trial of a plan in a child process, before a program depends on it."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _examine(
 
 
 class _RoleProbe:
-    """The probe of one of a trial's sessions. `caveat` says what a pass did not show."""
+    """Probes one of a trial's sessions. `caveat` says what a pass did not show."""
 
     def __init__(self, trial: Trial, role: str, why_not_compared: str | None) -> None:
         self._trial, self._role, self._why_not_compared = trial, role, why_not_compared

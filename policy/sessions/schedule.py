@@ -1,4 +1,4 @@
-"""Which of a session's calls its guard compares, and whether the answer waits for that."""
+"""A schedule says which of a session's calls its guard compares, and whether the answer waits for that."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Hashable
 from enum import IntEnum
 
 _PATIENCE = 10  # This many calls that prove nothing are waited for, for each call that should.
-_RARER = 1.25  # Each routine check comes after this many times as many calls as the one before it,
-_LONGEST_GAP = 600  # or after this many seconds.
+_RARER = 1.25  # A routine check comes after this many times as many calls as the one before it.
+_LONGEST_GAP = 600  # It comes after this many seconds at the latest.
 _MOST_SHAPES = 4096
 
 
 class Urgency(IntEnum):
-    """How much a call is worth checking in the background."""
+    """Says how much a call is worth checking in the background."""
 
     NONE = 0
     ROUTINE = 1
@@ -20,25 +20,30 @@ class Urgency(IntEnum):
 
 
 class Schedule:
-    """What a guard has seen so far. Threads that race here cost at most a comparison more.
+    """Keeps what a guard has seen so far. Threads that race here cost at most a comparison more.
 
     Args:
         compare: How many calls must agree before answers stop waiting.
-        passed: The outputs that agreed on an earlier start, if that start passed.
+        proofs: How many agreed in earlier sessions, of which each may have served only one call.
+        proven: The outputs of those calls.
 
     Attributes:
-        proven: The outputs that have agreed in a call that could have shown a fault.
-        checked: The number of the last call that agreed.
+        checked: The number of the last call that was checked.
     """
 
-    def __init__(self, compare: int, passed: Collection[str] = ()) -> None:
-        self.proven, self._compared = set(passed), set(passed)
+    def __init__(self, compare: int, proofs: int = 0, proven: Collection[str] = ()) -> None:
         self.checked = 0
         self._compare = compare
-        self._comparisons = self._proofs = compare if passed else 0
+        self._comparisons = self._proofs = proofs
+        self._compared, self._proven = set(proven), set(proven)
         self._inputs: set[Hashable] = set()
         self._shapes: set[Hashable] = set()
         self._checked_at = 0.0
+
+    @property
+    def progress(self) -> tuple[int, list[str]]:
+        """Return the `proofs` and `proven` of the next session's schedule."""
+        return min(self._proofs, self._compare), sorted(self._proven)
 
     @property
     def passed(self) -> bool:
@@ -47,23 +52,26 @@ class Schedule:
     @property
     def waits(self) -> bool:
         """Tell whether calls that fetch nothing new may still have to wait."""
-        return not self.passed and len(self._inputs) < self._compare * _PATIENCE
+        return not self.passed and self._patient
 
-    def is_due_now(self, outputs: Collection[str], fingerprint: Callable[[], Hashable]) -> bool:
-        """Tell whether an answer must wait for the reference. Inputs that come again prove nothing new."""
-        if not self._compare or (self.passed and self.proven.issuperset(outputs)):
+    def may_wait(self, outputs: Collection[str]) -> bool:
+        """Tell whether an answer with these outputs must wait for the reference, if its inputs are new."""
+        if not self._compare or (self.passed and self._proven.issuperset(outputs)):
             return False
-        if self._comparisons < self._compare or not self._compared.issuperset(outputs):
-            return True
-        return len(self._inputs) < self._compare * _PATIENCE and fingerprint() not in self._inputs
+        return self._patient or not self._compared.issuperset(outputs)
+
+    def must_wait(self, outputs: Collection[str], fingerprint: Callable[[], Hashable]) -> bool:
+        """Tell whether an answer must wait for the reference. Inputs that come again prove nothing new."""
+        first = self._comparisons < self._compare or not self._compared.issuperset(outputs)
+        return self.may_wait(outputs) and (first or fingerprint() not in self._inputs)
 
     def compared_now(self, outputs: Collection[str], fingerprint: Hashable, *, telling: bool) -> None:
         self._comparisons += 1
         self._compared.update(outputs)
         if telling:
             self._proofs += fingerprint not in self._inputs
-            self.proven.update(outputs)
-        if len(self._inputs) < self._compare * _PATIENCE:
+            self._proven.update(outputs)
+        if self._patient:
             self._inputs.add(fingerprint)
 
     def urgency(self, number: int, shapes: Hashable, now: float) -> Urgency:
@@ -78,3 +86,7 @@ class Schedule:
             self._shapes = set()
         self._shapes.add(shapes)
         self.checked, self._checked_at = max(self.checked, number), now
+
+    @property
+    def _patient(self) -> bool:
+        return len(self._inputs) < self._compare * _PATIENCE

@@ -303,7 +303,7 @@ class Meter:
         """Count a call's shapes, and return them if its input is twice as large as the last such one."""
         shapes = self._shapes
         try:
-            key = (*feed, *map(_dimensions, feed.values()))
+            key = (*feed, *map(shape_of, feed.values()))
             elements = 0 if key in shapes else sum(map(math.prod, key[len(feed) :]))
         except Exception:  # noqa: BLE001 (an input may be any object, which is for ONNX Runtime to judge)
             return None
@@ -330,12 +330,15 @@ def _new_counters() -> memoryview[float]:
     return memoryview(bytearray(COUNTER_BYTES)).cast("d")
 
 
-def _dimensions(value: Any) -> tuple[int, ...]:
+def shape_of(value: Any) -> tuple[int, ...]:
     """Return the shape of an array, an `OrtValue` or nested lists."""
     if isinstance(value, list):
-        return (len(value), *(_dimensions(value[0]) if value else ()))
-    shape = getattr(value, "shape", ())
-    return shape if type(shape) is tuple else tuple(map(int, shape() if callable(shape) else shape))
+        return (len(value), *(shape_of(value[0]) if value else ()))
+    if type(shape := getattr(value, "shape", ())) is tuple:
+        return shape
+    with suppress(Exception):  # An `OrtValue` has a method, which raises unless it is a tensor.
+        return tuple(map(int, shape() if callable(shape) else shape))
+    return ()
 
 
 def _as_shape(key: _ShapeKey, calls: int) -> Shape:

@@ -38,11 +38,11 @@ def known_models():
 @pytest.mark.isolated
 @pytest.mark.parametrize("change", [lambda: deploy(["Neg"]), lambda: Path("model.onnx").unlink()])
 @pytest.mark.parametrize("fault", ["wrong", "fail_run"])
-def test_a_guard_moves_to_the_old_model_after_a_deployment(stand_in, change, fault):
-    applied = ortpolicy.apply(decide_here(stand_in(fault=fault)))
+def test_a_guard_moves_to_the_old_model_after_a_deployment(stand_in, way_to, change, fault):
+    session = way_to(stand_in(fault=fault))(onnx_file())
     change()
-    assert (answer(applied.session), applied.plan.ep) == (relu(), CPU_EP)
-    assert applied.plan.files == applied.decision.plan.files
+    assert (answer(session), records()[-1]["ep"]) == (relu(), CPU_EP)
+    assert len({record["model_sha256"] for record in records() if record["event"] != "run"}) == 1
 
 
 @pytest.mark.isolated

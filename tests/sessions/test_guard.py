@@ -1,9 +1,8 @@
-"""Guarded sessions, through real ONNX Runtime and a stand-in EP that goes wrong."""
+"""Guarded sessions run through real ONNX Runtime, on a stand-in EP that goes wrong."""
 
 import gc
 import os
 import queue
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +17,10 @@ from audit_support import LOG, audit, records
 from ortpolicy.api.sessions import apply_into
 from ortpolicy.sessions import guard
 from ortpolicy.sessions.calls import Call
-from session_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu
+from ortpolicy.sessions.moving import Mover
+from session_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu, until
 from standin import Fault
-from support import decide_here, onnx_file, policy, schema_errors, with_plugins, write
+from support import decide_here, onnx_file, schema_errors, write
 
 pytestmark = pytest.mark.isolated
 
@@ -196,18 +196,21 @@ def test_weights_with_no_zero_point_never_crash_the_reference(stand_in):
     assert applied.plan.device.startswith("gpu")
 
 
-def test_a_session_that_uses_io_binding_holds_no_reference_and_is_said_to_be_unchecked(stand_in):
-    applied = guarded(stand_in(), audit=LOG)
-    binding = onnxruntime.IOBinding(applied.session)
+def test_a_session_that_uses_io_binding_holds_no_reference_and_is_said_to_be_unchecked(stand_in, way_to):
+    session = way_to(stand_in())(onnx_file())
+    binding = onnxruntime.IOBinding(session)
     binding.bind_output("y")
     binding.bind_cpu_input("x", X[:3].copy())
     with pytest.raises(RuntimeError, match="invalid dimensions"):
-        applied.session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding)
     binding.bind_cpu_input("x", X)
-    applied.session.run_with_iobinding(binding)
+    session.run_with_iobinding(binding)
     assert binding.copy_outputs_to_cpu()[0].tolist() == relu()
-    assert (events()[3:], records()[-1]["unchecked"]) == (["unchecked"], "its calls use IO binding")
-    assert (outcomes(applied.attempts), live_sessions()) == ([("StandIn", "applied")], 1)
+    assert (events()[-2:], records()[-1]["unchecked"]) == (
+        ["applied", "unchecked"],
+        "its calls use IO binding",
+    )
+    assert live_sessions() == 1
 
 
 def test_the_other_ways_to_run_are_guarded_too(stand_in):
@@ -272,48 +275,28 @@ def test_a_programs_own_subclass_is_guarded_in_place(stand_in):
     )
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+def test_a_session_is_guarded_by_default(stand_in, way_to):
+    assert answer(way_to(stand_in(fault="wrong"))(onnx_file())) == relu()
+    assert events()[-1] == "moved"
 
 
-@pytest.fixture
-def references(monkeypatch):
-    """Lists the threads on which references are built."""
-    threads, build, caller = [], guard.open_reference, threading.get_ident()
-
-    def noted(*arguments, **keywords):
-        threads.append("the caller's" if threading.get_ident() == caller else "another")
-        return build(*arguments, **keywords)
-
-    monkeypatch.setattr(guard, "open_reference", noted)
-    return threads
-
-
-def test_create_session_is_guarded_by_default(stand_in):
-    rules = policy(with_plugins(stand_in(fault="wrong")), default=True)
-    assert answer(ortpolicy.create_session(onnx_file(), policy=rules)) == relu()
-
-
-def test_an_output_that_is_first_fetched_late_is_compared(stand_in):
+def test_an_output_that_is_first_fetched_late_is_compared(stand_in, way_to):
     two = graph("g (float[4] x) => (float[4] y, float[4] s) {y = Relu(x) s = Sin(x)}")
-    session = guarded(stand_in(fault="wrong"), two).session
+    session = way_to(stand_in(fault="wrong"))(two)
     for scale in (1, 2, 3, 4):
         session.run(["s"], feed(scale))
     assert session.run(["y"], feed())[0].tolist() == relu()
 
 
-def test_an_ep_that_goes_wrong_after_a_thousand_calls_is_left_under_many_threads(stand_in):
-    applied = guarded(stand_in(fault=Fault("wrong", after=1000)), audit=LOG)
+def test_an_ep_that_goes_wrong_after_a_thousand_calls_is_left_under_many_threads(stand_in, way_to):
+    session = way_to(stand_in(fault=Fault("wrong", after=1000)))(onnx_file())
     deadline = time.monotonic() + 120
 
     def work(scale):
-        while not applied.degraded and time.monotonic() < deadline:
-            answer(applied.session, scale)
+        while not Mover.of(session).degraded and time.monotonic() < deadline:
+            answer(session, scale)
             time.sleep(0.001)
-        return answer(applied.session, scale) == relu(scale)
+        return answer(session, scale) == relu(scale)
 
     with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(work, range(1, 17)))
@@ -332,7 +315,7 @@ def test_a_new_shape_is_checked_in_the_background_on_a_copy(stand_in):
         longer = np.ones(9, "f")
         (output,) = applied.session.run(None, {"x": longer})
         longer[:], output[:] = 5, 7  # The program may do what it likes with both.
-        watching = applied.session._sess.inner
+        watching = applied.session._sess.inner._checker
         until(lambda watching=watching: not watching._pending[0])
         assert applied.degraded is moves
 
@@ -356,9 +339,9 @@ def test_a_remembered_pass_spares_the_next_start_the_wait_until_the_plan_fails(s
     assert start()[1] == "the caller's"
 
 
-def test_bad_requests_share_one_reference(stand_in, references):
+def test_bad_requests_share_one_reference(stand_in, way_to, references):
     path = graph("g (float[4] x, int64[1] at) => (float[1] y) {r = Relu(x) y = Gather(r, at)}")
-    session = guarded(stand_in(), path).session
+    session = way_to(stand_in())(path)
     for _ in range(20):
         with pytest.raises(Exception, match="out of data bounds"):
             session.run(None, {"x": X, "at": np.array([9])})

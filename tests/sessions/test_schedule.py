@@ -7,7 +7,7 @@ def waited_for(schedule, calls, telling=True):
     """Each call is its outputs and its inputs."""
     waited = []
     for outputs, inputs in calls:
-        waited.append(schedule.is_due_now(outputs, lambda inputs=inputs: inputs))
+        waited.append(schedule.must_wait(outputs, lambda inputs=inputs: inputs))
         if waited[-1]:
             schedule.compared_now(outputs, inputs, telling=telling)
     return waited
@@ -34,7 +34,19 @@ def test_calls_that_prove_nothing_are_not_waited_for_without_end():
 
 
 def test_an_earlier_pass_covers_only_the_outputs_that_it_saw():
-    assert waited_for(Schedule(3, passed="a"), [("a", 1), ("b", 2), ("b", 3)]) == [False, True, False]
+    assert waited_for(Schedule(3, proofs=3, proven="a"), [("a", 1), ("b", 2), ("b", 3)]) == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_sessions_that_each_serve_one_call_pass_together():
+    progress, waited = (), []
+    for _ in range(5):
+        waited += waited_for(schedule := Schedule(3, *progress), [("a", 1)])
+        progress = schedule.progress
+    assert waited == [True, True, True, False, False]
 
 
 def test_later_checks_take_new_shapes_first_and_grow_rarer_but_never_stop():
