@@ -163,59 +163,64 @@ class _Checker:
     def vouch_for(self, call: Call, answer: Any) -> Any:
         """Return the answer that may go out, if the plan is still serving afterwards.
 
-        The EP may have narrowed a wide integer. So unless such a call is shown right, the reference answers
-        it, as it does for a model that draws random numbers, or refuses it, as it does a wild index.
+        A call with a wide integer gets the reference's answer, or its error. No comparison could vouch for
+        it in a model that draws random numbers, and one wrong row of many would be within the tolerance.
 
         Raises:
             ApplyError: The answer is wrong, and no plan is left.
             AuditError: The move could not be recorded.
         """
         wide = bool(self._narrowed) and call.has_wide_integer(self._dtypes, self._narrowed)
-        right = self._comparing and self._examine(call, answer, wide)
-        if wide and not right and (reference := self.reference.held()) is not None:
-            return call.on(native_of(reference))
-        return answer
+        agreed = self._examine(call, answer, wide) if self._comparing else None
+        if not wide:
+            return answer
+        if agreed and call.ort_values:  # Its inputs may lie on a device that the reference cannot read.
+            return _answer_if_any(self.reference.held(), call) or answer
+        if agreed:
+            return agreed
+        if (reference := self.reference.held()) is None:
+            return answer
+        return _ask(reference, call if call.ort_values else call.plain(self._dtypes))
 
     def reference_takes(self, call: Call) -> bool:
-        reference = self.reference.held()
-        return reference is not None and _expected(reference, call.plain(self._dtypes)) is not None
+        return _answer_if_any(self.reference.held(), call.plain(self._dtypes)) is not None
 
     def drop_pending(self) -> None:
         self._pending = Urgency.NONE, None
 
-    def _examine(self, call: Call, answer: Any, wide: bool) -> bool:
-        """Compare a call now, or keep a copy for later, or let it go. Tell whether it was shown right."""
+    def _examine(self, call: Call, answer: Any, wide: bool) -> Any:
+        """Compare a call now, later or never. Return the reference's answer if that has just agreed."""
         schedule, shapes = self._schedule, call.shapes()
         self._latest = number = next(self._numbers)
         urgency = schedule.urgency(number, shapes, time.monotonic())
         keep = urgency > self._pending[0]
         if not (wide or keep or schedule.may_wait(call.names)):
-            return False
+            return None
         try:
             answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
             if not (wide or schedule.must_wait(call.names, answered.call.fingerprint)):
                 if keep:
                     self._keep(urgency, answered)
-                return False
-            verdict = self._compare_now(answered, wide)
+                return None
+            verdict, theirs = self._compare_now(answered, wide)
         except Exception as error:  # noqa: BLE001 (No trouble of ours may cost the program its answer.)
             schedule.compared_now(call.names, number, telling=False)
             self._pass_over(number, shapes, error)
-            return False
+            return None
         self._act_on(verdict, answered, last_out=number - 1)
-        return verdict.outcome == "right"
+        return theirs if verdict.outcome == "right" else None
 
-    def _compare_now(self, answered: _Answered, wide: bool) -> Verdict:
+    def _compare_now(self, answered: _Answered, wide: bool) -> tuple[Verdict, Any]:
         schedule, call = self._schedule, answered.call
-        verdict, expected = self._judge(answered, self.reference.held())
-        telling = verdict.outcome == "right" and could_show_fault(expected, self._tolerance)
+        verdict, theirs = self._judge(answered, self.reference.held())
+        telling = verdict.outcome == "right" and could_show_fault(call.outputs(theirs), self._tolerance)
         before = schedule.progress
         schedule.compared_now(call.names, call.fingerprint(), telling=telling and not call.is_all_zero())
         if schedule.progress != before and self._placement.trusted:
             self._placement.passes.remember(self._check, schedule.progress)
         if not (wide or schedule.waits):
             self.reference.release()
-        return verdict
+        return verdict, theirs
 
     def _keep(self, urgency: Urgency, answered: _Answered) -> None:
         """Copy a call for the background thread.
@@ -248,12 +253,16 @@ class _Checker:
         self._schedule.done(number, shapes, time.monotonic())
         self._mover.not_compared(self._placement, f"a comparison failed: {brief(error)}")
 
-    def _judge(self, answered: _Answered, reference: InferenceSession | None) -> tuple[Verdict, Outputs]:
-        """Return the verdict on an answer, and the reference's outputs."""
-        if reference is None or (expected := _expected(reference, answered.call)) is None:
-            return Verdict("failed"), {}
-        again = partial(_expected, reference, answered.call)
-        return judge(answered.answer, expected, self._tolerance, lambda: again() or expected), expected
+    def _judge(self, answered: _Answered, reference: InferenceSession | None) -> tuple[Verdict, Any]:
+        """Return the verdict on an answer, and the reference's own."""
+        call = answered.call
+        if (theirs := _answer_if_any(reference, call)) is None:
+            return Verdict("failed"), None
+
+        def again() -> Outputs:
+            return call.outputs(_answer_if_any(reference, call) or theirs)
+
+        return judge(answered.answer, call.outputs(theirs), self._tolerance, again), theirs
 
     def _act_on(self, verdict: Verdict, answered: _Answered, *, last_out: int) -> None:
         """Move the session if it is wrong. `last_out` is the number of the last answer that went out."""
@@ -341,16 +350,19 @@ def _release_when_idle(owner: weakref.ref[_Reference], alive: threading.Lock) ->
         del reference
 
 
-def _expected(reference: InferenceSession, call: Call) -> Outputs | None:
-    """Return the reference's outputs, or None if it refuses the call.
+def _ask(reference: InferenceSession, call: Call) -> Any:
+    """Return the reference's answer. `RunOptions` may add an adapter, or name a device that it lacks."""
+    try:
+        return call.on(native_of(reference))
+    except Exception:
+        if call.options is None or call.options.terminate:
+            raise
+    return call._replace(options=None).on(native_of(reference))
 
-    A call's `RunOptions` may add an adapter, but may also name a device that the reference lacks.
-    """
-    for options in dict.fromkeys([call.options, None]):
-        with suppress(Exception):
-            return call.outputs(call._replace(options=options).on(native_of(reference)))
-        if options is not None and options.terminate:
-            break
+
+def _answer_if_any(reference: InferenceSession | None, call: Call) -> Any:
+    with suppress(Exception):
+        return None if reference is None else _ask(reference, call)
     return None
 
 

@@ -156,6 +156,14 @@ def test_a_wide_integer_is_right_in_a_model_that_draws_random_numbers(openvino, 
     assert Mover.of(session).placement.plan.ep == "OpenVINOExecutionProvider"
 
 
+def test_one_wide_integer_among_thousands_is_right(openvino, way_to):
+    session = way_to()(graph("g (int64[m] user) => (int64[m] y) <int64[1] n = {1000}> {y = Mod(user, n)}"))
+    users = np.int64([*range(5000), WIDE])
+    assert session.run(None, {"user": users})[0][-1] == 123
+    (output,) = session.run_with_ort_values(None, {"user": OrtValue.ortvalue_from_numpy(users)})
+    assert output.numpy()[-1] == 123
+
+
 def test_a_wide_index_is_refused_and_not_wrapped_around(openvino, way_to):
     session = way_to()(graph("g (float[4] x, int64[1] at) => (float[1] y) {r = Relu(x) y = Gather(r, at)}"))
     with pytest.raises(Exception, match="out of data bounds"):
