@@ -9,6 +9,7 @@ from common import interleaved, print_table, scratch, seconds
 from onnx import helper, numpy_helper
 
 import ortpolicy
+from ortpolicy.storage import cache
 from ortpolicy.storage.cache import NOTES, cache_root
 from ortpolicy.storage.hashing import file_sha256
 
@@ -30,15 +31,19 @@ def main(folder):
     while not (hash_notes := set((cache_root() / NOTES).glob("*"))):  # a file just written is not cached
         file_sha256(path)
 
+    def as_a_new_process(_):
+        cache._answers.clear()
+        return seconds(ortpolicy.load_model, path)
+
     def with_only_the_hash_cached(_):
         for note in set((cache_root() / NOTES).iterdir()) - hash_notes:
             Path(note).unlink()
-        return seconds(ortpolicy.load_model, path)
+        return as_a_new_process(_)
 
     contenders = {
         "`onnx.load`": lambda _: seconds(lambda: onnx.load(path, load_external_data=False)),
         "`load_model`, hash cached": with_only_the_hash_cached,
-        "`load_model`, graph facts cached too": lambda _: seconds(ortpolicy.load_model, path),
+        "`load_model`, graph facts cached too": as_a_new_process,
     }
     times = interleaved(contenders, ROUNDS)
     rows = []

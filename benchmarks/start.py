@@ -33,12 +33,10 @@ import hashlib
 print(hashlib.sha256(b"".join(each.tobytes() for each in outputs)).hexdigest(), flush=True)
 """
 TURNS = """
-import time
+import statistics, timeit
 for count in map(int, sys.stdin):
-    started = time.perf_counter()
-    for _ in range(count):
-        session.run(None, feed)
-    print((time.perf_counter() - started) / count, flush=True)
+    times = timeit.repeat(lambda: session.run(None, feed), number=1, repeat=count)
+    print(statistics.median(times), flush=True)
 """
 CHROMA = """
 import chromadb, json, statistics, time
@@ -51,8 +49,8 @@ for number in range(40):
     times.append(time.perf_counter() - started)
 print(json.dumps([statistics.median(times), found]))
 """
-SETTLE = 0.08  # seconds, for the threads of the last turn to stop spinning
-TURN = 0.05  # seconds
+SETTLE = 0.08  # In these seconds, the threads of the last turn stop spinning.
+TURN, PAIRS = 0.05, 5
 
 
 def way(python=sys.executable, *, governed=False):
@@ -87,7 +85,8 @@ def arguments(folder, name):
 
 def timed_row(label, times):
     other, ours = times.values()
-    figures = (f"{median(each) * 1e3:,.{0 if median(other) > 0.1 else 2}f} ms" for each in (other, ours))
+    places = 0 if median(other) > 0.1 else 1 if median(other) > 0.001 else 3
+    figures = (f"{median(each) * 1e3:,.{places}f} ms" for each in (other, ours))
     return [label, *figures, f"{median_ratio(other, ours):.2f} times as fast"]
 
 
@@ -186,20 +185,26 @@ def workers(folder, flags):
 
 
 def runs(folder, flags):
+    """Two equal processes can differ by a tenth for their whole lives, so each model gets several pairs."""
+
+    def turn(process, count):
+        time.sleep(SETTLE)
+        print(count, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
     for name in MODELS:
-        program = ["\n".join([PLAIN] * 3) + RUN + TELL + TURNS, *arguments(folder, name)]
-        with ExitStack() as stack:
-            processes = [stack.enter_context(started([*each, *program])) for each in WAYS.values()]
-            require_equal([process.stdout.readline() for process in processes])
-
-            def turn(process, count):
-                time.sleep(SETTLE)
-                print(count, file=process.stdin, flush=True)
-                return float(process.stdout.readline())
-
-            count = max(1, round(TURN / min(turn(process, 3) for process in processes)))
-            turns = {each: lambda _, each=each, count=count: turn(each, count) for each in processes}
-            yield timed_row(f"A run of {name}", in_turns(turns, flags.rounds))
+        given, times = arguments(folder, name), {each: [] for each in WAYS}
+        subprocess.run([*WAYS["ours"], f"{PLAIN}\n{PLAIN}", *given], check=True)
+        for _ in range(PAIRS):
+            with ExitStack() as stack:
+                commands = ([*each, PLAIN + RUN + TELL + TURNS, *given] for each in WAYS.values())
+                pair = [stack.enter_context(started(command)) for command in commands]
+                require_equal([process.stdout.readline() for process in pair])
+                count = max(1, round(TURN / min(turn(process, 1) for process in pair)))
+                for _ in range(max(1, flags.rounds // PAIRS)):
+                    for process, figures in zip(pair, times.values(), strict=True):
+                        figures.append(turn(process, count))
+        yield timed_row(f"A run of {name}", times)
 
 
 def main(folder):
