@@ -62,7 +62,8 @@ class HiddenPlugins:
 
     def _providers(self, original: Callable[[], list[str]]) -> list[str]:
         hidden = self.names()
-        return [name for name in original() if name not in hidden or name in self._shown.get()]
+        shown = [name for name in hidden if name in self._shown.get()]  # ONNX Runtime 1.24 lists no plugin.
+        return [name for name in original() if name not in hidden] + shown
 
     def _register(self, original: Callable[[str, str], None], name: str, library: str) -> None:
         if not self._reveal(name, library):

@@ -75,7 +75,9 @@ class SessionRequest:
     def providers(self, inventory: Inventory) -> list[AskedProvider]:
         """List the providers that were named, else those that were added, else those that are selected."""
         hidden = self._plugins.names().difference(self._offered)
-        known = {*available_providers()}.difference(hidden).union(native().get_all_providers())
+        known = {*available_providers(), *self._plugins.names()}.difference(hidden).union(
+            native().get_all_providers()
+        )
         for name in self._named:
             if name not in known:
                 self._load(self._quiet_options())  # A model that does not load is the earlier error.
