@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from ..engine.errors import InputError
 from ..engine.policy import Decision, Policy
 from ..sessions.usage import Meter, Usage, counted_between
 from ..storage.files import reason
@@ -65,9 +66,11 @@ def published_meter(
     return meter
 
 
-def note_policy(policy: Policy, error: str | None = None) -> None:
+def note_policy(policy: Policy, error: InputError | None) -> None:
     """Say which policy is in force after a reload, and with `error`, why a newer one did not load."""
-    _policy.update(policy_digest=policy.digest, revision=policy.revision, policy_error=error)
+    _policy.update(
+        policy_digest=policy.digest, revision=policy.revision, policy_error=error and error.summary
+    )
 
 
 def announce(folder: Path, event: Event) -> None:
@@ -197,7 +200,8 @@ class _Publisher:
 
     def _take_details(self, meter: Meter) -> list[_LiveFile]:
         """Add a meter's shapes and peak to its open periods, and return the files that have those."""
-        details, files = meter.take_details(), [f for f in self._files.values() if meter in f.periods]
+        details = meter.take_details()
+        files = [file for file in self._files.values() if meter in file.periods]
         for file in files:
             file.periods[meter].details += details
         return files

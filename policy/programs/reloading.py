@@ -79,7 +79,7 @@ class Reloader:
         live, self._last_read = self._settings.live, time.monotonic()
         before = str(live.error)
         if live.reload() or str(live.error) != before:
-            note_policy(live.current, None if live.error is None else str(live.error))
+            note_policy(live.current, live.error)
             self._settings.record_policy()
 
     def _take_along(self, session: Any) -> None:

@@ -23,7 +23,7 @@ from ortpolicy.audit import live, usage
 from ortpolicy.audit.live import counters_file, read_live
 from ortpolicy.sessions import usage as measuring
 from session_support import answer, program, relu
-from support import onnx_file, schema_errors
+from support import onnx_file, schema_errors, write
 
 pytestmark = pytest.mark.isolated
 unix = pytest.mark.unix
@@ -126,10 +126,13 @@ def test_a_hung_call_a_stale_session_and_a_broken_policy_show(monkeypatch):
     session = serve(1)
     (meter,) = usage._meters.values()
     meter.stale, policy = "it uses IO binding", ortpolicy.load_policy("builtin:guarded")
-    usage.note_policy(policy, "a typo")
+    with pytest.raises(ortpolicy.InputError, match="hunter2") as broken:
+        ortpolicy.load_policy(write("site.yaml", "{version: 1, options: [{id: k, confg: {a.key: hunter2}}]}"))
+    usage.note_policy(policy, broken.value)
     meter.begin()
     process = until(lambda: next((each for each in read_live(LOG) if each.models[0].hung), None))
-    assert (process.policy_digest, process.policy_error) == (policy.digest, "a typo")
+    assert process.policy_digest == policy.digest
+    assert ("confg" in process.policy_error, "hunter2" in process.policy_error) == (True, False)
     assert (process.models[0].stale, answer(session)) == ("it uses IO binding", relu())
 
 
