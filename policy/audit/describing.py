@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from ..engine.candidates import FIT, PIN
 from ..engine.errors import Error, InputError
 from ..engine.plain import to_plain
-from ..engine.plan import Plan
+from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, ruleset_of, stored_request
 from ..engine.redaction import redact_text
 from ..engine.release import VERSION
@@ -89,11 +89,7 @@ class Describer:
             details |= _naming(plan) | hashes
             if decision.model.supplied is not None:
                 asked = decision.model.variants[0].files[0]
-                details |= {
-                    "file": plan.files[0].path,
-                    "asked_file": asked.path,
-                    "asked_sha256": asked.sha256,
-                }
+                details.update(file=plan.files[0].path, asked_file=asked.path, asked_sha256=asked.sha256)
         return Event(
             version=1,
             kind="audit",
@@ -174,18 +170,11 @@ def _setbacks(attempts: Sequence[Attempt]) -> tuple[Setback, ...]:
 
 
 def _naming(plan: Plan) -> dict[str, Any]:
-    return {
-        "plan_id": plan.id,
-        "ep": plan.ep,
-        "device": plan.device,
-        "variant": plan.variant,
-        "backend": plan.backend,
-    }
+    return {"plan_id": plan.id, **to_plain(candidate_id(plan))}
 
 
 def _summary(error: Error) -> str:
     if isinstance(error, ApplyError):
         return "no plan gave a session" if error.attempts else "nothing is eligible"
-    return shortened(
-        error.diagnostics[0].message if isinstance(error, InputError) else str(error).partition("\n")[0]
-    )
+    message = error.diagnostics[0].message if isinstance(error, InputError) else str(error).partition("\n")[0]
+    return shortened(message)

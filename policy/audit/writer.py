@@ -29,19 +29,8 @@ from ..engine.release import VERSION
 from ..storage.environment import host_name, service
 from ..storage.files import reason
 from ..storage.locks import locked
-from .chain import (
-    CHECKPOINT,
-    HEAD,
-    SPARE,
-    START,
-    Link,
-    Seal,
-    anchor_line,
-    is_torn,
-    read_anchor,
-    seal_of,
-    sealed,
-)
+from . import chain
+from .chain import CHECKPOINT, HEAD, SPARE, START, Link, Seal, anchor_line, read_anchor
 from .disk import make_folder, overwrite, replace_file, sync_file, sync_folder
 from .events import WARNING, AuditError, report
 from .inputs import store
@@ -149,12 +138,12 @@ class LogEnd:
         torn = self._make_room()
         notes = {"torn_bytes": torn, **self._begin_signing(fields["time"])}
         notes = {name: note for name, note in notes.items() if note}
-        line = sealed({**fields, **notes}, self._last, self.key)
+        line = chain.sealed({**fields, **notes}, self._last, self.key)
         if len(line) > AUDIT_RECORD_BYTES:
             raise bad_input(f"the record is larger than the limit of {show_size(AUDIT_RECORD_BYTES)}")
         with self._path(self.number).open("ab", buffering=0) as file:
             _add(file, line, self._folder, sync)
-        if sync and (seal := seal_of(line)):
+        if sync and (seal := chain.seal_of(line)):
             with suppress(OSError):  # The record is kept, and a head may lag behind.
                 self.move_head(seal.link, fields["time"])
         if self._needs_spare:
@@ -212,7 +201,7 @@ class LogEnd:
 def _last_seal(path: Path) -> Seal | None:
     """Damage is for `verify` to report. It must not stop the host, so the chain goes on behind it."""
     with path.open("rb") as file:
-        return next(filter(None, map(seal_of, _lines_backwards(file))), None)
+        return next(filter(None, map(chain.seal_of, _lines_backwards(file))), None)
 
 
 def _mend(file: BinaryIO) -> int:
@@ -221,7 +210,7 @@ def _mend(file: BinaryIO) -> int:
     if not rest:
         return 0
     size = file.seek(0, os.SEEK_END)
-    if not is_torn(rest):
+    if not chain.is_torn(rest):
         file.write(b"\n")
         return 0
     # Its writer died before it was told that the record was kept, so nothing that counted is lost.

@@ -7,11 +7,11 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -34,6 +34,8 @@ from ..storage.environment import variable
 from ..storage.files import expand_home
 from .flags import PATH, json_flag, together
 from .output import BAD_INPUT, NO, complain, note, show, show_json, warn
+
+T = TypeVar("T")
 
 _DECISION_ID = re.compile(r"[0-9a-f]{4,16}", re.IGNORECASE)
 _WARNINGS = 10
@@ -86,6 +88,13 @@ class _Refusals:
     def __call__(self, error: Error) -> None:
         self.count += 1
         complain(error)
+
+    def each(self, folders: Sequence[Path], work: Callable[[Path], T]) -> Iterator[T]:
+        for folder in folders:
+            try:
+                yield work(folder)
+            except Error as error:
+                self(error)
 
     def conclude(self) -> None:
         if self.count:
@@ -189,13 +198,11 @@ def _serve(folders: Sequence[Path], query: Query, address: str, others: Sequence
         raise click.UsageError("--listen goes only with --host, --service and --model")
     host, _, port = address.rpartition(":")
     if not host.strip("[] ") or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise bad_input(
-            f"`--listen` takes HOST:PORT, not `{address}`", "for this host alone, write `127.0.0.1:9464`"
-        )
+        help = "for this host alone, write `127.0.0.1:9464`"
+        raise bad_input(f"`--listen` takes HOST:PORT, not `{address}`", help)
     if find_spec("prometheus_client") is None:
-        raise bad_input(
-            "`--listen` needs prometheus_client", 'install it with `pip install "ortpolicy[metrics]"`'
-        )
+        help = 'install it with `pip install "ortpolicy[metrics]"`'
+        raise bad_input("`--listen` needs prometheus_client", help)
     from ..audit.metrics import StatusCollector, serving
 
     with serving(StatusCollector(folders, query, _Damage(), complain), host.strip("[]"), int(port)) as bound:
@@ -228,12 +235,7 @@ def verify(
     keyring = _keyring(key_files or [configured_key_path()], logs)
     head, after = _hash("--head", head), _hash("--after", after)
     refusals, broken = _Refusals(), 0
-    for folder in logs:
-        try:
-            result = verify_log(folder, keyring, head=head, after=after)
-        except Error as error:
-            refusals(error)
-            continue
+    for result in refusals.each(logs, partial(verify_log, keyring=keyring, head=head, after=after)):
         show(json.dumps(to_plain(result)) if as_json else _verdict(result))
         warn(result.warnings)
         broken += not result.intact
@@ -266,14 +268,9 @@ def prune(
     """
     logs, before, after = _logs(folders, {"--after": after}), moment(before), _hash("--after", after)
     keyring, refusals = _keyring([configured_key_path(), *key_files], logs), _Refusals()
-    for folder in logs:
-        try:
-            result = prune_log(folder, before, keyring, after=after)
-        except Error as error:
-            refusals(error)
-            continue
+    for result in refusals.each(logs, partial(prune_log, before=before, keyring=keyring, after=after)):
         removed = f"{counted(result.records, 'record')} and {counted(result.inputs, 'input')}"
-        show(json.dumps(to_plain(result)) if as_json else printable(f"{folder}: removed {removed}"))
+        show(json.dumps(to_plain(result)) if as_json else printable(f"{result.folder}: removed {removed}"))
         warn(result.warnings)
     refusals.conclude()
 
@@ -301,11 +298,9 @@ def replay(arguments: tuple[Path, ...], policies: tuple[str, ...], as_json: bool
     if as_json:
         show_json(to_plain(result))
     else:
-        replayed = (
-            f"replayed {counted(result.decisions, 'decision')} from {counted(result.records, 'record')}"
-        )
+        replayed = f"{counted(result.decisions, 'decision')} from {counted(result.records, 'record')}"
         changes = (map(printable, _change(each)) for each in result.differences)
-        show(*changes, f"{replayed}: {counted(len(result.differences), 'difference')}")
+        show(*changes, f"replayed {replayed}: {counted(len(result.differences), 'difference')}")
     damage.conclude()
     if result.differences:
         raise SystemExit(NO)

@@ -21,7 +21,7 @@ from .cohorts import Cohort, Destination, some
 MOST_EXPLAINED = 5_000  # Each explained entry is decided again, and takes room in the page.
 MOST_LISTED = 1_000
 
-_MARKS = ("to_nothing", "to_cpu", "moved", "options", None)  # The most urgent comes first.
+_IMPACTS = ("to_nothing", "to_cpu", "moved", "options", None)  # The most urgent comes first.
 _urgency = attrgetter("urgency")
 
 
@@ -29,7 +29,7 @@ class GridEntry(NamedTuple):
     """An entry holds those hosts of a cell that have the same result."""
 
     cohorts: Sequence[Cohort[Any]]
-    mark: str | None
+    impact: str | None
     before: Destination | None
     after: Destination | None
     title: str
@@ -43,7 +43,7 @@ class GridEntry(NamedTuple):
 
     @property
     def urgency(self) -> tuple[int, bool, int]:
-        return _MARKS.index(self.mark), bool(self.condition), -self.hosts
+        return _IMPACTS.index(self.impact), bool(self.condition), -self.hosts
 
 
 def grid_page(
@@ -84,7 +84,7 @@ def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
         )
         details = numbered([*entry.details, f"hosts: {some(names, entry.hosts)}"])
         rankings = [numbered(_ranking(each)) for each in entry.decisions()] if id(entry) in explained else []
-        return [entry.mark, entry.hosts, numbered(words), details, rankings]
+        return [entry.impact, entry.hosts, numbered(words), details, rankings]
 
     grid = {name: [sorted(cell, key=_urgency) for cell in row] for name, row in sorted(rows.items())}
     entries = sorted((entry for row in grid.values() for cell in row for entry in cell), key=_urgency)
@@ -136,7 +136,7 @@ def _ranking(decision: Decision) -> list[str]:
 
 def _worst(cells: Iterable[Sequence[GridEntry]]) -> int:
     """Put the rows and columns that hold the most urgent entries where they are seen first."""
-    return min((_MARKS.index(cell[0].mark) for cell in cells if cell), default=len(_MARKS))
+    return min((_IMPACTS.index(cell[0].impact) for cell in cells if cell), default=len(_IMPACTS))
 
 
 def _printable(data: Any) -> Any:

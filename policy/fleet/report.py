@@ -19,16 +19,7 @@ from ..engine.policy import Decision, Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
 from ..engine.text import columns, counted, printable
 from ..language.vocabulary import Vocabulary, WordError
-from .cohorts import (
-    Assignment,
-    Cohort,
-    Destination,
-    Fleet,
-    assignment,
-    least,
-    some,
-    working_copy,
-)
+from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, some, working_copy
 from .equivalence import Equivalence, device_ids, of_target, of_variant
 from .grid import MOST_LISTED, GridEntry, grid_page
 from .scenarios import PLAIN, Workload
@@ -104,9 +95,8 @@ class FleetUnderPolicy(Fleet[Assignment | None]):
     def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Assignment | None]:
         for workload in workloads:
             decision = workload.decide(self.policy, inventory)
-            self.variants[workload] |= {
-                each.variant.name: each.stated for each in variant_facts_of(decision.model)
-            }
+            for each in variant_facts_of(decision.model):
+                self.variants[workload][each.variant.name] = each.stated
             yield assignment(decision)
 
     def shown_of(self, inventory: Inventory) -> Hashable:
@@ -119,9 +109,7 @@ class FleetUnderPolicy(Fleet[Assignment | None]):
 
 
 def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetReport:
-    found: dict[tuple[_Group, str, Destination | None], list[tuple[list[str], int | None]]] = defaultdict(
-        list
-    )
+    found = defaultdict[tuple[_Group, str, Destination | None], list[tuple[list[str], int | None]]](list)
     variants = {name: fleet.variants[each] for name, each in fleet.workloads.items()}
     for cohort in fleet.cohorts:
         targets = _facts_by_winner(working_copy(cohort)) if fleet.by else {}
@@ -129,9 +117,8 @@ def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetRep
             model = fleet.workloads[name].model
             group: _Group = ()
             if fleet.by and assigned:
-                group = fleet.group(
-                    {**targets[assigned.ep, assigned.device], **variants[name][assigned.variant]}
-                )
+                target = targets[assigned.ep, assigned.device]
+                group = fleet.group({**target, **variants[name][assigned.variant]})
             elif fleet.by:
                 group = fleet.group({**targets[None], "model.name": model.name, "model.arch": model.arch})
             memory = cohort.least_memory[assigned.device] if assigned else None
@@ -215,8 +202,8 @@ def _grid_row(fleet: FleetUnderPolicy, cohorts: list[Cohort[Assignment | None]])
         def decisions() -> list[Decision]:
             return [workload.decide(fleet.policy, working_copy(alike[0]))]
 
-        mark, title = (None, str(to)) if to else ("to_nothing", "nothing is eligible")
-        return GridEntry(alike, mark, to, to, title, (), decisions)
+        impact, title = (None, str(to)) if to else ("to_nothing", "nothing is eligible")
+        return GridEntry(alike, impact, to, to, title, (), decisions)
 
     for name, workload in fleet.workloads.items():
         found = defaultdict(list)

@@ -54,8 +54,7 @@ class SavedInventories:
 
     @property
     def warnings(self) -> list[str]:
-        lines = some([f"`{place}`" for place in self._damaged])
-        return [f"damaged audit records were passed over, so a host may be missing: {lines}"] if lines else []
+        return _damage_warnings(self._damaged, "host")
 
     def __iter__(self) -> Iterator[tuple[str, Inventory]]:
         """Yield each with its source. Raise with all files' mistakes: a part of a fleet is no answer."""
@@ -116,8 +115,7 @@ class SavedModels:
 
     @property
     def warnings(self) -> list[str]:
-        lines = some([f"`{place}`" for place in self._damaged])
-        return [f"damaged audit records were passed over, so a request may be missing: {lines}"] * bool(lines)
+        return _damage_warnings(self._damaged, "request")
 
     def _recorded(self) -> list[Workload]:
         archive, hosts, workloads = Archive(), defaultdict[object, set[str]](set), []
@@ -133,6 +131,11 @@ class SavedModels:
         if self.audit_folders and not workloads:
             raise bad_input(f"the audit log in `{self.audit_folders[0]}` records no decision")
         return workloads
+
+
+def _damage_warnings(places: Sequence[str], lost: str) -> list[str]:
+    lines = some([f"`{place}`" for place in places])
+    return [f"damaged audit records were passed over, so a {lost} may be missing: {lines}"] if lines else []
 
 
 def _particulars(workload: Workload) -> dict[str, str]:

@@ -15,7 +15,7 @@ from ...engine.inventory import Inventory
 from ...engine.kinds import short_ep
 from ...engine.masking import mask_at
 from ...engine.plain import to_plain
-from ...engine.plan import Provider
+from ...engine.plan import CandidateId, Provider
 from ...engine.planner import Planner
 from ...engine.policy import Decision, evaluation_of
 from ...engine.rules import Rule
@@ -27,17 +27,7 @@ _CACHE_DIR = "${cache_dir}"
 _WITH_PROVIDERS, _WITH_DEVICES = ("with_providers",), ("with_devices",)
 _THREADS = ("session", "intra_op_num_threads")
 # Every other field of a plan is an option under its own name, so that a new one cannot be forgotten here.
-_NOT_OPTIONS = (
-    "ep",
-    "device",
-    "variant",
-    "backend",
-    "providers",
-    "files",
-    "model_digest",
-    "folders",
-    "cache_dir",
-)
+_NOT_OPTIONS = {*CandidateId.__match_args__, "providers", "files", "model_digest", "folders", "cache_dir"}
 
 
 @dataclass(frozen=True)
@@ -69,10 +59,11 @@ def _winner(decision: Decision) -> Candidate | None:
 
 
 def identity(candidate: Candidate) -> tuple[str, str, str]:
-    """Return what makes a candidate the same on both sides, but for its backend."""
-    variant = (
-        candidate.variant.name if candidate.variant_facts.position else ""
-    )  # A rule may rename the first.
+    """Return what makes a candidate the same on both sides, but for its backend.
+
+    The first variant goes without its name, since a `models` rule may rename it.
+    """
+    variant = candidate.variant.name if candidate.variant_facts.position else ""
     return candidate.target.entry.ep, candidate.target.device.id, variant
 
 
@@ -110,10 +101,8 @@ def why_moved(old: Decision, new: Decision) -> Cause:
 
 def _twin(candidate: Candidate, decision: Decision) -> Candidate | None:
     wanted = identity(candidate), candidate.backend
-    return next(
-        (each for each in evaluation_of(decision).candidates if (identity(each), each.backend) == wanted),
-        None,
-    )
+    candidates = evaluation_of(decision).candidates
+    return next((each for each in candidates if (identity(each), each.backend) == wanted), None)
 
 
 def _deciding(decision: Decision, first: Candidate, second: Candidate) -> SortKey | None:
@@ -146,10 +135,8 @@ class _BackendRule:
 
     def __init__(self, candidate: Candidate, decision: Decision) -> None:
         self._evaluator = evaluator = evaluation_of(decision).evaluator
-        there = next(
-            (each for each in evaluation_of(decision).candidates if identity(each) == identity(candidate)),
-            candidate,
-        )
+        alike = (each for each in evaluation_of(decision).candidates if identity(each) == identity(candidate))
+        there = next(alike, candidate)
         self._facts = {name: value for name, value in there.facts.items() if name != "backend"}
         ep = evaluator.catalog.by_key.get(candidate.target.ep)
         self.matcher: Matcher | None = None
@@ -318,10 +305,9 @@ def _denial(old: Decision, new: Decision) -> Cause | None:
         for each in evaluation_of(other).candidates:
             if identity(each)[:2] in pairs and identity(each)[2] == identity(first)[2]:
                 facts = {**each.facts, "ep.primary": each.target.ep == first.target.ep}
-                if deny := next(
-                    (deny for deny in evaluation_of(other).evaluator.denies if deny.match(facts)), None
-                ):
-                    return blame(deny.rule, "deny", "new" if other is new else "old")
+                for deny in evaluation_of(other).evaluator.denies:
+                    if deny.match(facts):
+                        return blame(deny.rule, "deny", "new" if other is new else "old")
     return None
 
 
