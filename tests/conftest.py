@@ -91,7 +91,7 @@ def stand_in(standin_library, tmp_path):
         return ep
 
     yield make
-    forget_stand_ins(tmp_path, names)
+    forget_stand_ins(names)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ from _pytest.runner import runtestprotocol
 from ortpolicy.ort.listing import LIBRARIES
 
 SECONDS = 600
+_BUILT_IN = {"CPUExecutionProvider", "DmlExecutionProvider"}
 _VERDICT = "ISOLATED_TEST_VERDICT"
 
 
@@ -120,18 +121,18 @@ def _leaves_only_stand_ins(item):
     return "stand_in" in item.fixturenames and not governs
 
 
-def forget_stand_ins(folder, names):
-    """Unregister these plugins, and any other from `folder`, unless the test had a process of its own.
+def forget_stand_ins(names):
+    """Unregister these plugins and any other that has a device, unless the test had a process of its own.
 
     Sessions may outlive that. It is safe only because the stand-in stays loaded and frees nothing.
     """
     if hasattr(os, "fork") or not (ort := sys.modules.get("onnxruntime")):
         return
-    libraries = {each.ep_name: each.ep_metadata.get("library_path", "") for each in ort.get_ep_devices()}
-    for name in {*names, *(name for name, path in libraries.items() if Path(path).is_relative_to(folder))}:
+    for name in {*names, *(each.ep_name for each in ort.get_ep_devices())} - _BUILT_IN:
         with suppress(Exception):  # It may never have been registered.
             ort.unregister_execution_provider_library(name)
         LIBRARIES.pop(name, None)
+    assert {each.ep_name for each in ort.get_ep_devices()} <= _BUILT_IN
 
 
 def _fork(function, *arguments):

@@ -43,14 +43,21 @@ def exec_program(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are the program's own. Raises OSError."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-    if sys.platform == "win32":  # it has no exec; the console sends Ctrl+C to both processes
-        import subprocess
-
-        with subprocess.Popen(command, env=env) as program:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGBREAK, signal.SIG_IGN)
-        raise SystemExit(program.returncode)
+    if sys.platform == "win32":  # It has no exec.
+        raise SystemExit(wait_on_windows(command, env))
     else:  # noqa: RET506 (mypy follows platforms only through `else`)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execvpe(command[0], list(command), env)
+
+
+if sys.platform == "win32":
+
+    def wait_on_windows(command: Sequence[str], env: Mapping[str, str]) -> int:
+        """Run a program to its end, and return its status. The console sends Ctrl+C to both processes."""
+        from ..storage.processes import start_process
+
+        with start_process(command, env, with_descendants=False) as program:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGBREAK, signal.SIG_IGN)
+        return program.returncode

@@ -158,12 +158,10 @@ def _elided(text: str, width: int) -> str:
 
 
 if sys.platform == "win32":
+    from .launch import wait_on_windows
 
     def _wait_for(command: Sequence[str], env: Mapping[str, str], clean_up: Callable[[], None]) -> int:
-        with subprocess.Popen(command, env=env) as program:  # The console sends Ctrl+C to both processes.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGBREAK, signal.SIG_IGN)
-        return program.returncode
+        return wait_on_windows(command, env)
 
     def _end_as(status: int) -> NoReturn:
         raise SystemExit(status)

@@ -22,6 +22,7 @@ from typing import IO, Any, Generic, Self, TypeVar
 from ..ort.library import brief
 from ..ort.session import PlanError
 from ..storage.imports import standard_first
+from ..storage.processes import start_process
 
 T = TypeVar("T")
 
@@ -201,7 +202,7 @@ def _start(env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"]
     try:
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env)
+        return start_process(command, env, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
         raise PlanError(f"cannot start a child process: {brief(error)}") from error
 

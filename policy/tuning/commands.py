@@ -23,6 +23,7 @@ from ..engine.plan import Plan
 from ..programs.run_environment import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.files import reason
+from ..storage.processes import start_process
 from .folder import TunedFolder
 from .job import Job
 from .judging import Finding
@@ -73,8 +74,8 @@ def run(
         "stderr": output,
     }
     try:
-        process = subprocess.Popen(
-            command, env=env, shell=isinstance(command, str), start_new_session=True, **streams
+        process = start_process(
+            command, env, shell=isinstance(command, str), start_new_session=True, **streams
         )
     except (OSError, ValueError) as error:  # ValueError: an empty name
         raise bad_input(f"cannot run `{command[0]}`: {reason(error)}") from None

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -134,7 +135,8 @@ def start_on(*stand_ins, rules="", before="", ops=("Relu",)):
             session.run(None, {{"x": [1, 2, 3, 4]}})
     """)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
-    return [line for line in result.stderr.splitlines() if line.startswith("ortpolicy")]
+    # On Windows, ONNX Runtime's own warnings leave the end of a colour at the start of the next line.
+    return re.findall(r"ortpolicy: .*", result.stderr)
 
 
 def test_a_healthy_start_prints_nothing(stand_in):

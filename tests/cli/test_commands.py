@@ -76,7 +76,7 @@ def test_a_console_that_lacks_a_letter_still_gets_the_answer():
 
 def test_the_demo_shows_the_decision_and_runs():
     result = cli("apply", "--demo", "--ep", "cpu")
-    assert result.stdout.startswith("demo  ->  CPU on ")
+    assert result.stdout.startswith("demo  ->  CPU\n")
     assert result.stdout.endswith("x = [1.0, 2.0, 3.0, 4.0]  ->  y = [10.5, 0.0]\n")
     assert result.returncode == 0
 

@@ -140,7 +140,7 @@ def test_a_pick_that_goes_wrong_is_a_warning_and_verdicts_decide(stand_in, monke
     faults = {
         "fail_pick": "told not to pick",
         "bad_pick": "it gave index 2 of 2",
-        "crash_pick": "crashed with SIGSEGV",
+        "crash_pick": "crashed with ",
         "hang_pick": "no answer within",
     }
     device = gpu(ep_metadata={"goal": "speed"}, fault=[Fault(kind, when=("fault", kind)) for kind in faults])

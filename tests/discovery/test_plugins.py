@@ -11,7 +11,7 @@ from standin import StandIn, gpu
 from support import onnx_file, policy, with_plugins, write
 
 AMDGPU = "AMDGPUExecutionProvider"
-LIBRARY = "libamdgpu-ep.dylib" if sys.platform == "darwin" else "libamdgpu-ep.so"
+LIBRARY = {"darwin": "libamdgpu-ep.dylib", "win32": "amdgpu-ep.dll"}.get(sys.platform, "libamdgpu-ep.so")
 
 
 @pytest.fixture
@@ -100,6 +100,7 @@ def test_a_variable_that_names_nothing_is_a_problem(monkeypatch, value, problem)
     )
 
 
+@pytest.mark.unix
 def test_a_variable_with_the_home_of_no_user_is_a_problem(monkeypatch):
     monkeypatch.setenv("AMDGPU_EP_PATH", "~nosuchuser/lib")
     (problem,) = problems(discover()[0])

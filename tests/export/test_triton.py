@@ -72,7 +72,7 @@ def test_the_session_is_spelt_as_the_backend_reads_it(parse):
         "instance_group": [{"count": 1, "kind": "KIND_CPU"}],
         "optimization": {"graph": {"level": -1}},
         "parameters": {name: {"string_value": value} for name, value in parameters.items()},
-        "model_operations": {"op_library_filename": [str(Path("ops.so").absolute())]},
+        "model_operations": {"op_library_filename": [f"{Path.cwd()}/ops.so"]},
     }
     assert result.stderr == ""
 
@@ -217,7 +217,7 @@ def test_an_export_keeps_what_the_user_wrote(parse, newline):
     expected = parse(OWN) | {"backend": "onnxruntime", "default_model_filename": "m.onnx"}
     expected["instance_group"][0]["gpus"] = [1]
     expected["parameters"]["intra_op_thread_count"]["string_value"] = "2"
-    expected["model_operations"]["op_library_filename"].append(str(Path("ops.so").absolute()))
+    expected["model_operations"]["op_library_filename"].append(f"{Path.cwd()}/ops.so")
     assert parse(text) == expected
     assert text.startswith(OWN.partition("instance_group")[0].replace("\n", newline))
     assert text.count("\n") == text.count(newline)

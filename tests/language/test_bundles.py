@@ -67,7 +67,7 @@ def test_a_bundle_decides_and_explains_as_its_sources_did(name):
 def test_paths_start_from_where_the_bundle_lies():
     loaded = ortpolicy.load_policy(bundle(sources(), output="host/site.bundle"))
     assert list(decide(loaded).plan.session["custom_ops_libraries"]) == [
-        str(Path("host/teams/ops.so").absolute())
+        f"{Path('host/teams').absolute()}/ops.so"
     ]
     assert Path(ruleset_of(loaded).catalog.find("new").plugin.folder) == Path("host").absolute()
 

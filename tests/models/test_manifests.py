@@ -167,14 +167,16 @@ def test_samples_are_for_all_variants_or_for_one_and_survive_saving():
     ("sample", "words"),
     [
         ("../outside.npz", "is outside the model's folder"),
-        ("link.npz", "is outside the model's folder"),
+        pytest.param("link.npz", "is outside the model's folder", marks=pytest.mark.unix),
         ("gone.npz", "there is no file"),
         ("input.npy", "is not an `.npz` file"),
     ],
 )
 def test_a_bad_sample_is_reported_once_at_its_place(sample, words):
     manifest = with_samples([sample], [])
-    Path("m/link.npz").symlink_to(write("outside.npz", b"").absolute())
+    outside = write("outside.npz", b"").absolute()
+    if sample == "link.npz":
+        Path("m/link.npz").symlink_to(outside)
     with pytest.raises(ortpolicy.InputError) as caught:
         ortpolicy.load_model(manifest)
     (found,) = caught.value.diagnostics

@@ -130,13 +130,16 @@ def test_external_weights_count_and_are_checked():
     assert "is missing its weights, `data/w.bin`" in refusal(path)
 
 
-@pytest.mark.parametrize("location", ["../w.bin", "{here}/w.bin", "C:\\w.bin", "link.bin"])
+@pytest.mark.parametrize(
+    "location", ["../w.bin", "{here}/w.bin", "C:\\w.bin", pytest.param("link.bin", marks=pytest.mark.unix)]
+)
 def test_weights_outside_the_folder_are_refused(location):
     matmul("source.onnx", weights="w.bin")
     proto = onnx.load("source.onnx", load_external_data=False)
     proto.graph.initializer[0].external_data[0].value = location.format(here=Path.cwd())
     write("model/m.onnx", proto.SerializeToString())
-    Path("model/link.bin").symlink_to("../w.bin")
+    if location == "link.bin":
+        Path("model/link.bin").symlink_to("../w.bin")
     assert "keeps its weights outside its folder" in refusal("model/m.onnx")
 
 

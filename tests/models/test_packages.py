@@ -133,7 +133,7 @@ def test_variants_are_ranked_across_all_eps():
     "fields",
     [
         {"variant": body(model_file="../../out/model.onnx")},
-        {"variant": body(model_file="link.onnx")},
+        pytest.param({"variant": body(model_file="link.onnx")}, marks=pytest.mark.unix),
         {"variant": body(model_file="C:/out/model.onnx")},
         {"variant": body(model_file=f"{ASSET}/../../../out/model.onnx")},
         {"variant": body(variant_directory="../out")},
@@ -146,7 +146,9 @@ def test_variants_are_ranked_across_all_eps():
 )
 def test_a_path_that_leaves_a_portable_package_is_refused(fields):
     folder = package(**fields)
-    Path("pkg/cpu/link.onnx").symlink_to(matmul("out/model.onnx").absolute())
+    outside = matmul("out/model.onnx").absolute()
+    if "link.onnx" in str(fields):
+        Path("pkg/cpu/link.onnx").symlink_to(outside)
     assert "` leaves " in refusal(folder)
 
 

@@ -64,6 +64,7 @@ def test_a_plugin_that_is_merely_installed_is_not_given_to_a_program_that_names_
 
 
 @pytest.mark.isolated
+@pytest.mark.skipif(sys.platform == "win32", reason="ONNX Runtime lets no plugin take DirectML's name")
 def test_a_plugin_under_the_name_of_a_built_in_ep_does_not_hide_that_ep(stand_in):
     alone = ort.get_available_providers(), len(ort.get_ep_devices())
     with ortpolicy.install(site(ep := stand_in(name=alone[0][0]))):

@@ -184,6 +184,7 @@ def test_a_first_session_long_after_the_start_is_built_under_the_policy_of_that_
     assert events("moved") == []
 
 
+@pytest.mark.unix
 @pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="it counts threads in /proc")
 @pytest.mark.parametrize(("seconds", "added"), [(None, False), (0.01, True)])
 def test_only_a_reload_takes_a_thread_and_undoing_ends_it(seconds, added):

@@ -1,5 +1,6 @@
 """`ortpolicy run`: the hook reaches every Python, changes nothing else, and says when it cannot."""
 
+import multiprocessing
 import os
 import shutil
 import signal
@@ -34,15 +35,16 @@ def test_workers_are_governed_however_they_start():
         if __name__ == "__main__":
             os.chdir("vendor")
             engine.build()
-            for method in ("fork", "spawn", "forkserver"):
+            for method in multiprocessing.get_all_start_methods():
                 worker = multiprocessing.get_context(method).Process(target=work)
                 worker.start()
                 worker.join()
                 assert worker.exitcode == 0
     """)
     said(governed(script, "--set", "goal=efficiency"))
-    assert [caller(record)["package"] for record in applied()] == ["vendor", *["__main__"] * 3]
-    assert len({record["pid"] for record in applied()}) == 4
+    workers = len(multiprocessing.get_all_start_methods())
+    assert [caller(record)["package"] for record in applied()] == ["vendor", *["__main__"] * workers]
+    assert len({record["pid"] for record in applied()}) == 1 + workers
     assert {record["request"]["context"]["goal"] for record in applied()} == {"efficiency"}
 
 
@@ -116,7 +118,12 @@ def test_it_needs_no_home_and_no_writable_folder(monkeypatch):
         (["--policy", "broken.yaml", "--", sys.executable, "app.py"], 2, "broken.yaml:2"),
         (["--set", "gaol=x", "--", sys.executable, "app.py"], 2, "did you mean `goal`"),
         (["--audit", "app.py", "--", sys.executable, "app.py"], 2, "a file is in its place"),
-        (["--policy", "/dev/stdin", "--", sys.executable, "app.py"], 2, "that each process can read"),
+        pytest.param(
+            ["--policy", "/dev/stdin", "--", sys.executable, "app.py"],
+            2,
+            "that each process can read",
+            marks=pytest.mark.unix,
+        ),
         (["--", sys.executable, "-S", "app.py"], 2, "with `-S` Python ignores the hook"),
         ([sys.executable, "app.py"], 2, "after `--`"),
         (["--", "no-such-program"], 127, "cannot run `no-such-program`"),
@@ -129,6 +136,7 @@ def test_it_says_why_it_ran_nothing(arguments, status, words):
     assert (result.returncode, words in result.stderr, Path("ran").exists()) == (status, True, False)
 
 
+@pytest.mark.unix
 def test_trust_holds_for_the_command_and_for_each_worker(monkeypatch):
     site()
     private, public = key_pair()
@@ -259,6 +267,6 @@ def test_a_script_given_without_its_python_gets_a_hint():
     write("app.py", "")
     done = cli("run", "--", "app.py")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (
-        127,
+        126 if sys.platform == "win32" else 127,  # Windows finds it in the working directory.
         "help: start it with its Python: `-- python app.py`",
     )

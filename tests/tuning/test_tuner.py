@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ortpolicy
-from ortpolicy.cli import flags
 from ortpolicy.engine.plan import candidate_id
 from ortpolicy.tuning import tuner
 from ortpolicy.tuning.workload import run_reference
@@ -55,7 +54,7 @@ def bench(monkeypatch):
         site(rules=rules)
         inventory = machine(*devices, cache_root=str(Path("cache").absolute()), **host or {})
         monkeypatch.setattr(tuner, "Bench", Scripted)
-        monkeypatch.setattr(flags, "discover", lambda *_, **__: inventory)
+        monkeypatch.setattr("ortpolicy.api.inventories.discover", lambda *_, **__: inventory)
         return inventory
 
     return set_up
