@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Journal:
-    """Is the listener of a `Mover`. With no folder and no logging, it works nothing out and imports nothing.
+    """A journal listens to one `Mover`. With no folder and no logging, it works out and imports nothing.
 
     With `live`, the folder shows that this process is alive before its first attempt.
     """

@@ -53,11 +53,11 @@ class Mover:
     A guard, ONNX Runtime's own retry and a reloaded policy are the three reasons to move.
 
     Attributes:
-        attempts: Those of the decision in force.
+        attempts: These belong to the decision in force.
         placement: The plan in use.
         meters: They count the calls of the plan in use, by role.
         tied: Why the program depends on the present native sessions, so that only a failure may move them.
-        wrap: Is put around what each new `Runner` calls, for whoever must see the runs after a move too.
+        wrap: It is put around what each new `Runner` calls, for whoever must see the runs after a move too.
     """
 
     def __init__(
