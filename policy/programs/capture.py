@@ -44,7 +44,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Capture:
-    """What one process did with one model."""
+    """Holds what one process did with one model."""
 
     folder: Path
     model: Model

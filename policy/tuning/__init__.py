@@ -1,1 +1,1 @@
-"""`tune`: measuring a model's candidates and their options, and keeping what was found as table rows."""
+"""`tune` measures a model's candidates and their options, and keeps what it found as table rows."""

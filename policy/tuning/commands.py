@@ -32,7 +32,7 @@ GRACE = 1  # seconds between SIGTERM and SIGKILL
 
 
 class Ended(NamedTuple):
-    """How a command ended, and its wall and CPU seconds, with those of its children."""
+    """Says how a command ended, and its wall and CPU seconds, with those of its children."""
 
     status: int | None  # None if it was stopped
     wall: float

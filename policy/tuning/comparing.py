@@ -1,4 +1,4 @@
-"""Which of two things costs less. A machine's speed drifts, so only costs of the same round are compared."""
+"""Costs are compared only within a round, since a machine's speed drifts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be measured: the candidates, the reference among them, and the options to try on each."""
+"""Lists what can be measured: the candidates, their references, and the options to try on each."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..sessions.attempts import roles
 from ..sessions.handover import with_folders
 
 OptionCells = dict[str, str]
-"""Values by column, as a row of `options.csv` has them."""
+"""Options are kept by column, as a row of `options.csv` has them."""
 
 _THREADS = "session.intra_op_num_threads"
 _ARENA = "session.enable_cpu_mem_arena"
@@ -142,7 +142,7 @@ def find_references(decision: Decision) -> dict[str, Configuration]:
 
 @dataclass(frozen=True)
 class Leeway:
-    """Which options may be tried. One measurement cannot show what threads take from other work."""
+    """Limits the options to try. One measurement cannot show what threads take from other work."""
 
     more_threads: bool = True
     more_spinning: bool = True

@@ -1,4 +1,4 @@
-"""What was asked of `tune`, whatever the model, and the time and the room that it has for that."""
+"""A job holds what was asked of `tune`, and the time and the room that it has for that."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .report import Goal
 
 @dataclass(frozen=True)
 class Method:
-    """How to measure and to judge."""
+    """Says how to measure and to judge."""
 
     goal: Goal = "latency"
     tolerance: float | None = None

@@ -1,4 +1,4 @@
-"""What measurements mean: who answers well enough to win, and who wins. Nothing here runs a model.
+"""Decides who answers well enough to win, and who wins. Nothing here runs a model.
 
 Two questions are kept apart. Whether an EP is right is asked as a guard asks it: against the same variant on
 the CPU EP, by the same comparison and tolerance. Whether another variant is good enough is for the user to
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
-    """What one process found out about one configuration."""
+    """Holds what one process found out about one configuration."""
 
     timing: Timing
     seconds: float  # that the measurement took in all

@@ -1,4 +1,4 @@
-"""Timing one plan, in a child process.
+"""Times one plan, in a child process.
 
 A variant with sub-models runs each of them once, on inputs of its own, and that counts as one run.
 """
@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """What a program does between its runs."""
+    """Says what a program does between its runs."""
 
     pause: float = 0  # seconds after each
     builds: float = 0  # how many sessions it builds for each
@@ -62,7 +62,7 @@ class Answers(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """Times in seconds. `latency` and `cpu` are of one run, averaged over the inputs by weight."""
+    """Times are in seconds. `latency` and `cpu` are of one run, averaged over the inputs by weight."""
 
     creation: float
     latency: float
@@ -103,7 +103,7 @@ def time_plan(
 
 
 def answer_twice(plan: Plan, inputs: Sequence[Inputs]) -> list[Answers]:
-    """Raises as `time_plan` does."""
+    """Run each set of inputs twice. Raises as `time_plan` does."""
     sessions = sessions_of(plan)
     return [Answers(_Timer(sessions, each).first, _Timer(sessions, each).first) for each in inputs]
 

@@ -47,7 +47,7 @@ _MARGIN = 1.2  # on the time that a run of the program is expected to take
 
 
 class _Use(NamedTuple):
-    """How a program uses one model. A row holds for every caller, so the busiest speaks for all."""
+    """Says how a program uses one model. A row holds for every caller, so the busiest speaks for all."""
 
     busiest: Capture
     workload: Workload

@@ -1,4 +1,4 @@
-"""What `tune` found, as `--json` prints it."""
+"""These types hold what `tune` found, as `--json` prints it."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class OptionsReport:
-    """What came of a candidate with some options over the policy's own; with none, of the policy's plan."""
+    """Reports a candidate with some options over the policy's own or, with none, the policy's plan."""
 
     options: dict[str, str]
     status: Status
@@ -60,7 +60,7 @@ class OptionsReport:
 
 @immutable
 class CandidateReport(CandidateId):
-    """What came of one candidate, with the best `options` of those `tried`. `reason` explains a status."""
+    """Reports one candidate, with the best `options` of those `tried`. `reason` explains a status."""
 
     status: Status
     reason: str | None = None
@@ -94,7 +94,7 @@ class SampleReport:
 
 @dataclass(frozen=True)
 class InputsReport:
-    """What every candidate was given. `file` and `shapes` are those of the first of `samples`."""
+    """Reports what every candidate was given. `file` and `shapes` are those of the first of `samples`."""
 
     file: str | None
     shapes: dict[str, tuple[int, ...]]
@@ -111,7 +111,7 @@ class _Printed:
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(_Printed):
-    """What `ortpolicy tune MODEL --json` prints.
+    """`ortpolicy tune MODEL --json` prints this.
 
     `before` is what the policy takes without this machine's rows, and `after` what it takes with them.
     """
@@ -137,7 +137,7 @@ class Tuning(_Printed):
 
 @dataclass(frozen=True)
 class ProgramTimes:
-    """Seconds for each start of the program, until it ended."""
+    """Holds the seconds of each run of the program, from its start to its end."""
 
     wall: tuple[float, ...]
     cpu: tuple[float, ...]
@@ -145,7 +145,7 @@ class ProgramTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramTuning(_Printed):
-    """What `ortpolicy tune --json -- PROGRAM` prints. `before` and `after` the new rules, it was timed."""
+    """`ortpolicy tune --json -- PROGRAM` prints this. `before` and `after` are the program's times."""
 
     version: Literal[1]
     kind: Literal["program-tuning"]
@@ -163,7 +163,7 @@ class ProgramTuning(_Printed):
 
 @dataclass(frozen=True, kw_only=True)
 class Merged(_Printed):
-    """What `ortpolicy tune --merge --json` prints."""
+    """`ortpolicy tune --merge --json` prints this."""
 
     version: Literal[1]
     kind: Literal["merged"]

@@ -1,4 +1,4 @@
-"""How a model is used, and what the reference answers to that. The functions run in a child process."""
+"""Describes how a model is used, and runs the reference on that, in a child process."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class GivenInputs:
 
 @dataclass(frozen=True)
 class MadeUpInputs:
-    """What the user said of the inputs to make up: sizes by dimension, shapes and values by input."""
+    """Holds what the user said of the inputs to make up: sizes by dimension, shapes and values by input."""
 
     dimensions: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class MadeUpInputs:
 
 @dataclass(frozen=True)
 class Workload:
-    """How a model is used."""
+    """Says how a model is used."""
 
     inputs: Sequence[GivenInputs] | MadeUpInputs
     pace: Pace = field(default_factory=Pace)
@@ -69,7 +69,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Reference:
-    """What the reference was given, and what it answered."""
+    """Holds what the reference was given, and what it answered."""
 
     inputs: Sequence[Inputs]
     answers: Sequence[Answers]
@@ -82,7 +82,7 @@ class Reference:
 
 
 def run_reference(plan: Plan, given: Sequence[GivenInputs] | MadeUpInputs) -> Reference:
-    """Raises BadFeedError and PlanError."""
+    """Run the reference twice on each set of inputs. Raises BadFeedError and PlanError."""
     sessions = sessions_of(plan)
     guessed: dict[str, tuple[int, ...]] = {}
     if isinstance(given, MadeUpInputs):
