@@ -14,8 +14,7 @@ from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.policy import Policy
 from ..engine.request import read_context
 from ..language.cached import Loaded, load_ruleset
-from ..language.sources import anchored
-from ..language.trust import trust_file
+from ..language.sources import anchored, trust_file
 from ..storage.environment import pairs, variable
 from ..storage.files import StrPath, as_name
 from ..storage.locks import Lock

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..engine.errors import InputError, bad_input
+from ..engine.errors import bad_input
 from ..engine.kinds import show_size
 from ..engine.rules import BUILTIN, SIBLINGS, Rule, Ruleset
 from ..language.bundles import SUFFIX, is_bundle, size_limit, write_bundle
-from ..language.documents import Node
+from ..language.documents import Node, blaming
 from ..language.loader import parse_policy
 from ..models.supply import portable
 from ..storage.files import save
@@ -26,10 +26,10 @@ def make_bundle(
     snapshot = parsed.inputs.snapshot
     read = {snapshot.resolve(Path(name)) for name in parsed.inputs.files}
     if snapshot.resolve(output) in read and is_bundle(output, snapshot.text(output, size_limit(output))):
-        allow_update(output)  # it is signed again in place
+        allow_update(output)  # It is signed again in place.
     bundle = parsed.bundled(revision)
     rules = tuple(_with_its_variants(rule, parsed.nodes[rule.id]) for rule in bundle.ruleset.models)
-    bundle = bundle._replace(ruleset=replace(bundle.ruleset, models=rules))
+    bundle = replace(bundle, ruleset=replace(bundle.ruleset, models=rules))
     content = write_bundle(bundle, str(_home(sources)), keys).encode()
     if len(content) > (limit := size_limit(output)):
         help = None if output.suffix == SUFFIX else f"a file whose name ends in `{SUFFIX}` may be larger"
@@ -43,13 +43,10 @@ def _with_its_variants(rule: Rule, node: Node) -> Rule:
     supply = rule.supply
     if supply is None or supply.source in (None, SIBLINGS) or supply.bundled is not None:
         return rule
-    try:
+    with blaming(node.at("variants_from")):
         return replace(rule, supply=replace(supply, bundled=portable(supply)))
-    except InputError as error:
-        place = node.at("variants_from")
-        raise InputError(
-            *(each if each.file else place.diagnostic(each.message, each.help) for each in error.diagnostics)
-        ) from None
+    node.document.report.raise_any()
+    return rule
 
 
 def _home(sources: Sequence[str]) -> Path:

@@ -24,7 +24,7 @@ from ..storage.files import writing
 STARTER = Path(__file__).with_name("starter.yaml")
 
 CPU_ONLY = Inventory(Host(name="example"), (Device("cpu", "cpu"),), (EpDevice(CPU_EP, "cpu", "microsoft"),))
-"""Stands in for this machine where it cannot be listed."""
+"""This stands in for the machine where it cannot be listed."""
 
 _FILE = ModelFile("example.onnx", sha256=hashlib.sha256(b"example").hexdigest())
 _MODEL = Model("example", (Variant("default", (_FILE,), precision="fp32", size=100 * 2**20),))
@@ -78,17 +78,14 @@ def starter_files(policy: Policy, inventory: Inventory) -> dict[str, bytes]:
     """Return the files by name. The schemas are among them, so that an editor needs no network."""
     host = "-".join(re.findall(r"[A-Za-z0-9_]+", inventory.host.name or ""))[:100]
     saved = f"inventories/{host or 'host'}.json"
-    texts = {
-        "site.yaml": STARTER.read_text(encoding="utf-8"),
-        "site.test.yaml": _TESTS.format(
-            inventory=saved, expect=_expectation(policy.decide(inventory, _MODEL).plan)
-        ),
-        saved: json.dumps(inventory.to_dict(), indent=2) + "\n",
-        "models/example.yaml": _MANIFEST,
-    }
+    expect = _expectation(policy.decide(inventory, _MODEL).plan)
     schemas = (packaged("schemas") / f"{kind}.schema.json" for kind in ("policy", "test"))
-    return {name: text.encode() for name, text in texts.items()} | {
-        f"schemas/{schema.name}": schema.read_bytes() for schema in schemas
+    return {
+        "site.yaml": STARTER.read_text(encoding="utf-8").encode(),
+        "site.test.yaml": _TESTS.format(inventory=saved, expect=expect).encode(),
+        saved: json.dumps(inventory.to_dict(), indent=2).encode() + b"\n",
+        "models/example.yaml": _MANIFEST.encode(),
+        **{f"schemas/{schema.name}": schema.read_bytes() for schema in schemas},
     }
 
 
@@ -121,5 +118,5 @@ def _write(path: Path, data: bytes, undo: ExitStack) -> None:
 
 
 def _remove(path: Path) -> None:
-    with suppress(OSError):  # someone else has put a file into the folder
+    with suppress(OSError):  # Someone else has put a file into the folder.
         path.rmdir() if path.is_dir() else path.unlink()

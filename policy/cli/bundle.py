@@ -13,7 +13,7 @@ from ..storage.keys import read_private_key
 from .flags import PATH, json_flag
 from .output import show, show_json
 
-_REVISION = 200  # characters; it is in every event and record
+_REVISION = 200  # A revision may have this many characters, since it is in every event and record.
 
 
 def _revision(text: str) -> str:

@@ -56,11 +56,14 @@ def command(
     else:
         _show(findings, " + ".join(checked[0]) if len(checked) == 1 else f"{len(checked):,} policies")
     levels = {finding.level for finding in findings}
-    raise SystemExit(BAD_INPUT if "error" in levels else NO if strict and "warning" in levels else 0)
+    if "error" in levels:
+        raise SystemExit(BAD_INPUT)
+    if strict and "warning" in levels:
+        raise SystemExit(NO)
 
 
 def _sources(policies: Sequence[str], layers: Sequence[str]) -> list[list[str]]:
-    """Test files are passed over, as in a folder, so that `check *.yaml` works."""
+    """Return the sources of each policy. Test files are passed over, so that `check *.yaml` works."""
     checked = [[policy] for policy in policies if not policy.lower().endswith(TEST_SUFFIXES)]
     if layers or (not policies and variable("ORTPOLICY_POLICY")):
         checked.append(policy_sources(layers))

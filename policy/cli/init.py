@@ -1,4 +1,4 @@
-"""`ortpolicy init`."""
+"""This is the command `ortpolicy init`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..engine.errors import Diagnostic, InputError
 from ..engine.inventory import Inventory
 from ..engine.policy import Policy
 from ..engine.text import printable
-from ..language.trust import trust_file
+from ..language.sources import trust_file
 from ..ort.library import require
 from .flags import PATH
 from .output import note, show, warn
@@ -39,7 +39,7 @@ def command(folder: Path) -> None:
 
 
 def _machine(policy: Policy) -> Inventory:
-    if trust_file() is not None:  # to list the machine would load plugins that no signed policy named
+    if trust_file() is not None:  # To list the machine would load plugins that no signed policy named.
         return _made_up(Diagnostic("`ORTPOLICY_TRUST` is set", "unset it while you write a policy"))
     try:
         require()

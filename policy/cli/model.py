@@ -35,9 +35,7 @@ def command(path: Path, arch: str | None, component: str | None, as_json: bool) 
     if as_json:
         show_json(model.to_dict())
         return
-    variants = (
-        [printable(f"variant {each.variant.name}"), *columns(_rows(each))] for each in variant_facts_of(model)
-    )
+    variants = ([printable(f"variant {v.variant.name}"), *columns(_rows(v))] for v in variant_facts_of(model))
     show(printable(f"{model.name}: {counted(len(model.variants), 'variant')}"), *variants)
 
 

@@ -17,7 +17,7 @@ from ..storage.files import save_report
 from .flags import PATH, json_flag
 from .output import NO, show, show_json
 
-_FAILURE_LINES, _RANKING_LINES = 6, 14  # so that one failing case fits a screen of 24
+_FAILURE_LINES, _RANKING_LINES = 6, 14  # With these, one failing case fits a screen of 24.
 
 
 @click.command("test")
@@ -81,11 +81,9 @@ def _ranking(result: CaseResult) -> list[str]:
 
 
 def _at_most(count: int, lines: list[str]) -> list[str]:
-    return (
-        lines
-        if len(lines) <= count
-        else [*lines[: count - 1], f"  and {len(lines) - count + 1:,} more lines in `--json`"]
-    )
+    if len(lines) <= count:
+        return lines
+    return [*lines[: count - 1], f"  and {len(lines) - count + 1:,} more lines in `--json`"]
 
 
 def _coverage(rules: Sequence[RuleCoverage]) -> list[str]:

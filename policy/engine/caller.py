@@ -11,7 +11,7 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from .catalog import CPU_EP, Catalog, Ep, Form
+from .catalog import CPU_EP, Catalog, Form
 from .conditions import Condition
 from .evaluator import Evaluator
 from .facts import DEVICE_TYPES
@@ -23,8 +23,7 @@ from .settings import DISABLED_OPTIMIZERS, Key, Offer
 
 CALLER = "@caller"
 
-_MICROSOFT = 0x1414  # its Basic Render Driver is no GPU, and an EP never takes it by default
-_UNLISTED = Ep("")
+_MICROSOFT = 0x1414  # Its Basic Render Driver is no GPU, and an EP never takes it by default.
 _UNASKED = AskedProvider("")
 _RULE = Rule(CALLER, "", 0, "options")
 
@@ -61,7 +60,7 @@ def leaves_device_to_ep(caller: Caller, target: Target, catalog: Catalog) -> boo
 
     An ordinal names the very device that the EP would take. A word such as Core ML's `CPUAndGPU` does not.
     """
-    asked, form = _asked(caller, target, catalog), _form(target, catalog)
+    asked, form = asked_provider(caller, target, catalog), _form(target, catalog)
     if asked.devices or not form.default_device or form.address is None or target.entry.plugin:
         return False
     if form.address.ordinal is None:
@@ -75,15 +74,10 @@ def steered_to(options: Mapping[str, str], own: Sequence[Target], form: Form) ->
     return min(own, key=partial(_preference, _takes(options, form)))
 
 
-def asked_options(caller: Caller | None, target: Target, catalog: Catalog) -> Mapping[str, str]:
-    """Return the provider options that the program gave an EP."""
-    return _asked(caller, target, catalog).options if caller else {}
-
-
 def offers(caller: Caller, target: Target, facts: Mapping[str, Any], catalog: Catalog) -> list[Offer]:
     """Return the program's options, as if a rule had set them."""
-    form, options = _form(target, catalog), asked_options(caller, target, catalog)
-    if "caller.rank" not in facts:  # these would steer the EP back to the device that it was moved from
+    form, options = _form(target, catalog), asked_provider(caller, target, catalog).options
+    if "caller.rank" not in facts:  # These would steer the EP back to the device that it was moved from.
         options = {name: value for name, value in options.items() if name not in form.steering}
     settings = list(option_settings(options, form))
     if facts["ep.primary"]:
@@ -93,7 +87,7 @@ def offers(caller: Caller, target: Target, facts: Mapping[str, Any], catalog: Ca
     return [Offer(_RULE, setting, {}, literal=True) for setting in settings]
 
 
-def _asked(caller: Caller, target: Target, catalog: Catalog) -> AskedProvider:
+def asked_provider(caller: Caller, target: Target, catalog: Catalog) -> AskedProvider:
     return next((each for each in caller.providers if _is_for(each, target, catalog)), _UNASKED)
 
 
@@ -107,12 +101,12 @@ def _names_device(asked: AskedProvider, form: Form) -> bool:
 
 
 def _is_for(asked: AskedProvider, target: Target, catalog: Catalog) -> bool:
-    group_name = catalog.by_key.get(target.ep, _UNLISTED).group_name
-    return catalog.key(asked.name) == target.ep or asked.name in (target.entry.ort_name, group_name)
+    own_names = target.entry.ort_name, catalog.entry(target.ep).group_name
+    return catalog.key(asked.name) == target.ep or asked.name in own_names
 
 
 def _form(target: Target, catalog: Catalog) -> Form:
-    return catalog.by_key.get(target.ep, _UNLISTED).form(target.entry.plugin)
+    return catalog.entry(target.ep).form(target.entry.plugin)
 
 
 def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Target]:
@@ -126,13 +120,13 @@ def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Targ
         return [min(own, key=_default_first)]
     given = fold(asked.options.get(address.option, ""))
     by_address = {fold(target.entry.options.get(address.option, "")): target for target in reversed(own)}
-    if address.ordinal is not None:  # a device whose number is unknown may be the one
+    if address.ordinal is not None:  # A device whose number is unknown may be the one.
         return [by_address[number] for number in (given or "0", "") if number in by_address][:1]
-    words = re.findall(r"[\w.]+", given)  # as in `AUTO:GPU,CPU`
+    words = re.findall(r"[\w.]+", given)  # It may be a list, as in `AUTO:GPU,CPU`.
     if named := [by_address[each] for word in words for each in (word, f"{word}.0") if each in by_address]:
         return named[:1]
     if any(word.partition(".")[0] in map(fold, address.by_type.values()) for word in words):
-        return []  # it names a device that is not here
+        return []  # It names a device that is not here.
     return [min(own, key=lambda target: (target.device.type != "cpu", *_default_first(target)))]
 
 
@@ -181,9 +175,8 @@ def _companions(providers: Sequence[AskedProvider], catalog: Catalog) -> Iterato
 
 def _session(fields: Mapping[str, Any]) -> Iterator[Setting]:
     for name, value in fields.items():
-        yield from _leaves(
-            ("session", name), dict.fromkeys(value, True) if name == DISABLED_OPTIMIZERS else value
-        )
+        held = dict.fromkeys(value, True) if name == DISABLED_OPTIMIZERS else value
+        yield from _leaves(("session", name), held)
 
 
 def _leaves(key: Key, value: Any) -> Iterator[Setting]:

@@ -7,43 +7,33 @@ from math import inf
 from typing import Any
 
 from . import limits
-from .caller import asked_options, ranks
-from .catalog import Umbrella
+from .caller import asked_provider, ranks
+from .catalog import Catalog, Umbrella
 from .errors import bad_input
 from .evaluator import Evaluator, Matcher, Relevant
 from .facts import Facts, context_facts
 from .inventory import Inventory, Target
 from .kinds import Written, fold, short_ep
 from .model import Model, Variant, VariantFacts, choice_key
-from .request import Request
+from .request import Caller, Request
 
 PIN, FIT, ASKED, TIE = "@pin", "@fit", "@asked", "@tie"
 
+Unfit = tuple[str, str]  # This holds `@pin` or `@fit`, and the reason.
 _WORST_FIRST = ("unsupported", None, "not_applicable", "prefer_recompilation", "optimal")
 
 
 class Candidate:
     """A candidate is one EP on one device with one variant and one backend."""
 
-    __slots__ = (
-        "backend",
-        "backend_position",
-        "caller_rank",
-        "denied_by",
-        "facts",
-        "target",
-        "unfit",
-        "variant_facts",
-    )
+    backend: str | None = None
+    backend_position = 0
+    caller_rank = inf  # This is the fact of that name, as it breaks ties.
+    unfit: Unfit | None = None
+    denied_by: Matcher | None = None
 
-    def __init__(
-        self, target: Target, variant: VariantFacts, facts: Facts, backend: str | None, position: int
-    ) -> None:
+    def __init__(self, target: Target, variant: VariantFacts, facts: Facts) -> None:
         self.target, self.variant_facts, self.facts = target, variant, facts
-        self.backend, self.backend_position = backend, position
-        self.caller_rank = inf  # as it breaks ties
-        self.unfit: tuple[str, str] | None = None  # `@pin` or `@fit`, and why
-        self.denied_by: Matcher | None = None
 
     @property
     def variant(self) -> Variant:
@@ -68,12 +58,10 @@ def list_candidates(
     for target in targets:
         if target.ep in evaluator.catalog.group_keys:
             continue
-        ep = evaluator.catalog.by_key.get(target.ep)
-        if ep is not None and target.ep in ep.aliases:  # no rule about the EP would match it
-            raise bad_input(
-                f"the inventory calls an EP `{target.entry.ep}`", f"write its exact name, `{ep.name}`"
-            )
-        umbrella = ep.backends if ep else None
+        ep = evaluator.catalog.entry(target.ep)
+        if target.ep in ep.aliases:  # No rule about the EP would match it.
+            help = f"write its exact name, `{ep.name}`"
+            raise bad_input(f"the inventory calls an EP `{target.entry.ep}`", help)
         picked = target.entry.choices.get(choice_key(model)) if target.entry.choices else None
         for variant in variants:
             facts = {**target.facts, **variant.facts, **asked}
@@ -86,41 +74,35 @@ def list_candidates(
                 facts["caller.rank"] = caller_ranks[target]
                 is_first = caller_ranks[target] == min(caller_ranks.values())
                 facts["caller.first_choice"] = is_first and not (model.supplied and variant.position)
-            unfit = _pinned_out(request, facts, umbrella) if pinned else None
-            if unfit := unfit or _misfit(evaluator, target, variant, verdict):
-                candidates.append(Candidate(target, variant, facts, None, 0))
-                candidates[-1].unfit = unfit
+            unfit = _pinned_out(request, facts, ep.backends) if pinned else None
+            if unfit := unfit or _misfit(evaluator.catalog, target, variant.variant, verdict):
+                candidates.append(removed := Candidate(target, variant, facts))
+                removed.unfit = unfit
             else:
-                candidates += judged(evaluator, target, variant, facts, umbrella, request)
+                candidates += judged(evaluator, target, variant, facts, request)
     return candidates
 
 
 def judged(
-    evaluator: Evaluator,
-    target: Target,
-    variant: VariantFacts,
-    facts: Facts,
-    umbrella: Umbrella | None,
-    request: Request,
+    evaluator: Evaluator, target: Target, variant: VariantFacts, facts: Facts, request: Request
 ) -> Iterator[Candidate]:
     """Yield a candidate for each chosen backend, each marked with the first rule that denies it."""
-    rules = evaluator.about(target)
+    rules, umbrella = evaluator.about(target), evaluator.catalog.entry(target.ep).backends
     backends: Sequence[str | None] = (None,)
-    if umbrella is not None and request.backend:
-        backends = (request.backend,)
-    elif umbrella is not None:
+    named = None
+    if umbrella is not None:
+        named = _named_backend(umbrella, variant, request.caller, target, evaluator.catalog)
         matcher, backends = choose_backends(rules, facts, umbrella)
-        if (variant.variant.provider_options or request.caller) and (matcher is None or matcher.rule.builtin):
-            # As in the EP itself, routing is only for those who did not name a backend.
-            given = {
-                **variant.variant.provider_options,
-                **asked_options(request.caller, target, evaluator.catalog),
-            }
-            explicit = umbrella_choice(umbrella, given.get(umbrella.option, ""))
-            backends = backends if explicit in (None, umbrella.default) else (explicit,)
+        if request.backend:
+            backends = (request.backend,)
+        elif named != umbrella.default and (matcher is None or matcher.rule.builtin):
+            backends = (named,)  # As in the EP itself, routing is only for those who did not name a backend.
     for position, backend in enumerate(backends):
         own = facts if backend is None else {**facts, "backend": backend}
-        candidate = Candidate(target, variant, own, backend, position)
+        if backend != named and "caller.first_choice" in facts:
+            own = {**own, "caller.first_choice": False}
+        candidate = Candidate(target, variant, own)
+        candidate.backend, candidate.backend_position = backend, position
         if not evaluator.first_edition:
             candidate.caller_rank = facts.get("caller.rank", inf)
         for deny in rules.denies:
@@ -128,6 +110,16 @@ def judged(
                 candidate.denied_by = deny
                 break
         yield candidate
+
+
+def _named_backend(
+    umbrella: Umbrella, variant: VariantFacts, caller: Caller | None, target: Target, catalog: Catalog
+) -> str:
+    """Return the backend that the program names, or else the variant, or else the EP's default."""
+    text = variant.variant.provider_options.get(umbrella.option)
+    if caller is not None:
+        text = asked_provider(caller, target, catalog).options.get(umbrella.option, text)
+    return (text and umbrella_choice(umbrella, text)) or umbrella.default
 
 
 def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
@@ -165,7 +157,7 @@ def _verdict(target: Target, variant: VariantFacts) -> str | None:
     return min(verdicts, key=_WORST_FIRST.index)
 
 
-def _pinned_out(request: Request, facts: Facts, umbrella: Umbrella | None) -> tuple[str, str] | None:
+def _pinned_out(request: Request, facts: Facts, umbrella: Umbrella | None) -> Unfit | None:
     for name, pins, values in (
         ("EP", request.ep, [facts["ep.name"]]),
         ("device", request.device, [facts["device.id"], facts["device.type"]]),
@@ -177,16 +169,13 @@ def _pinned_out(request: Request, facts: Facts, umbrella: Umbrella | None) -> tu
     return None
 
 
-def _misfit(
-    evaluator: Evaluator, target: Target, variant: VariantFacts, verdict: str | None
-) -> tuple[str, str] | None:
-    declared = variant.variant
-    if declared.misfit is not None:
-        return FIT, declared.misfit
-    if declared.ep is not None and evaluator.catalog.key(declared.ep) != target.ep:
-        return FIT, f"the variant is for {short_ep(declared.ep)}"
-    if declared.device_type is not None and fold(declared.device_type) != target.device.type:
-        return FIT, f"the variant is for device type {declared.device_type}"
+def _misfit(catalog: Catalog, target: Target, variant: Variant, verdict: str | None) -> Unfit | None:
+    if variant.misfit is not None:
+        return FIT, variant.misfit
+    if variant.ep is not None and catalog.key(variant.ep) != target.ep:
+        return FIT, f"the variant is for {short_ep(variant.ep)}"
+    if variant.device_type is not None and fold(variant.device_type) != target.device.type:
+        return FIT, f"the variant is for device type {variant.device_type}"
     if verdict == "unsupported":
         return FIT, f"{short_ep(target.entry.ep)} calls the compiled variant unsupported on this device"
     return None

@@ -23,8 +23,8 @@ class Option:
 
     type: str = "text"
     values: tuple[str, ...] = ()
-    config: str | None = None  # the session config key under which the EP reads it, and only there
-    optional: bool = False  # an older release may refuse it, and then does without it
+    config: str | None = None  # The EP reads it only under this session config key.
+    optional: bool = False  # An older release may refuse it, and then does without it.
 
 
 @immutable
@@ -32,16 +32,16 @@ class Address:
     """An address is the option that points an EP at a device, by an ordinal or by a word for its type."""
 
     option: str
-    ordinal: str | None = None  # `cuda`, `hip` or `dxgi`
+    ordinal: str | None = None  # It is `cuda`, `hip` or `dxgi`.
     by_type: Mapping[str, str] = field(default_factory=dict)
-    several: str | None = None  # its value for several devices, in which `{}` stands for their words
+    several: str | None = None  # This is its value for several devices, with `{}` for their words.
 
 
 @immutable
 class DefaultDevice:
     """This says which device an EP takes when a program names none. It may depend on one option."""
 
-    takes: str  # a type of device, `high-performance` or `low-power`
+    takes: str  # It is a type of device, `high-performance` or `low-power`.
     option: str | None = None
     matches: str = "*"
 
@@ -50,11 +50,11 @@ class DefaultDevice:
 class Tunable:
     """A tunable option's best value depends on the model. `values` are those to try beside its default."""
 
-    option: str  # dots lead into JSON
-    values: tuple[str, ...]  # as a rule would write them
-    device_type: str | None = None  # the only kind of device on which it counts
-    lossy: bool = False  # the EP then computes at a lower precision
-    needs: tuple[str, ...] = ()  # the CPU must have one of these flags; `smt` is several threads a core
+    option: str  # Dots lead into JSON.
+    values: tuple[str, ...]  # They are written as in a rule.
+    device_type: str | None = None  # It counts only on this kind of device.
+    lossy: bool = False  # The EP then computes at a lower precision.
+    needs: tuple[str, ...] = ()  # The CPU must have one of these flags. `smt` means hyper-threading.
 
 
 @immutable
@@ -65,30 +65,32 @@ class Form:
     options: Mapping[str, Option] = field(default_factory=dict)
     ignores: tuple[str, ...] = ()
     address: Address | None = None
-    threads: str | None = None  # the option that sizes the EP's own thread pool; dots lead into JSON
+    threads: str | None = None  # This option sizes the EP's own thread pool. Dots lead into JSON.
     tune: tuple[Tunable, ...] = ()
-    default_device: tuple[DefaultDevice, ...] = ()  # the first that applies counts
+    default_device: tuple[DefaultDevice, ...] = ()  # The first that applies counts.
 
     @lazy
     def pointers(self) -> frozenset[str]:
         return frozenset(name for name, option in self.options.items() if option.type == "pointer")
 
     @lazy
+    def optional(self) -> frozenset[str]:
+        return frozenset(name for name, option in self.options.items() if option.optional)
+
+    @lazy
     def steering(self) -> frozenset[str]:
         """Return the options, beside the address, by which a program sways the EP's choice of device."""
         address = self.address and self.address.option
-        return frozenset(
-            each.option for each in self.default_device if each.option and each.option != address
-        )
+        return frozenset(each.option for each in self.default_device if each.option) - {address}
 
 
 @immutable
 class Plugin(Form):
     module: str | None = None
-    library: str | None = None  # without `lib` and the extension
+    library: str | None = None  # The name lacks `lib` and the extension.
     variable: str | None = None
-    path: str | None = None  # as it was written
-    folder: str | None = None  # of the rule file that gave `path`
+    path: str | None = None
+    folder: str | None = None  # A relative `path` starts here.
     search: tuple[str, ...] = ("variable", "path", "module", "genai", "onnxruntime", "executable")
     when: Condition | None = None
 
@@ -100,15 +102,15 @@ class Drives:
     type: str
     vendor: str | None = None
     os: str | None = None
-    file: str | None = None  # the device file that shows it, if it is on no bus
+    file: str | None = None  # This device file shows it, if it is on no bus.
 
 
 @immutable
 class Backend:
-    value: str  # as the EP's option takes it
+    value: str  # The EP's option takes this.
     aliases: tuple[str, ...] = ()
-    os: str | None = None  # the only system whose builds have it
-    steerable: bool = True  # False: it picks a device itself, whatever the EP's address says
+    os: str | None = None  # Only this system's builds have it.
+    steerable: bool = True  # If not, it picks a device itself, whatever the EP's address says.
 
 
 @immutable
@@ -118,7 +120,7 @@ class Umbrella:
     option: str
     default: str
     choices: Mapping[str, Backend]
-    mirror: str | None = None  # a config prefix under which every option is repeated
+    mirror: str | None = None  # Every option is repeated under this config prefix.
 
 
 @immutable
@@ -126,11 +128,11 @@ class GenaiDialect:
     """This says how onnxruntime-genai names an EP, and where it spells options its own way."""
 
     name: str
-    address: str | None = None  # the option that takes the device's number, if it is not the EP's own
-    only: tuple[str, ...] = ()  # if GenAI builds the EP itself: the only other options that it reads
-    from_config: Mapping[str, str] = field(default_factory=dict)  # config entries that it reads as options
-    numbered: tuple[str, ...] = ()  # options of the built-in form that take a position among their values
-    visible: str | None = None  # if GenAI always takes device 0: the variable that says which that is
+    address: str | None = None  # This option takes the device's number, in place of the EP's own.
+    only: tuple[str, ...] = ()  # If GenAI builds the EP itself, it reads only these other options.
+    from_config: Mapping[str, str] = field(default_factory=dict)  # It reads these entries as options.
+    numbered: tuple[str, ...] = ()  # The built-in form takes these as a position among their values.
+    visible: str | None = None  # If GenAI always takes device 0, this variable says which that is.
 
 
 @immutable
@@ -139,22 +141,22 @@ class Ep:
     aliases: tuple[str, ...] = ()
     vendor: str | None = None
     hardware: tuple[Drives, ...] = ()
-    booleans: tuple[str, ...] = ("1", "0")  # true, then false
+    booleans: tuple[str, ...] = ("1", "0")  # It spells true and false so.
     options: Mapping[str, Option] = field(default_factory=dict)
     address: Address | None = None
-    steerable: bool = True  # False: it picks a device itself, whichever entry it is given
-    several_devices: bool | None = None  # None: not known, so ONNX Runtime decides
-    group_name: str | None = None  # the name under which ORT lists it for binding several devices
+    steerable: bool = True  # If not, it picks a device itself, whichever entry it is given.
+    several_devices: bool | None = None  # If this is not known, ONNX Runtime decides.
+    group_name: str | None = None  # ORT lists it under this name for binding several devices.
     builtin: Form | None = None
     plugin: Plugin | None = None
     backends: Umbrella | None = None
     threads: str | None = None
     tune: tuple[Tunable, ...] = ()
-    needs: Mapping[str, str] = field(default_factory=dict)  # by system, a library that is installed apart
-    cache_variables: tuple[str, ...] = ()  # environment variables that change what it compiles
+    needs: Mapping[str, str] = field(default_factory=dict)  # A system may need a library of its own.
+    cache_variables: tuple[str, ...] = ()  # These variables change what it compiles.
     default_device: tuple[DefaultDevice, ...] = ()
-    narrows_int64: bool = False  # it may compute 64-bit integers in 32 bits
-    genai: GenaiDialect | None = None  # None: GenAI reaches the EP only if ORT lists its devices
+    narrows_int64: bool = False  # It may compute 64-bit integers in 32 bits.
+    genai: GenaiDialect | None = None  # Without it, GenAI reaches only the devices that ORT lists.
 
     def form(self, plugin: bool | None) -> Form:
         """Return what holds for one form, with what both forms share."""
@@ -176,6 +178,9 @@ class Ep:
         )
 
 
+UNLISTED = Ep("")  # This stands for any EP that the catalog lacks.
+
+
 @immutable
 class Catalog:
     eps: tuple[Ep, ...] = ()
@@ -183,6 +188,9 @@ class Catalog:
     def find(self, name: str) -> Ep | None:
         """Find an EP by its exact name, short name or alias."""
         return self.by_key.get(ep_key(name))
+
+    def entry(self, key: str) -> Ep:
+        return self.by_key.get(key, UNLISTED)
 
     def key(self, name: str) -> str:
         """Return the key of the EP that a name or alias stands for."""

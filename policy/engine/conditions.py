@@ -88,13 +88,12 @@ class Check(NamedTuple):
         if self.condition.operator == "not":
             return None if truths[0] is None else not truths[0]
         settles = self.condition.operator == "any"
-        return settles if settles in truths else None if None in truths else not settles
+        if settles in truths:
+            return settles
+        return None if None in truths else not settles
 
     def decisive(self, facts: Facts) -> list[Check]:
-        """Return the tests that gave the condition its value.
-
-        Of parts that each settle it, the broadest speaks.
-        """
+        """Return the tests that gave the condition its value, or the broadest part that settles it."""
         if self.condition.fact is not None:
             return [self]
         group, truth = self.condition.operator, self.holds(facts)
@@ -116,16 +115,15 @@ def compile_condition(condition: Condition, context: Context) -> Check:
         return Check(condition, _test(condition.fact, condition.operator, condition.operands, context))
     parts = tuple(compile_condition(part, context) for part in condition.parts)
     predicates = [part.holds for part in parts]
-    holds = (
-        _negation(predicates[0]) if condition.operator == "not" else _group(condition.operator, predicates)
-    )
-    return Check(condition, holds, parts)
+    if condition.operator == "not":
+        return Check(condition, _negation(predicates[0]), parts)
+    return Check(condition, _group(condition.operator, predicates), parts)
 
 
 def _group(group: str, predicates: Sequence[Predicate]) -> Predicate:
     if len(predicates) == 1:
         return predicates[0]
-    settles = group == "any"  # the one value of a part that settles the whole
+    settles = group == "any"  # A part with this value settles the whole.
     otherwise = not settles
 
     def holds(facts: Facts) -> Truth:
@@ -163,23 +161,25 @@ def _test(name: str, op: str, operands: Sequence[str], context: Context) -> Pred
 
 def _against_values(name: str, fact: Fact, op: str, values: Sequence[Any]) -> Predicate:
     missing = False if fact.optional else None
-    accepts: Callable[[Any], bool]
     if op == "is":
         wanted = frozenset(values)
         if fact.many:
             return lambda facts: not wanted.isdisjoint(facts[name]) if name in facts else missing
         return lambda facts: facts[name] in wanted if name in facts else missing
-    if op == "prefix" and fact.kind.textual:
-        accepts = operator.methodcaller("startswith", tuple(values))
-    elif op == "glob":
-        pattern = re.compile("|".join(map(fnmatch.translate, values)))
-        accepts = lambda value: pattern.match(value) is not None  # noqa: E731 (one of three alternatives)
-    else:
-        relation = _RELATIONS[op]
-        accepts = lambda value: any(map(relation, repeat(value), values))  # noqa: E731 (as above)
+    accepts = _acceptor(fact, op, values)
     if fact.many:
         return lambda facts: any(map(accepts, facts[name])) if name in facts else missing
     return lambda facts: accepts(facts[name]) if name in facts else missing
+
+
+def _acceptor(fact: Fact, op: str, values: Sequence[Any]) -> Callable[[Any], bool]:
+    if op == "prefix" and fact.kind.textual:
+        return operator.methodcaller("startswith", tuple(values))
+    if op == "glob":
+        pattern = re.compile("|".join(map(fnmatch.translate, values)))
+        return lambda value: pattern.match(value) is not None
+    relation = _RELATIONS[op]
+    return lambda value: any(map(relation, repeat(value), values))
 
 
 def _against_fact(name: str, fact: Fact, op: str, other_name: str, other: Fact) -> Predicate:

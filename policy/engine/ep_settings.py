@@ -6,11 +6,12 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .caller import CALLER, leaves_device_to_ep, offers, option_settings, steered_to
 from .candidates import Candidate, umbrella_choice
-from .catalog import Address, Ep
+from .catalog import Address
 from .evaluator import Evaluator
 from .inventory import Inventory
 from .kinds import fold, parse_size, short_ep, show_boolean
@@ -20,10 +21,9 @@ from .templates import CACHE_DIR, MissingFactError
 
 _PLAIN_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._+-]+")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
-_NOT_COMPILED = frozenset({"guard", "probe", "run_options"})  # these change nothing that an EP compiles
+_NOT_COMPILED = frozenset({"guard", "probe", "run_options"})  # These change nothing that an EP compiles.
 _THREADS = "session", "intra_op_num_threads"
 _AFFINITIES = "config", "session.intra_op_thread_affinities"
-UNLISTED = Ep("")  # an EP that the catalog lacks
 
 
 class Surroundings(NamedTuple):
@@ -42,22 +42,21 @@ class EpSettings:
     def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
         evaluator, inventory, self._candidates, caller, self._cache_root = surroundings
         self.candidate, self._host = candidate, inventory.host
-        self.ep = evaluator.catalog.by_key.get(candidate.target.ep, UNLISTED)
+        self.ep = evaluator.catalog.entry(candidate.target.ep)
         self.form = self.ep.form(candidate.target.entry.plugin)
         self._first_edition = evaluator.first_edition
         self._address = self.form.address.option if self.form.address else None
         self.primary: bool = candidate.facts["ep.primary"]
-        self.left_out: dict[Key, str] = {}  # and why
-        self.config: dict[str, str] = {}  # switches that look like provider options, but are config entries
-        self.cache_dir: str | None = None  # until a setting uses it
+        self.left_out: dict[Key, str] = {}  # Each setting has its reason.
+        self.config: dict[str, str] = {}  # These look like provider options, but are config entries.
+        self.cache_dir: str | None = None  # It is None until a setting uses it.
         self.merge = evaluator.about(candidate.target).options(candidate.facts)
-        self.chooses = False  # the EP is attached by name, as the program did, and chooses its own device
+        self.chooses = False  # If so, the EP is attached by name and chooses its own device.
         if caller is not None:
-            own = offers(caller, candidate.target, candidate.facts, evaluator.catalog)
+            target, catalog = candidate.target, evaluator.catalog
+            own = offers(caller, target, candidate.facts, catalog)
             self.merge = self.merge.with_program([each for each in own if not self._is_cut(each, own)])
-            if "caller.rank" in candidate.facts and leaves_device_to_ep(
-                caller, candidate.target, evaluator.catalog
-            ):
+            if "caller.rank" in candidate.facts and leaves_device_to_ep(caller, target, catalog):
                 self.chooses = not self._must_avoid_a_device()
         self.chosen = self.merge.chosen
         self.beside = self._beside()
@@ -71,10 +70,8 @@ class EpSettings:
         if self.cache_dir is None:
             candidate = self.candidate
             if self._first_edition:
-                content, settings = (
-                    candidate.variant_facts.content,
-                    self.merge.digest(_NOT_COMPILED - {"probe"}, masked=False),
-                )
+                content = candidate.variant_facts.content
+                settings = self.merge.digest(_NOT_COMPILED - {"probe"}, masked=False)
             else:
                 content = candidate.variant_facts.masked_content
                 settings = self.merge.digest(_NOT_COMPILED | self.form.pointers, masked=True)
@@ -104,14 +101,10 @@ class EpSettings:
                 self.left_out["provider_options", name] = "the chosen device and backend set it"
         return options | fixed
 
-    def folders(self, provider_options: Mapping[str, str]) -> list[str]:
+    def folders(self, options: Mapping[str, str]) -> list[str]:
         """Return `${cache_dir}`, and the folders in it that the EP is told of."""
         cache_dir, known = self.use_cache(), self.form.options
-        named = [
-            value
-            for name, value in provider_options.items()
-            if name in known and known[name].type == "folder"
-        ]
+        named = (value for name, value in options.items() if name in known and known[name].type == "folder")
         return [cache_dir, *[folder for folder in named if folder.startswith(cache_dir)]]
 
     def section(self, name: str, own: Mapping[str, str]) -> dict[str, Any]:
@@ -141,42 +134,33 @@ class EpSettings:
         fixed = dict(candidate.target.entry.options)
         if umbrella is not None and candidate.backend is not None:
             fixed[umbrella.option] = umbrella.choices[candidate.backend].value
-        if "caller.rank" in candidate.facts and self._address:
-            self._address_as_asked(self._address, fixed, given)
-        if self.beside and _by_name(candidate) and (address := self.form.address) and address.several:
+        if (address := self.form.address) and "caller.rank" in candidate.facts:
+            self._address_as_asked(address, fixed, given)
+        if self.beside and _by_name(candidate) and address and address.several:
             words = (_word(address, each) for each in (candidate, *self.beside))
             fixed[address.option] = address.several.replace("{}", ",".join(dict.fromkeys(words)))
         return fixed
 
-    def _address_as_asked(self, option: str, fixed: dict[str, str], given: Mapping[str, Any]) -> None:
+    def _address_as_asked(self, address: Address, fixed: dict[str, str], given: Mapping[str, Any]) -> None:
         """Address a device that the program asked for as the program did, where that is safe."""
         # The program's own spelling may be `AUTO:GPU,CPU`, which must not reach a device that is denied.
-        if self._is_the_programs(option):
+        if self._is_the_programs(option := address.option):
             if option not in fixed or not self._must_avoid_a_device():
                 fixed[option] = given[option]
-        elif self.chooses or (self._is_steered() and not (self.form.address and self.form.address.ordinal)):
-            fixed.pop(option, None)  # QNN refuses `backend_type` beside `backend_path`
+        elif self.chooses or (not address.ordinal and any(map(self._is_the_programs, self.form.steering))):
+            fixed.pop(option, None)  # QNN refuses `backend_type` beside `backend_path`.
 
-    def _is_steered(self) -> bool:
-        return any(map(self._is_the_programs, self.form.steering))
+    def _alike(self) -> list[Candidate]:
+        """Return the candidates of this EP and variant, on all of the EP's devices."""
+        ep, variant = self.candidate.target.ep, self.candidate.variant_facts
+        return [each for each in self._candidates if each.target.ep == ep and each.variant_facts is variant]
 
     def _steers_to_a_denied_device(self, name: str, value: Any) -> bool:
-        own = self.candidate
-        alike = [
-            each
-            for each in self._candidates
-            if each.target.ep == own.target.ep and each.variant is own.variant
-        ]
-        target = steered_to({name: str(value)}, [each.target for each in alike], self.form)
-        return all(each.denied_by for each in alike if each.target is target)
+        target = steered_to({name: str(value)}, [each.target for each in self._alike()], self.form)
+        return all(each.denied_by for each in self._alike() if each.target is target)
 
     def _must_avoid_a_device(self) -> bool:
-        """Return whether this variant may not run on one of the EP's other devices."""
-        own = self.candidate
-        return any(
-            each.removed and each.target.ep == own.target.ep and each.variant is own.variant
-            for each in self._candidates
-        )
+        return any(each.removed for each in self._alike())
 
     def _is_cut(self, offer: Offer, programs: Sequence[Offer]) -> bool:
         """Return whether this is the program's count of threads, and it passes a built-in limit.
@@ -184,13 +168,7 @@ class EpSettings:
         With affinities, ONNX Runtime insists on one for each thread, so the count must then stand.
         """
         limit, cpus = self.merge.chosen.get(_THREADS), self.candidate.facts.get("host.cpus_per_worker")
-        if (
-            offer.key != _THREADS
-            or limit is None
-            or not limit.rule.builtin
-            or cpus is None
-            or self._first_edition
-        ):
+        if offer.key != _THREADS or self._first_edition or not (limit and limit.rule.builtin and cpus):
             return False
         count = offer.setting.value
         return isinstance(count, int) and count > cpus and all(each.key != _AFFINITIES for each in programs)
@@ -218,15 +196,8 @@ class EpSettings:
         if offer is None or offer.holds is None:
             return []
         own = self.candidate
-        alike = own.target.ep, own.variant_facts.position, own.backend
-        others = [
-            other
-            for other in self._candidates
-            if (other.target.ep, other.variant_facts.position, other.backend) == alike
-            and other.target is not own.target
-            and not other.removed
-            and offer.holds(other.facts)
-        ]
+        usable = (each for each in self._alike() if each.backend == own.backend and not each.removed)
+        others = [each for each in usable if each.target is not own.target and offer.holds(each.facts)]
         can_spell = self.form.address is not None and self.form.address.several is not None
         if others and (self.ep.several_devices is False or (_by_name(own) and not can_spell)):
             self.left_out[offer.key] = f"{short_ep(own.target.entry.ep)} takes one device"
@@ -248,10 +219,8 @@ class EpSettings:
         if not isinstance(value, str):
             return json.dumps(value, sort_keys=True)
         if name in self.form.options and self.form.options[name].type == "size":
-            try:
+            with suppress(ValueError):  # `check` reports it, and the EP has the last word.
                 return str(parse_size(value))
-            except ValueError:
-                pass  # `check` reports it; the EP has the last word
         return value
 
     def _expanded(self) -> dict[str, Any]:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from .immutable import immutable
 from .text import printable
 
-_EXCERPT = 160  # a minified file is one long line; show only the part around the mistake
+_EXCERPT = 160  # A minified file is one long line; show only the part around the mistake.
 
 
 @immutable
 class Diagnostic:
-    """A diagnostic describes one mistake.
-
-    Lines and columns count from 1, and `source` is that line's text.
-    """
+    """A diagnostic describes one mistake. Lines and columns count from 1, and `source` is the line."""
 
     message: str
     help: str | None = None
@@ -70,6 +69,17 @@ class InputError(Error):
 def bad_input(message: str, help: str | None = None, *, file: object = None) -> InputError:
     """Make an error for one mistake that has no line."""
     return InputError(Diagnostic(message, help, None if file is None else str(file)))
+
+
+@contextmanager
+def prefixing(start: str) -> Iterator[None]:
+    """Put some words, such as a flag's name, before the message of each mistake that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            *(replace(each, message=start + each.message) for each in error.diagnostics)
+        ) from None
 
 
 def wrong_type(name: str, noun: str, value: object) -> InputError:

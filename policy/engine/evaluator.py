@@ -15,7 +15,7 @@ from .rules import Rule, Ruleset
 from .settings import Merge, Offer
 from .table import NO_ROW, Index
 
-_POSITIONS = {"prefer": 0, "avoid": 2}  # what matches neither is 1
+_POSITIONS = {"prefer": 0, "avoid": 2}  # What matches neither is 1.
 _MERGES_KEPT = 1024
 _SET_BY_REQUEST = ("host.cpus_limited", "host.cpus_per_worker", "host.threads", "ep.primary")
 
@@ -34,7 +34,7 @@ class Matcher:
         self._applies: Predicate = self._adjusted if self._lenient or rule.exempt else self.when.holds
         self._index = Index(rule.table, rows, context) if rule.table else None
         self.match: Predicate = (lambda facts: self.row(facts)[0]) if self._index else self._applies
-        self.judgements: dict[tuple[str, ...], Any] = {}  # kept by `evidence.examine`
+        self.judgements: dict[tuple[str, ...], Any] = {}  # `evidence.examine` keeps these.
 
     @lazy
     def reads(self) -> tuple[str, ...]:
@@ -119,10 +119,7 @@ class Relevant:
         self._merges = evaluator.merges
 
     def options(self, facts: Facts) -> Merge:
-        """Merge the `options` rules that match.
-
-        An EP that stands behind another gets only provider options.
-        """
+        """Merge the `options` rules that match. An EP behind another gets only provider options."""
         primary = facts["ep.primary"]
         matched = tuple([(rule, found[1]) for rule in self._options if (found := rule.matcher.row(facts))[0]])
         if (merge := self._merges.get((primary, matched))) is None:
@@ -137,9 +134,8 @@ class Evaluator:
     def __init__(self, ruleset: Ruleset) -> None:
         self.context, self.disabled = ruleset.context, ruleset.disabled
         self.catalog, self.first_edition = ruleset.catalog, ruleset.edition == 1
-        self.defaults = context_facts(
-            {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
-        )
+        given = {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
+        self.defaults = context_facts(given)
         self.models = [Matcher(rule, self.context) for rule in ruleset.models]
         self.backends = [Matcher(rule, self.context, _rows(rule, deny=False)) for rule in ruleset.backends]
         self.denies: list[Matcher] = []
@@ -177,13 +173,11 @@ def _sort_key(matcher: Matcher, context: Context) -> SortKey:
     if rule.order is None:
         position = _POSITIONS[rule.effect]
         return SortKey(matcher, lambda facts: position if match(facts) else 1)
-    if (name := rule.order.fact) is not None and rule.order.as_version:
-        return SortKey(
-            matcher, lambda facts: _version(facts.get(name)) if match(facts) else None, rule.order.highest
-        )
+    name, highest = rule.order.fact, rule.order.highest
+    if name is not None and rule.order.as_version:
+        return SortKey(matcher, lambda facts: _version(facts.get(name)) if match(facts) else None, highest)
     if name is not None:
-        return SortKey(matcher, lambda facts: facts.get(name) if match(facts) else None, rule.order.highest)
-
+        return SortKey(matcher, lambda facts: facts.get(name) if match(facts) else None, highest)
     entries = tuple(compile_condition(entry, context) for entry in rule.order.entries)
     numbered = [(position, entry.holds) for position, entry in enumerate(entries)]
 
@@ -200,5 +194,5 @@ def _sort_key(matcher: Matcher, context: Context) -> SortKey:
 def _version(value: object) -> Version | None:
     try:
         return Version(str(value))
-    except ValueError:  # as for a missing fact, it comes last
+    except ValueError:  # It comes last, as a missing fact does.
         return None

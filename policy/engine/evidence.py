@@ -11,9 +11,9 @@ from .facts import Fact, Facts
 from .immutable import immutable
 from .table import NO_ROW
 
-_JUDGEMENTS_KEPT = 256  # for each rule
+_JUDGEMENTS_KEPT = 256  # Each rule keeps this many.
 _OUTCOMES = {True: "matched", False: "not_matched", None: "unknown"}
-_PHRASES = {  # when the test holds, and when it does not
+_PHRASES = {  # Each operator has words for when its test holds, and for when it does not.
     "prefix": ("which starts with", "which does not start with"),
     "glob": ("which matches", "which does not match"),
     "lt": ("below", "not below"),
@@ -38,7 +38,7 @@ class Evidence:
 class Judgement(NamedTuple):
     """This is what one rule makes of one candidate. For a table, the file and line are the row's."""
 
-    outcome: str  # `matched`, `not_matched`, `unknown` or `exempt`
+    outcome: str  # It is `matched`, `not_matched`, `unknown` or `exempt`.
     file: str
     line: int
     effect: str
@@ -70,9 +70,8 @@ def _examine(matcher: Matcher, facts: Facts, context: Context) -> Judgement:
     elif rule.table is not None and row != NO_ROW:
         table = rule.table
         file, line, effect, reason = table.file, table.lines[row], table.effects[row], table.values[row]
-        reason = (
-            f"{reason} ({table.notes[row]})" if reason and table.notes[row] else reason or table.notes[row]
-        )
+        if note := table.notes[row]:
+            reason = f"{reason} ({note})" if reason else note
         checks.append(compile_condition(table.condition(row), context))
     elif rule.table is not None and matcher.when.holds(facts) is not False:
         return Judgement(outcome, file, line, effect, f"no row of {rule.table.file} matches", ())
@@ -89,7 +88,9 @@ def evidence(checks: Iterable[Check], facts: Facts, context: Context) -> tuple[E
 def describe(name: str, facts: Facts, context: Context) -> str:
     """Return a fact's value, as words that follow `is`."""
     fact = fact_of(name, context)
-    return _show(name, fact, facts[name]) if name in facts else "not set" if fact.optional else "unknown"
+    if name in facts:
+        return _show(name, fact, facts[name])
+    return "not set" if fact.optional else "unknown"
 
 
 def _evidence(test: Check, facts: Facts, context: Context) -> Evidence:

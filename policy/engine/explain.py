@@ -14,7 +14,6 @@ from .plan import describe_candidate
 from .request import read_eps
 from .rules import BUILTIN
 from .standings import Standing
-from .swaps import unmet_wishes
 from .text import columns, counted, printable
 from .trace import Step
 
@@ -29,13 +28,8 @@ class Explanation:
         ranking = ranking_lines(self._evaluation.inventory, listed)
         if hidden := len(self._standings) - len(listed):
             ranking.append(f"  -  {counted(hidden, 'other')}, not what the caller asked for")
-        blocks = [
-            [headline(self._evaluation)],
-            ranking,
-            list(map(printable, _variants(self._evaluation))),
-            self._options(),
-            self._disabled(),
-        ]
+        variants = list(map(printable, _variants(self._evaluation)))
+        blocks = [[headline(self._evaluation)], ranking, variants, self._options(), self._disabled()]
         if full:
             blocks += map(self._steps, range(len(self._standings)))
         return _joined([*blocks, [printable(f"warning: {warning}") for warning in warnings]])
@@ -56,13 +50,8 @@ class Explanation:
         return [line for row in rows for line in columns([row])]
 
     def _disabled(self) -> list[str]:
-        return columns(
-            [
-                f"`{each.id}`",
-                f"{'has an exemption at' if each.partly else 'is disabled by'} {each.file}:{each.line}",
-            ]
-            for each in self._evaluation.evaluator.disabled
-        )
+        verbs, disabled = ("is disabled by", "has an exemption at"), self._evaluation.evaluator.disabled
+        return columns([f"`{each.id}`", f"{verbs[each.partly]} {each.file}:{each.line}"] for each in disabled)
 
     def _steps(self, index: int) -> list[str]:
         steps = [step for step in self._trace if step.candidate == index]
@@ -117,9 +106,8 @@ def ranking_lines(inventory: Inventory, standings: Iterable[Standing]) -> list[s
     for each in standings:
         name = names.get(each.device)
         device = each.device if name is None or name in repeated else name
-        rows.append(
-            [str(each.rank or "-"), short_ep(each.ep), device, each.variant, each.backend or "", cause(each)]
-        )
+        rank = str(each.rank or "-")
+        rows.append([rank, short_ep(each.ep), device, each.variant, each.backend or "", cause(each)])
         rows += [["", "", "", "", "", more] for more in (each.detail, each.link) if more]
     return columns(rows)
 
@@ -136,8 +124,7 @@ def _variants(evaluation: Evaluation) -> Iterator[str]:
             yield f"  and gets {runs.files[0].path}"
     elif len(model.variants) > 1:
         return
-    for key, misfit in unmet_wishes(evaluation.candidates, evaluation.evaluator.keys):
-        rule = key.matcher.rule
+    for rule, misfit in evaluation.unmet_preferences():
         start = f"  `{rule.id}` ({rule.file}:{rule.line}) prefers a variant that"
         if not source:
             yield f"{start} only a `models` rule could supply, such as one with `variants_from: siblings`"
@@ -165,13 +152,11 @@ def _setting(step: Step) -> str:
 
 def _absence(evaluation: Evaluation, key: str) -> Iterator[str]:
     """Say why an EP of the catalog is no candidate at all."""
-    ep = evaluation.evaluator.catalog.by_key[key]
+    ep, inventory = evaluation.evaluator.catalog.by_key[key], evaluation.inventory
     yield f"{short_ep(ep.name)} has no device on this machine"
-    stages = {plugin.stage for plugin in evaluation.inventory.plugins if plugin.ep == ep.name}
-    yield from (
-        f"  {obstacle}" for obstacle in evaluation.inventory.obstacles if obstacle.ep in (None, ep.name)
-    )
-    yield from (f"  {problem}" for problem in evaluation.inventory.problems if short_ep(ep.name) in problem)
+    stages = {plugin.stage for plugin in inventory.plugins if plugin.ep == ep.name}
+    yield from (f"  {obstacle}" for obstacle in inventory.obstacles if obstacle.ep in (None, ep.name))
+    yield from (f"  {problem}" for problem in inventory.problems if short_ep(ep.name) in problem)
     if "registered" in stages:
         yield "  its plugin is registered, but found no hardware that it can drive"
         if ep.builtin is not None and ep.builtin.package is not None:

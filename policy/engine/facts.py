@@ -14,17 +14,18 @@ Facts = Mapping[str, Any]
 """Values by fact name. A missing fact has no key."""
 
 OPERATING_SYSTEMS = ("linux", "windows", "macos")
-DEVICE_TYPES = ("gpu", "npu", "cpu")  # in the order that breaks ties
-VERDICTS = ("optimal", "prefer_recompilation", "not_applicable", "unsupported")  # best first
+DEVICE_TYPES = ("gpu", "npu", "cpu")  # This order breaks ties.
+OF_THE_EP = ("model.compatibility", "model.ep_choice")  # These say what an EP makes of a variant.
+VERDICTS = ("optimal", "prefer_recompilation", "not_applicable", "unsupported")  # The best is first.
 
 
 @immutable
 class Fact:
     kind: Kind
     summary: str
-    many: bool = False  # a set of values
-    optional: bool = False  # when missing it is absent, not unknown
-    values: tuple[str, ...] = ()  # all that it can be, if that is a closed list
+    many: bool = False  # It is a set of values.
+    optional: bool = False  # When it is missing, it is absent and not unknown.
+    values: tuple[str, ...] = ()  # If there are any, it can have no other.
 
     @property
     def operators(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def immutable(cls: type[T]) -> type[T]:
     """Do what `dataclass(frozen=True)` does. Fields after a `_: KW_ONLY` are given by name."""
-    doc, cls.__doc__ = cls.__doc__, "."  # for want of one, `dataclass` would work out a signature
+    doc, cls.__doc__ = cls.__doc__, "."  # Without one, `dataclass` would work out a signature.
     dataclass(init=False, repr=False, eq=False)(cls)
     cls.__doc__, every = doc, fields(cls)  # type: ignore[arg-type]
     positional = [each.name for each in every if not each.kw_only]
@@ -23,18 +23,17 @@ def immutable(cls: type[T]) -> type[T]:
     required = {each.name for each in every if each.default is MISSING and each.default_factory is MISSING}
     factories = [(each.name, each.default_factory) for each in every if each.default_factory is not MISSING]
     compared = [each.name for each in every if each.compare]
-    finish = getattr(cls, "__post_init__", None)
+    finish, set_state = getattr(cls, "__post_init__", None), object.__setattr__
 
     def start(self: Any, /, *values: Any, **named: Any) -> None:
         given = dict(zip(positional, values, strict=False), **named) if values else named
-        state = vars(self)
-        state.update(defaults)
-        state.update(given)
+        state = defaults | given
         if len(given) != len(values) + len(named) or len(state) != len(every) or not required <= given.keys():
             raise TypeError(f"{cls.__name__} takes {', '.join(defaults)}; it was given {', '.join(given)}")
         for name, make in factories:
             if name not in given:
                 state[name] = make()
+        set_state(self, "__dict__", state)
         if finish is not None:
             finish(self)
 
@@ -47,9 +46,7 @@ def immutable(cls: type[T]) -> type[T]:
 
     methods = {
         "__init__": start,
-        "__eq__": lambda self, other: (
-            key(self) == key(other) if type(other) is type(self) else NotImplemented
-        ),
+        "__eq__": lambda self, it: key(self) == key(it) if type(it) is type(self) else NotImplemented,
         "__hash__": lambda self: hash(tuple(key(self))),
         "__repr__": show,
         "__setattr__": _refuse,

@@ -109,15 +109,13 @@ class EpDevice:
     vendor: str | None = None
     version: str | None = None
     plugin: bool | None = None
-    library: str | None = None  # the plugin's file
-    ort_name: str | None = None  # what ORT calls the EP, if a program registered it under another name
-    hardware: Hardware | None = None  # None: ORT does not list the entry, and attaches the EP by name
+    library: str | None = None  # This is the plugin's file.
+    ort_name: str | None = None  # A program may have registered the EP under another name.
+    hardware: Hardware | None = None  # Without it, ORT attaches the EP by name.
     metadata: Mapping[str, str] = field(default_factory=dict)
-    options: Mapping[str, str] = field(default_factory=dict)  # how this EP addresses this device
-    verdicts: Mapping[str, str] = field(default_factory=dict)  # by compatibility string
-    choices: Mapping[str, int] = field(
-        default_factory=dict
-    )  # the variant that the EP picked, by `choice_key`
+    options: Mapping[str, str] = field(default_factory=dict)  # These address the device.
+    verdicts: Mapping[str, str] = field(default_factory=dict)  # They go by compatibility string.
+    choices: Mapping[str, int] = field(default_factory=dict)  # It picked these variants, by `choice_key`.
 
     @property
     def stated(self) -> Facts:
@@ -155,9 +153,9 @@ class Obstacle:
 
     kind: Literal["plugin", "wheels", "driver", "library", "access"]
     cause: str
-    ep: str | None = None  # None: it bears on every EP
+    ep: str | None = None  # Without one, it bears on every EP.
     device: str | None = None
-    fix: str | None = None  # a command if there is one, else what to do
+    fix: str | None = None  # It is a command if there is one, and else advice.
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.fix}" if self.fix else self.cause
@@ -169,11 +167,11 @@ class Target:
 
     entry: EpDevice
     device: Device
-    ep: str  # the EP's key
+    ep: str  # This is the EP's key.
     type_rank: int
     stated: Facts
     facts: Facts
-    toolchain: str  # all about it that can make a compiled model stale
+    toolchain: str  # This holds all about it that can make a compiled model stale.
 
 
 @immutable
@@ -208,11 +206,8 @@ class Inventory:
         targets = []
         for entry in sorted(self.ep_devices, key=_entry_order):
             device = devices[entry.device]
-            own = {
-                **device.stated,
-                **entry.stated,
-                "device.ordinal": _ordinal(entry, kinds[entry.ep, device.type]),
-            }
+            ordinal = _ordinal(entry, kinds[entry.ep, device.type])
+            own = {**device.stated, **entry.stated, "device.ordinal": ordinal}
             rank = DEVICE_TYPES.index(device.type)
             product = device.type, device.vendor_id, device.product_id, device.arch, device.driver
             toolchain = ascii((entry.ep, entry.version, product, libraries))
@@ -222,12 +217,9 @@ class Inventory:
 
     @lazy
     def _digest(self) -> str:
-        ordered = replace(
-            self,
-            devices=tuple(sorted(self.devices, key=lambda device: device.id)),
-            ep_devices=tuple(sorted(self.ep_devices, key=_entry_order)),
-        )
-        plain = to_plain(ordered, sparse=True, without={"library", "cache_root"})  # which are locations
+        devices = tuple(sorted(self.devices, key=lambda device: device.id))
+        ordered = replace(self, devices=devices, ep_devices=tuple(sorted(self.ep_devices, key=_entry_order)))
+        plain = to_plain(ordered, sparse=True, without={"library", "cache_root"})  # Those are locations.
         return digest([plain, self.host.cache_root is None])
 
 

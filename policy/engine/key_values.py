@@ -27,13 +27,10 @@ def _variant(name: str, pairs: Mapping[str, str]) -> Variant:
     metadata = dict(pairs)
     if COUNT_KEY not in metadata:
         if COMPATIBILITY_KEY not in metadata:
-            raise bad_input(
-                f"lacks `{COMPATIBILITY_KEY}`",
-                f"give it, or `{COUNT_KEY}` and `<i>.{COMPATIBILITY_KEY}` for each sub-model",
-            )
-        return Variant(
-            name, (ModelFile("", compatibility_info=metadata.pop(COMPATIBILITY_KEY)),), metadata=metadata
-        )
+            help = f"give it, or `{COUNT_KEY}` and `<i>.{COMPATIBILITY_KEY}` for each sub-model"
+            raise bad_input(f"lacks `{COMPATIBILITY_KEY}`", help)
+        file = ModelFile("", compatibility_info=metadata.pop(COMPATIBILITY_KEY))
+        return Variant(name, (file,), metadata=metadata)
 
     count = metadata.pop(COUNT_KEY).strip()
     if not (count.isdecimal() and len(count) < 5 and int(count) > 0):

@@ -69,7 +69,7 @@ class Written(str):
 
 def fold(text: str) -> str:
     """Return text in the form that tests compare."""
-    if not text.isascii():  # macOS takes accents apart, and web pages have no-break spaces
+    if not text.isascii():  # macOS takes accents apart, and web pages have no-break spaces.
         text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     return text.strip().lower()
 
@@ -134,8 +134,8 @@ class Kind:
     parse: Callable[[str], Any]
     operators: tuple[str, ...] = ()
     show: Callable[[Any], str] = str
-    textual: bool = False  # the value is its own canonical text
-    digits: int | None = None  # the length of a hash
+    textual: bool = False  # The value is its own canonical text.
+    digits: int | None = None  # A hash has this length.
 
     def operand(self, operator: str, text: str) -> Any:
         """Read what a test compares with. It is read as a value is, but the start of a hash may be short."""

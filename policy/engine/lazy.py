@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class lazy(Generic[T]):  # noqa: N801 (a decorator)
+class lazy(Generic[T]):  # noqa: N801 (It is a decorator.)
     """This is `functools.cached_property` without its lock, which in Python 3.11 hangs a forked worker.
 
     Threads that race each work the value out, and all get the first one.
@@ -19,6 +19,6 @@ class lazy(Generic[T]):  # noqa: N801 (a decorator)
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
-            return self  # type: ignore[return-value]  # read from the class, as `help` does
+            return self  # type: ignore[return-value]  # `help` reads it from the class.
         value: T = vars(instance).setdefault(self._method.__name__, self._method(instance))
         return value

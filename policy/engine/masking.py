@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 MASK = "<hidden>"
@@ -28,10 +28,7 @@ class Masked(str):
 
 
 class Pointer(Masked):
-    """A pointer is an address in the program's memory.
-
-    It differs in each process, and would crash any other.
-    """
+    """A pointer is an address in the program's memory, which would crash any other process."""
 
 
 @lru_cache(maxsize=4096)
@@ -42,19 +39,7 @@ def is_secret(name: str) -> bool:
 
 def mask(name: str, value: Any) -> Any:
     """Return an option's value with its secrets replaced, also inside maps, lists and JSON text."""
-    if isinstance(value, Mapping):
-        return {key: mask(name if is_secret(name) else key, each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [mask(name, each) for each in value]
-    if not isinstance(value, str):
-        return value
-    if is_secret(name):
-        return MASK
-    if value.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            if (masked := mask(name, parsed := json.loads(value))) != parsed:
-                return json.dumps(masked, sort_keys=True)
-    return value
+    return _each_text(name, value, _masked_text)
 
 
 def mask_at(key: tuple[str, ...], value: Any) -> Any:
@@ -64,12 +49,10 @@ def mask_at(key: tuple[str, ...], value: Any) -> Any:
 
 def marked(options: dict[str, Any], pointers: frozenset[str]) -> dict[str, Any]:
     """Return the same options, with each secret and pointer in them marked as such."""
-    special = {
-        name: _marked(name, value, pointers)
-        for name, value in options.items()
-        if type(value) is not str or "{" in value or _is_special(name, pointers)
-    }
-    return options | special if special else options
+    for name, value in options.items():
+        if type(value) is not str or "{" in value or _is_special(name, pointers):  # Few options are.
+            return dict(_each_text("", options, partial(_marked_text, pointers)))
+    return options
 
 
 @lru_cache(maxsize=4096)
@@ -78,20 +61,35 @@ def _is_special(name: str, pointers: frozenset[str]) -> bool:
 
 
 def _is_pointer(name: str, pointers: frozenset[str]) -> bool:
-    return name.rpartition(".")[2] in pointers  # a config entry may spell a provider option, after a prefix
+    return name.rpartition(".")[2] in pointers  # A config entry may spell a provider option, after a prefix.
 
 
-def _marked(name: str, value: Any, pointers: frozenset[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _marked(name if is_secret(name) else key, each, pointers) for key, each in value.items()}
+def _each_text(name: str, value: Any, change: Callable[[str, str], str]) -> Any:
+    """Change each text in a value, given its name. All that stands under a secret's name is secret."""
+    if isinstance(value, Mapping):
+        return {
+            key: _each_text(name if is_secret(name) else key, each, change) for key, each in value.items()
+        }
     if isinstance(value, list):
-        return [_marked(name, each, pointers) for each in value]
-    if not isinstance(value, str) or isinstance(value, Masked):
-        return value
-    if _is_pointer(name, pointers):
-        return Pointer(value)
-    if (shown := mask(name, value)) == value:
-        return value
-    secret = Masked(value)
+        return [_each_text(name, each, change) for each in value]
+    return change(name, value) if isinstance(value, str) else value
+
+
+def _masked_text(name: str, text: str) -> str:
+    if is_secret(name):
+        return MASK
+    if text.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            if (masked := mask(name, parsed := json.loads(text))) != parsed:
+                return json.dumps(masked, sort_keys=True)
+    return text
+
+
+def _marked_text(pointers: frozenset[str], name: str, text: str) -> str:
+    if _is_pointer(name, pointers) and not isinstance(text, Masked):
+        return Pointer(text)
+    if isinstance(text, Masked) or (shown := _masked_text(name, text)) == text:
+        return text
+    secret = Masked(text)
     secret.mask = shown
     return secret

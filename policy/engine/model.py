@@ -20,7 +20,7 @@ from .plan import PlanFile
 COMPATIBILITY_KEY = "ep_compatibility_info"
 COUNT_KEY = "num_models"
 
-_HEADROOM = 256 * 2**20  # an accelerator's own context takes about this, whatever the model
+_HEADROOM = 256 * 2**20  # An accelerator's own context takes about this, whatever the model.
 
 
 class InMemory(str):
@@ -63,10 +63,10 @@ class Variant:
     present: bool | None = None
     digest: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
-    provider_options: Mapping[str, str] = field(default_factory=dict)  # the variant's own; rules outrank them
+    provider_options: Mapping[str, str] = field(default_factory=dict)  # Rules outrank these.
     config: Mapping[str, str] = field(default_factory=dict)
-    session: Mapping[str, Any] = field(default_factory=dict)  # fields of SessionOptions, already typed
-    samples: tuple[str, ...] = ()  # paths of `.npz` files
+    session: Mapping[str, Any] = field(default_factory=dict)  # These fields are already typed.
+    samples: tuple[str, ...] = ()  # These are the paths of `.npz` files.
     misfit: str | None = None  # This says why it cannot stand in for the file that a program opened.
     no_zero_point: bool | None = None
 
@@ -75,9 +75,8 @@ class Variant:
         sha256 = self.files[0].sha256
         metadata: dict[str, str] = {}
         for file in self.files:
-            metadata |= family(
-                f"model.metadata.{fold(file.role)}." if file.role else "model.metadata.", file.metadata
-            )
+            role = f"{fold(file.role)}." if file.role else ""
+            metadata |= family(f"model.metadata.{role}", file.metadata)
         memory = self.size if self.memory is None else self.memory
         return {
             "model.variant": self.name,
@@ -107,11 +106,11 @@ class VariantFacts(NamedTuple):
 
     variant: Variant
     position: int
-    compatibility_strings: tuple[str | None, ...]  # one for each file; empty if none has any
+    compatibility_strings: tuple[str | None, ...]  # Each file has one, unless none has any.
     stated: Facts
     facts: Facts
-    content: str  # a hash of its files and its own options
-    masked_content: str  # the same without its secrets
+    content: str  # This hashes its files and its own options.
+    masked_content: str  # This hashes the same without its secrets.
     files: tuple[PlanFile, ...]
 
 
@@ -119,9 +118,9 @@ class VariantFacts(NamedTuple):
 class Supplied:
     """This says that a `models` rule made a model out of one file, which is the model's first variant."""
 
-    opened: Model  # the file as the program opened it, which is what `models` rules read
-    source: str | None = None  # the rule's `variants_from`
-    problem: str | None = None  # why that gave no variants
+    opened: Model  # This is the file as the program opened it, which `models` rules read.
+    source: str | None = None  # This is the rule's `variants_from`.
+    problem: str | None = None  # This says why that gave no variants.
 
 
 @immutable
@@ -189,11 +188,10 @@ def as_opened(model: Model) -> Model:
 
 
 def redact_variant(variant: Variant) -> Variant:
-    if not (variant.provider_options or variant.config):
-        return variant
-    return replace(
-        variant, provider_options=mask("", variant.provider_options), config=mask("", variant.config)
-    )
+    options, config = variant.provider_options, variant.config
+    if options or config:
+        return replace(variant, provider_options=mask("", options), config=mask("", config))
+    return variant
 
 
 def _content_hash(variant: Variant) -> str:
@@ -208,12 +206,12 @@ def choice_key(model: Model) -> str:
 
 
 def _precision_drop(variant: Variant, earlier: Iterable[Variant]) -> int:
-    own = _bits(variant.precision)
-    return len({bits for each in earlier if (bits := _bits(each.precision)) > own}) if own else 0
+    own = precision_bits(variant.precision)
+    return len({bits for each in earlier if (bits := precision_bits(each.precision)) > own}) if own else 0
 
 
 @lru_cache
-def _bits(precision: str | None) -> int:
+def precision_bits(precision: str | None) -> int:
     """Return a precision's width, such as 16 for `fp16` and `bf16`, or 0 if it is not known."""
     number = re.search(r"\d{1,2}", precision or "")
     return int(number[0]) if number else 0

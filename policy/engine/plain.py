@@ -34,7 +34,7 @@ def to_plain(value: Any, *, sparse: bool = False, masked: bool = False, without:
             return item
         if isinstance(item, tuple | list):
             return [each if type(each) in _SCALARS else convert(each) for each in item]
-        if isinstance(item, str):  # of a subclass, which holds more than is saved
+        if isinstance(item, str):  # A subclass holds more than is saved.
             return item.mask if masked and isinstance(item, Masked) else str(item)
         if isinstance(item, Mapping):
             return {key: convert(each) for key, each in item.items()}
@@ -106,11 +106,10 @@ def _builder(hint: Any) -> Callable[[Any], Any]:
     """Return a function that makes a value of this type from data that is no scalar."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (UnionType, Union):
-        return _builder(arguments[0])  # always `X | None`
+        return _builder(arguments[0])  # Every union is `X | None`.
     if origin is tuple:
-        return lambda data: tuple(
-            [item if type(item) in _SCALARS else _build(arguments[0], item) for item in data]
-        )
+        inner = arguments[0]
+        return lambda data: tuple([item if type(item) in _SCALARS else _build(inner, item) for item in data])
     if origin is Mapping:
         return lambda data: {key: _build(arguments[1], item) for key, item in data.items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):

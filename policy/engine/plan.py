@@ -52,10 +52,10 @@ class Provider:
     name: str
     devices: tuple[str, ...]
     options: Mapping[str, str]
-    ort_name: str  # what `get_ep_devices()` and `get_providers()` call it
-    library: str | None = None  # a plugin, to register under `ort_name`
-    hardware: tuple[Hardware, ...] = ()  # one for each of `devices`
-    optional: tuple[str, ...] = ()  # options to try again without, if the EP's error names them
+    ort_name: str  # `get_ep_devices()` and `get_providers()` call it this.
+    library: str | None = None  # This plugin is registered under `ort_name`.
+    hardware: tuple[Hardware, ...] = ()  # There is one for each of `devices`.
+    optional: tuple[str, ...] = ()  # If the EP's error names these options, it is tried without them.
 
 
 @immutable
@@ -78,7 +78,7 @@ class ProbeSettings:
 class GuardSettings:
     """These say how a session's answers are compared with the reference's."""
 
-    compare: int  # how many calls of `run` are held against the reference
+    compare: int  # This many calls of `run` are held against the reference.
     tolerance: float
 
 
@@ -104,15 +104,15 @@ class Plan(CandidateId):
     config: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     hints: Mapping[str, Any] = field(default_factory=dict)
-    folders: tuple[str, ...] = ()  # to create first
-    cache_dir: str | None = None  # only if the plan uses it
+    folders: tuple[str, ...] = ()  # These are created first.
+    cache_dir: str | None = None  # It is set only if the plan uses it.
     cpu_nodes: bool = True
-    min_node_share: float | None = None  # None: the plan's EPs must take one node
+    min_node_share: float | None = None  # Without it, the plan's EPs must take one node.
     probe: ProbeSettings | None = None
     compile: bool = False
     guard: GuardSettings | None = None
     run_options: Mapping[str, str] = field(default_factory=dict)
-    never_prepare: bool = False  # a rule says `compile: false`, and the EP is the CPU EP
+    never_prepare: bool = False  # A rule says `compile: false`, and the EP is the CPU EP.
 
     @lazy
     def id(self) -> str:

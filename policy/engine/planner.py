@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, cast
 
 from .candidates import Candidate, judged
 from .catalog import CPU_EP
-from .ep_settings import UNLISTED, EpSettings, Surroundings
+from .ep_settings import EpSettings, Surroundings
 from .inventory import Hardware
 from .kinds import ep_key
 from .masking import marked
@@ -33,9 +34,10 @@ class Planner:
 
     def _plan(self, own: EpSettings) -> Plan:
         candidate, values = self.candidate, own.values
-        entry, variant = candidate.target.entry, candidate.variant
-        compiles = "compile" in values and self._compiles(own)
-        session, config = self._session(own), _as_text(own.section("config", variant.config))
+        entry, variant, device_type = candidate.target.entry, candidate.variant, candidate.target.device.type
+        prepares = candidate.target.ep == _CPU and not self._surroundings.evaluator.first_edition
+        compiles = "compile" in values and self._compiles(own, prepares)
+        session, config = self._session(own), own.section("config", variant.config)
 
         providers = []
         folders: dict[str, None] = {}
@@ -57,9 +59,9 @@ class Planner:
             files=candidate.variant_facts.files,
             model_digest=variant.digest,
             session=session,
-            config=self._marked(config),
-            env=self._marked(_as_text(values.get("env"))),
-            hints=self._marked(values.get("hints")),
+            config=self._marked(config and _as_text(config)),
+            env=self._marked(_as_text(values["env"])) if "env" in values else EMPTY,
+            hints=self._marked(values["hints"]) if "hints" in values else EMPTY,
             folders=tuple(folders),
             cache_dir=own.cache_dir,
             cpu_nodes=candidate.target.ep == _CPU or values.get("cpu_nodes", True),
@@ -67,12 +69,12 @@ class Planner:
             min_node_share=None if variant.compiled else values.get("min_node_share"),
             probe=ProbeSettings(values["probe"]) if "probe" in values else None,
             compile=compiles,
-            guard=_guard(values["guard"], candidate) if "guard" in values else None,
-            run_options=self._marked(_as_text(values.get("run_options"))),
-            never_prepare=self._may_prepare() and values.get("compile") is False,
+            guard=_guard(variant.precision, device_type, **values["guard"]) if "guard" in values else None,
+            run_options=self._marked(_as_text(values["run_options"])) if "run_options" in values else EMPTY,
+            never_prepare=prepares and values.get("compile") is False,
         )
 
-    def _marked(self, values: dict[str, Any] | None) -> Mapping[str, Any]:
+    def _marked(self, values: dict[str, Any]) -> Mapping[str, Any]:
         """Return a section of the plan that cannot change, with its secrets and pointers marked."""
         if not values:
             return EMPTY
@@ -85,19 +87,16 @@ class Planner:
         session, caller = own.section("session", self.candidate.variant.session), self._surroundings.caller
         if DISABLED_OPTIMIZERS in session:
             session[DISABLED_OPTIMIZERS] = sorted(session[DISABLED_OPTIMIZERS])
-        if caller is not None and CUSTOM_OPS_LIBRARIES in caller.session:  # no rule can take those away
+        if caller is not None and CUSTOM_OPS_LIBRARIES in caller.session:  # No rule can take those away.
             libraries = [*caller.session[CUSTOM_OPS_LIBRARIES], *session.get(CUSTOM_OPS_LIBRARIES, ())]
             session[CUSTOM_OPS_LIBRARIES] = list(dict.fromkeys(libraries))
         return read_only(session) if session else EMPTY
 
-    def _may_prepare(self) -> bool:
-        return self.candidate.target.ep == _CPU and not self._surroundings.evaluator.first_edition
-
-    def _compiles(self, own: EpSettings) -> bool:
+    def _compiles(self, own: EpSettings, prepares: bool) -> bool:
         if not own.values["compile"] or self.candidate.variant.compiled:
             return False
-        if self.candidate.target.ep == _CPU:  # a prepared model has a key of its own, not `${cache_dir}`
-            return self._may_prepare()
+        if self.candidate.target.ep == _CPU:  # A prepared model has a key of its own, not `${cache_dir}`.
+            return prepares
         try:
             own.use_cache()
         except MissingFactError as error:
@@ -114,39 +113,38 @@ class Planner:
             name = options.group_name or name
             devices += (other.target.entry.device,)
             hardware += (other.target.entry.hardware,) if other.target.entry.hardware else ()
-        values, known = self._marked(options.provider_options(threads)), options.form.options
-        optional = tuple(key for key in values if key in known and known[key].optional)
+        values = self._marked(options.provider_options(threads))
+        optional = tuple(filter(options.form.optional.__contains__, values))
         return Provider(entry.ep, devices, values, name, entry.library, hardware, optional)
 
     def _behind(self, own: EpSettings) -> list[Candidate]:
         """Return the EPs of `with_providers` that have this device and are not denied there."""
         evaluator, first, behind = self._surroundings.evaluator, self.candidate, []
+        here = {
+            each.target.ep: each
+            for each in reversed(self._surroundings.candidates)
+            if each.target.device is first.target.device and each.variant_facts is first.variant_facts
+        }
         for name in own.values["with_providers"]:
-            wanted = (name, first.target.device.id, first.variant_facts.position)
-            found = (
-                c
-                for c in self._surroundings.candidates
-                if (c.target.ep, c.target.device.id, c.variant_facts.position) == wanted
-            )
             # ORT refuses its CPU EP in a session that may not fall back to it.
             barred = name == _CPU and own.values.get("cpu_nodes") is False
-            if name == first.target.ep or barred or (other := next(found, None)) is None:
+            if name == first.target.ep or barred or (other := here.get(name)) is None:
                 continue
-            facts = {key: value for key, value in other.facts.items() if key != "backend"} | {
-                "ep.primary": False
-            }
-            umbrella = evaluator.catalog.by_key.get(name, UNLISTED).backends
-            choices = judged(evaluator, other.target, other.variant_facts, facts, umbrella, Request())
+            facts = {**other.facts, "ep.primary": False}
+            facts.pop("backend", None)
+            choices = judged(evaluator, other.target, other.variant_facts, facts, Request())
             behind += [candidate for candidate in choices if not candidate.removed][:1]
         return behind
 
 
-def _guard(given: Mapping[str, Any], candidate: Candidate) -> GuardSettings:
-    tolerance = given.get(
-        "tolerance", default_tolerance(candidate.variant.precision, candidate.target.device.type)
+@lru_cache
+def _guard(
+    precision: str | None, device_type: str, compare: int = GUARD_COMPARISONS, tolerance: float | None = None
+) -> GuardSettings:
+    return GuardSettings(
+        compare, default_tolerance(precision, device_type) if tolerance is None else tolerance
     )
-    return GuardSettings(given.get("compare", GUARD_COMPARISONS), tolerance)
 
 
-def _as_text(values: Mapping[str, Any] | None) -> dict[str, str]:
-    return {key: each if isinstance(each, str) else str(int(each)) for key, each in (values or {}).items()}
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key: each if isinstance(each, str) else str(int(each)) for key, each in values.items()}

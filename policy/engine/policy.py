@@ -59,10 +59,7 @@ class Policy(_Unchanging):
 
     @lazy
     def digest(self) -> str:
-        """Return a hash of the rules, tables and catalog.
-
-        Comments, layout and file names are no part of it.
-        """
+        """Return a hash of the rules, tables and catalog, without their comments, layout and file names."""
         return digest(to_plain(self._ruleset, sparse=True, without=_ORIGINS))
 
     @property
@@ -152,10 +149,7 @@ class Decision(_Unchanging):
 
     @lazy
     def id(self) -> str:
-        """Return a hash of the policy, inventory, model facts and request.
-
-        File locations are no part of it.
-        """
+        """Return a hash of the policy, inventory, model facts and request, without file locations."""
         request = self._evaluation.request if self.policy._evaluator.first_edition else stored_request(self)
         parts = [self.policy.digest, self.inventory._digest, self.model._digest]
         return digest([*parts, to_plain(request, sparse=True)])[:16]

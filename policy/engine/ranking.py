@@ -29,15 +29,9 @@ def deciding_key(keys: Sequence[SortKey], one: Candidate, other: Candidate) -> S
 
 
 def tie_breakers(candidate: Candidate) -> tuple[float, int, int, str, str, int]:
-    target = candidate.target
-    return (
-        candidate.caller_rank,
-        target.type_rank,
-        candidate.variant_facts.position,
-        target.device.id,
-        target.entry.ep,
-        candidate.backend_position,
-    )
+    target, position = candidate.target, candidate.variant_facts.position
+    by_merit = candidate.caller_rank, target.type_rank, position
+    return *by_merit, target.device.id, target.entry.ep, candidate.backend_position
 
 
 TIE_BREAKERS = (
@@ -74,14 +68,9 @@ def _split(group: list[Candidate], key: SortKey) -> list[list[Candidate]]:
 def _turn(tied: list[Candidate], worker: int) -> Candidate:
     """Spread workers over the devices that differ from the first in nothing but their id."""
 
-    def kind(candidate: Candidate) -> tuple[object, ...]:
-        return (
-            candidate.caller_rank,
-            candidate.target.type_rank,
-            candidate.target.ep,
-            candidate.variant_facts.position,
-            candidate.backend,
-        )
+    def kind(each: Candidate) -> tuple[object, ...]:
+        target = each.target
+        return each.caller_rank, target.type_rank, target.ep, each.variant_facts.position, each.backend
 
     alike = [candidate for candidate in tied if kind(candidate) == kind(tied[0])]
     return alike[worker % len(alike)]

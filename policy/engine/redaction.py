@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from .plan import Plan
 from .request import Request
 from .rules import Rule, Ruleset, Setting
 
-_SHORTEST = 4  # to replace shorter text would garble a message, and give the text away
+_SHORTEST = 4  # To replace shorter text would garble a message, and give the text away.
 
 
 def redact_request(request: Request, ruleset: Ruleset) -> Request:
@@ -49,14 +48,9 @@ def redact_text(text: str, plan: Plan) -> str:
 
 
 def _rule(rule: Rule) -> Rule:
-    def settings(found: tuple[Setting, ...]) -> tuple[Setting, ...]:
-        return tuple(replace(each, value=mask_setting(each)) for each in found)
-
     if rule.supply and rule.supply.bundled:
         return replace(rule, supply=replace(rule.supply, bundled=redact_model(rule.supply.bundled)))
-    return replace(
-        rule, settings=settings(rule.settings), row_settings=tuple(map(settings, rule.row_settings))
-    )
+    return rule.with_settings(lambda each: replace(each, value=mask_setting(each)))
 
 
 def mask_setting(setting: Setting) -> Any:
@@ -67,12 +61,7 @@ def mask_setting(setting: Setting) -> Any:
 def _secret_context(ruleset: Ruleset) -> set[str]:
     """Return the keys of free text that are named as secrets are, or that fill a secret option."""
     free = {name for name, key in ruleset.context.items() if key.type == "text" and not key.values}
-    filling = set(_filling_secrets(ruleset)) if free else set()
+    settings = (each for rule in ruleset.options if free for each in rule.all_settings())
+    secrets = (each.value for each in settings if any(map(is_secret, each.key)))
+    filling = {name for value in secrets for name in templates.names(value)}
     return {name for name in free if is_secret(name) or CONTEXT + name in filling}
-
-
-def _filling_secrets(ruleset: Ruleset) -> Iterator[str]:
-    for rule in ruleset.options:
-        for setting in rule.all_settings():
-            if any(map(is_secret, setting.key)):
-                yield from templates.names(setting.value)

@@ -27,15 +27,12 @@ class AskedProvider:
 
     name: str
     options: Mapping[str, str] = field(default_factory=dict)
-    devices: tuple[str, ...] = ()  # the ids of those that it was added for
+    devices: tuple[str, ...] = ()  # These are the ids of those that it was added for.
 
 
 @immutable
 class Caller:
-    """A caller is a program that builds its own session.
-
-    What it asked for is written as a plan would say it.
-    """
+    """A caller is a program that builds its own session. Its options are written as a plan has them."""
 
     package: str | None = None
     providers: tuple[AskedProvider, ...] = ()
@@ -43,12 +40,9 @@ class Caller:
     config: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass  # never changed, and never handed out; this kind is the quickest to make
+@dataclass  # It is never changed or handed out, and this kind is the quickest to make.
 class Request:
-    """A request has been checked, and is canonical.
-
-    Its fields are the keyword arguments of `Policy.decide`.
-    """
+    """A request holds the keyword arguments of `Policy.decide`, checked and canonical."""
 
     context: Mapping[str, str | int | bool] = field(default_factory=dict)
     ep: tuple[str, ...] = ()
@@ -81,12 +75,12 @@ def read_context(given: ContextValues, declared: Context) -> dict[str, Any]:
 
 
 def read_pin(name: str, pin: Pin) -> tuple[str, ...]:
-    values = (
-        list(pin) if isinstance(pin, Iterable) and not isinstance(pin, str) else [pin] * (pin is not None)
-    )
+    if pin is None:
+        return ()
+    values = [pin] if isinstance(pin, str) or not isinstance(pin, Iterable) else list(pin)
     if not all(isinstance(value, str) for value in values):
         raise bad_input(f"`{name}` takes a name or a list of names, not `{pin!r}`")
-    return tuple(sorted({fold(str(value)) for value in values}))
+    return tuple(sorted({fold(value) for value in values}))
 
 
 def read_eps(pin: Pin, catalog: Catalog, *inventories: Inventory) -> tuple[str, ...]:

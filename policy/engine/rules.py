@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import field, replace
 from itertools import chain
 from typing import Any
 
@@ -21,7 +21,7 @@ SIBLINGS = "siblings"
 EDITION = 2
 """How the engine reads a ruleset. Every policy that is loaded, from files or a bundle, gets this edition.
 
-An audit log stores the edition with the rules. What releases up to 0.2.0 stored is of edition 1, and still
+An audit log stores the edition with the rules. What releases before 0.2.0 stored is of edition 1, and still
 replays to the plans of its day. Each difference is behind `Evaluator.first_edition`.
 """
 
@@ -33,7 +33,7 @@ class Order:
     fact: str | None = None
     highest: bool = False
     entries: tuple[Condition, ...] = ()
-    as_version: bool = False  # `newest` and `oldest` read text as versions
+    as_version: bool = False  # `newest` and `oldest` read text as versions.
 
 
 @immutable
@@ -42,20 +42,20 @@ class Setting:
 
     key: tuple[str, ...]
     value: Any = None
-    condition: Condition | None = None  # the value of `with_devices`
+    condition: Condition | None = None  # This is the value of `with_devices`.
     line: int = 0
-    folder: str = ""  # of the rule file, if the value is a list of paths that may be relative to it
+    folder: str = ""  # If the value is a list of paths, the relative ones start here.
 
 
 @immutable
 class Supply:
     """A supply is what a `models` rule gives a program's file: other variants, samples, or both."""
 
-    source: str | None = None  # `SIBLINGS`, or the path of a manifest, package or folder
+    source: str | None = None  # It is `SIBLINGS`, or the path of a manifest, package or folder.
     component: str | None = None
     samples: tuple[str, ...] = ()
-    folder: str = ""  # of the rule file, where relative paths start
-    bundled: Model | None = None  # what `source` held when the bundle was made
+    folder: str = ""  # Relative paths start here.
+    bundled: Model | None = None  # This is what `source` held when the bundle was made.
 
 
 @immutable
@@ -68,7 +68,7 @@ class Rule:
     effect: str
     when: Condition = ALWAYS
     if_unknown: str = "skip"
-    exempt: tuple[Condition, ...] = ()  # from `disable` entries that have a `when`
+    exempt: tuple[Condition, ...] = ()  # These come from `disable` entries that have a `when`.
     reason: str | None = None
     backends: tuple[str, ...] = ()
     order: Order | None = None
@@ -78,8 +78,8 @@ class Rule:
     link: str | None = None
     review_by: str | None = None
     locked: bool = False
-    row_settings: tuple[tuple[Setting, ...], ...] = ()  # of an `options` rule's table, for each row
-    yields_to: tuple[str, ...] = ()  # globs of the keys beside which an `options` rule sets nothing
+    row_settings: tuple[tuple[Setting, ...], ...] = ()  # Each row of an options table has its own.
+    yields_to: tuple[str, ...] = ()  # The rule sets nothing beside a key that one of these globs matches.
     supply: Supply | None = None
 
     @property
@@ -97,6 +97,11 @@ class Rule:
     def all_settings(self) -> Iterator[Setting]:
         """Yield what the rule sets, or what each row of its table does."""
         return chain(self.settings, *self.row_settings)
+
+    def with_settings(self, change: Callable[[Setting], Setting]) -> Rule:
+        """Return the rule with each of its settings changed, those of its table's rows too."""
+        rows = tuple(tuple(map(change, row)) for row in self.row_settings)
+        return replace(self, settings=tuple(map(change, self.settings)), row_settings=rows)
 
     def facts(self) -> set[str]:
         """Return the names of all facts that the rule tests, sorts by or fills a template with."""
@@ -126,7 +131,7 @@ class Ruleset:
     options: tuple[Rule, ...] = ()
     catalog: Catalog = field(default_factory=Catalog)
     disabled: tuple[Disabled, ...] = ()
-    revision: str | None = None  # of the bundle that it came from
+    revision: str | None = None  # Only a bundle has one.
     edition: int = 1
     models: tuple[Rule, ...] = ()
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 from .conditions import Context, compile_condition
 from .kinds import BOOLEAN, INTEGER, Kind, fold, parse_integer
 from .plain import digest, to_plain
 from .redaction import mask_setting
 from .rules import Rule, Setting
-from .templates import LookUp, template
+from .templates import template
 
 Key = tuple[str, ...]
 
@@ -38,6 +37,7 @@ def _choice(prefix: str, *words: str) -> Kind:
     return Kind("one of " + ", ".join(words), words[-1], parse)
 
 
+_LEVELS = "ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_ALL"
 _VERBATIM = Kind("text", "abc", str)
 _COUNT = _integer(0, 2**31 - 1)
 
@@ -46,14 +46,7 @@ SESSION_FIELDS: Mapping[str, Kind] = {
     "inter_op_num_threads": _COUNT,
     "execution_mode": _choice("", "ORT_PARALLEL", "ORT_SEQUENTIAL"),
     "execution_order": _choice("", "PRIORITY_BASED", "MEMORY_EFFICIENT", "DEFAULT"),
-    "graph_optimization_level": _choice(
-        "enable_",
-        "ORT_DISABLE_ALL",
-        "ORT_ENABLE_BASIC",
-        "ORT_ENABLE_EXTENDED",
-        "ORT_ENABLE_LAYOUT",
-        "ORT_ENABLE_ALL",
-    ),
+    "graph_optimization_level": _choice("enable_", *_LEVELS),
     "enable_cpu_mem_arena": BOOLEAN,
     "enable_mem_pattern": BOOLEAN,
     "enable_mem_reuse": BOOLEAN,
@@ -85,13 +78,9 @@ class Offer:
         self.rule, self.setting, self.key = rule, setting, setting.key
         self.parents = frozenset(self.key[:length] for length in range(1, len(self.key)))
         self.file = rule.table.file if rule.table else rule.file
-        self.expand: Callable[[LookUp], Any] = (
-            (lambda _: setting.value) if literal else template(setting.value)
-        )
+        self.expand = (lambda _: setting.value) if literal else template(setting.value)
         self.kind = session_kind(self.key) if self.key[0] == "session" and self.parents else None
-        self.holds: Callable[[Any], bool | None] | None = None
-        if setting.condition is not None:
-            self.holds = compile_condition(setting.condition, context).holds
+        self.holds = compile_condition(setting.condition, context).holds if setting.condition else None
 
     def overlaps(self, other: Offer) -> bool:
         return self.key[: len(other.key)] == other.key[: len(self.key)]
@@ -114,36 +103,27 @@ class Merge:
     def digest(self, without: frozenset[str], *, masked: bool) -> str:
         """Hash the chosen settings as they were written, but for the sections and options in `without`."""
         if (without, masked) not in self._digests:
-            keys = (
-                key for key in sorted(self.chosen) if without.isdisjoint(_ends(key) if masked else key[:1])
-            )
-            settings = [self.chosen[key].setting for key in keys]
-            self._digests[without, masked] = digest(
-                [
-                    [each.key, mask_setting(each) if masked else each.value, to_plain(each.condition)]
-                    for each in settings
-                ]
-            )
+            hashed = []
+            for key in sorted(self.chosen):
+                setting, last_word = self.chosen[key].setting, key[-1].rpartition(".")[2]
+                if key[0] not in without and not (masked and last_word in without):
+                    value = mask_setting(setting) if masked else setting.value
+                    hashed.append([key, value, to_plain(setting.condition)])
+            self._digests[without, masked] = digest(hashed)
         return self._digests[without, masked]
-
-
-def _ends(key: Key) -> tuple[str, str]:
-    """Return a key's section and its last word."""
-    return key[0], key[-1].rpartition(".")[2]
 
 
 def _yielding(offers: Sequence[Offer]) -> dict[Offer, Offer]:
     """Return the offers of rules that have `yields_to`, each with the offer of another that it yields to."""
-    found = {}
-    for offer in (each for each in offers if each.rule.yields_to):
-        for other in offers:
-            # Built-in rules are written to fit together, so only the user's word or the program's counts.
-            counts = (
-                other.rule is not offer.rule and not other.rule.builtin and other.setting.value is not None
-            )
-            if counts and any(fnmatchcase(".".join(other.key), glob) for glob in offer.rule.yields_to):
-                found[offer] = other
-    return found
+    # Built-in rules are written to fit together, so only the user's word or the program's counts.
+    stated = [each for each in offers if not each.rule.builtin and each.setting.value is not None]
+    return {
+        offer: other
+        for offer in offers
+        for glob in offer.rule.yields_to
+        for other in stated
+        if other.rule is not offer.rule and fnmatchcase(".".join(other.key), glob)
+    }
 
 
 def _choose(offers: Iterable[Offer]) -> dict[Key, Offer]:

@@ -23,24 +23,18 @@ class Standing(CandidateId):
     rank: int | None
     rule: str | None = None
     reason: str | None = None
-    detail: str | None = None  # the tests behind the reason
+    detail: str | None = None  # These are the tests behind the reason.
     file: str | None = None
     line: int | None = None
     link: str | None = None
 
 
 def standings(evaluation: Evaluation) -> tuple[Standing, ...]:
-    return tuple(
-        Standing(
-            candidate.target.entry.ep,
-            candidate.target.device.id,
-            candidate.variant.name,
-            candidate.backend,
-            None if candidate.removed else rank,
-            **_cause(evaluation, candidate),
-        )
-        for rank, candidate in enumerate(evaluation.listed, 1)
-    )
+    found = []
+    for rank, each in enumerate(evaluation.listed, 1):
+        name = each.target.entry.ep, each.target.device.id, each.variant.name, each.backend
+        found.append(Standing(*name, None if each.removed else rank, **_cause(evaluation, each)))
+    return tuple(found)
 
 
 def _cause(evaluation: Evaluation, candidate: Candidate) -> dict[str, Any]:
@@ -53,9 +47,9 @@ def _cause(evaluation: Evaluation, candidate: Candidate) -> dict[str, Any]:
         return {"rule": ASKED, "reason": "no rule of yours puts it before the file that the program opened"}
     elif candidate is (winner := evaluation.ranked[0]):
         return {}
+    elif (key := deciding_key(evaluation.evaluator.keys, candidate, winner)) is None:
+        return {"rule": TIE, "reason": _tie(candidate, winner, evaluation.request.worker)}
     else:
-        if (key := deciding_key(evaluation.evaluator.keys, candidate, winner)) is None:
-            return {"rule": TIE, "reason": _tie(candidate, winner, evaluation.request.worker)}
         matcher, judgement = key.matcher, _loss(key, candidate.facts, winner.facts, context)
     detail = _summary(judgement.tests)
     return {
@@ -81,7 +75,7 @@ def _loss(key: SortKey, facts: Facts, winner: Facts, context: Context) -> Judgem
     if order.fact is not None:
         mine, theirs = (describe(order.fact, each, context) for each in (facts, winner))
         return own._replace(reason=f"{order.fact} is {mine}, the winner's is {theirs}", tests=())
-    if rule.builtin and rule.description:  # its facts would mean little to one who has not read it
+    if rule.builtin and rule.description:  # Its facts would mean little to one who has not read it.
         return own._replace(reason=rule.description, tests=())
     return own._replace(tests=evidence([key.entries[key.value(winner)]], facts, context))
 
@@ -89,15 +83,12 @@ def _loss(key: SortKey, facts: Facts, winner: Facts, context: Context) -> Judgem
 def _tie(candidate: Candidate, winner: Candidate, worker: int | None) -> str:
     pairs = list(zip(TIE_BREAKERS, tie_breakers(candidate), tie_breakers(winner), strict=True))
     name, mine, theirs = next(pair for pair in pairs if pair[1] != pair[2])
-    if worker is not None and (name == "device id" or mine < theirs):  # type: ignore[operator]  # same position, same type
+    if worker is not None and (name == "device id" or mine < theirs):  # type: ignore[operator]
         return f"tied on every rule; worker {worker} takes {winner.target.device.id}"
     return f"tied on every rule; behind on {name}"
 
 
 def _summary(tests: Sequence[Evidence]) -> str | None:
-    """Sum up some tests.
-
-    Beside a comparison, equality tests only say whom a rule is about, and are left out.
-    """
+    """Sum up some tests. Beside a comparison, those of equality only say whom a rule is about."""
     telling = [test for test in tests if test.operator != "is" or not test.holds] or tests
     return "; ".join(test.text for test in telling) or None

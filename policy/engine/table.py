@@ -14,9 +14,11 @@ from .facts import Facts
 from .immutable import immutable
 from .kinds import COMPARISONS
 
-NO_ROW = 2**62  # behind every row, so that `min` finds the first real one
+NO_ROW = 2**62  # It is behind every row, so that `min` finds the first real one.
 
 _WILDCARD = re.compile(r"[*?\[]")
+
+_USES = {"is": "key", "prefix": "key", "glob": "start", **dict.fromkeys(COMPARISONS, "bound")}
 
 Keys = Callable[[Any], Iterable[Any]]
 
@@ -25,7 +27,7 @@ Keys = Callable[[Any], Iterable[Any]]
 class Column:
     fact: str
     operator: str
-    cells: tuple[str | None, ...]  # canonical operands; None matches anything
+    cells: tuple[str | None, ...]  # They are canonical operands. None matches anything.
 
 
 @immutable
@@ -34,8 +36,8 @@ class Table:
 
     file: str
     columns: tuple[Column, ...]
-    effects: tuple[str, ...]  # `backend`, `deny`, `prefer`, `avoid` or `options`
-    values: tuple[str, ...]  # the backend, or the reason
+    effects: tuple[str, ...]  # Each is `backend`, `deny`, `prefer`, `avoid` or `options`.
+    values: tuple[str, ...]  # Each is a backend or a reason.
     notes: tuple[str, ...]
     lines: tuple[int, ...]
 
@@ -77,19 +79,12 @@ def _uses(column: Column, context: Context) -> list[str]:
     `any` is a wildcard. A `key` is hashed. A `start`, of a glob, is hashed and then tested. A `bound`
     is one end of a range. A `test` can only be tested.
     """
-    if column.operator == "glob":
-        return [
-            "any" if cell is None else "start" if _start(cell) and cell[0] != "$" else "test"
-            for cell in column.cells
-        ]
-    use = (
-        "key"
-        if column.operator in ("is", "prefix")
-        else "bound"
-        if column.operator in COMPARISONS
-        else "test"
-    )
-    return ["any" if cell is None else "test" if cell[0] == "$" else use for cell in column.cells]
+    usual = _USES.get(column.operator, "test")
+
+    def use(cell: str) -> str:
+        return "test" if cell[0] == "$" or (usual == "start" and not _start(cell)) else usual
+
+    return ["any" if cell is None else use(cell) for cell in column.cells]
 
 
 def _start(glob: str) -> str:
@@ -102,7 +97,7 @@ class _Shape:
     def __init__(self, table: Table, shape: Sequence[str], rows: list[int], context: Context) -> None:
         self._table, self._rows, self._context = table, rows, context
         uses = list(zip(table.columns, shape, strict=True))
-        self._exact = set(shape) <= {"any", "key"}  # a hit in the hash is then a match
+        self._exact = set(shape) <= {"any", "key"}  # A hit in the hash is then a match.
         self._keyed = [(column, self._values(column)) for column, use in uses if use in ("key", "start")]
         self._probes = [
             (column.fact, fact_of(column.fact, context).optional, self._keys(column, values))
@@ -126,16 +121,15 @@ class _Shape:
                 unknown += (name,)
         hashed = self._hashes.get(unknown) or self._hash(unknown)
         if not self._exact:
-            return self._search(
-                {(unknown, key): hashed[key] for key in product(*keys) if key in hashed}, facts, bool(unknown)
-            )
+            hits = {(unknown, key): hashed[key] for key in product(*keys) if key in hashed}
+            return self._search(hits, facts, bool(unknown))
         first = NO_ROW
         for key in product(*keys):
             if (row := hashed.get(key, NO_ROW)) < first:
                 first = row
         return NO_ROW if unknown else first, first
 
-    def _search(self, hits: Mapping[object, list[int]], facts: Facts, unknown: bool) -> tuple[int, int]:
+    def _search(self, hits: Mapping[Any, list[int]], facts: Facts, unknown: bool) -> tuple[int, int]:
         """Test, in order, the rows that the hash and the ranges leave."""
         lists: Iterable[list[int]] = hits.values()
         if self._bounds and (name := self._bounds[0].fact) in facts:
@@ -151,7 +145,7 @@ class _Shape:
             truth = self._predicates[row](facts)
             if truth is not False:
                 possible = min(possible, row)
-            if truth or (unknown and truth is None):  # where a fact is unknown, no later row is true
+            if truth or (unknown and truth is None):  # Where a fact is unknown, no later row is true.
                 return row if truth else NO_ROW, possible
         return NO_ROW, possible
 
@@ -173,9 +167,8 @@ class _Shape:
         cells: list[Any] = [column.cells[row] for row in self._rows]
         if kind.textual:
             return list(map(_start, cells)) if column.operator == "glob" else cells
-        return [
-            kind.parse(cell).numbers if column.operator == "prefix" else kind.parse(cell) for cell in cells
-        ]
+        values = list(map(kind.parse, cells))
+        return [version.numbers for version in values] if column.operator == "prefix" else values
 
     def _keys(self, column: Column, values: Sequence[Any]) -> Keys:
         """Return a function from a fact's value to the keys of the cells that may match it."""
@@ -218,9 +211,10 @@ class Ranges:
             start, stop = slots, 2 * slots
             for operator, values in bounds.items():
                 edge = self._leaf(values[index]) + (operator in ("gt", "lte"))
-                start, stop = (
-                    (max(start, edge), stop) if operator in ("gt", "gte") else (start, min(stop, edge))
-                )
+                if operator in ("gt", "gte"):
+                    start = max(start, edge)
+                else:
+                    stop = min(stop, edge)
             while start < stop:
                 if start % 2:
                     self._nodes.setdefault(start, []).append(row)

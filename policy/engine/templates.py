@@ -48,6 +48,4 @@ def template(value: Any) -> Callable[[LookUp], Any]:
     if is_placeholder(value):
         (name,) = names(value)
         return lambda look_up: look_up(name)
-    return lambda look_up: _PLACEHOLDER.sub(
-        lambda match: match[1] or look_up(match[2].strip().lower()), value
-    )
+    return lambda look_up: _PLACEHOLDER.sub(lambda each: each[1] or look_up(each[2].strip().lower()), value)

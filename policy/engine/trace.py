@@ -17,7 +17,6 @@ from .immutable import immutable
 from .masking import mask_at
 from .plain import read_only
 from .settings import Offer
-from .swaps import opened_facts
 
 
 @immutable
@@ -39,12 +38,11 @@ class Step:
     tests: tuple[Evidence, ...] = ()
     option: str | None = None
     value: Any = None
-    ep: str | None = None  # an EP behind the candidate's own, whose options these are
+    ep: str | None = None  # It is set for the options of an EP behind the candidate's own.
 
 
 def trace(evaluation: Evaluation) -> Iterator[Step]:
-    evaluator = evaluation.evaluator
-    facts = opened_facts(evaluator, evaluation.inventory, evaluation.model, evaluation.request)
+    evaluator, facts = evaluation.evaluator, evaluation.opened_facts
     for matcher in evaluator.models if facts and evaluation.listed else ():
         yield _step(0, "models", matcher, facts or {}, evaluator.context)
         if matcher is evaluation.models_rule:
@@ -77,7 +75,7 @@ def _backend_steps(index: int, evaluator: Evaluator, candidate: Candidate) -> It
     chosen, backends = choose_backends(evaluator.about(candidate.target), facts, umbrella)
     for matcher in evaluator.backends:
         if matcher is chosen and candidate.backend not in backends:
-            return  # the variant or the program named a backend itself
+            return  # The variant or the program named a backend itself.
         yield _step(index, "backend", matcher, facts, evaluator.context)
         if matcher is chosen:
             return
@@ -121,5 +119,5 @@ def _fate(options: EpSettings, offer: Offer) -> tuple[str, str | None, Any]:
         return "unset", None, None
     value: Any = options.values
     for part in key:
-        value = value[part] if isinstance(value, dict) else True  # a disabled optimizer, by now in a list
+        value = value[part] if isinstance(value, dict) else True  # An optimizer is in a list by now.
     return "set", None, read_only(mask_at(key, value))

@@ -12,9 +12,8 @@ from .evaluation import Evaluation
 from .inventory import Device, Inventory
 from .kinds import fold, short_ep, show_size
 from .ranking import deciding_key
-from .swaps import unmet_wishes
 
-_CPU_SPECIFIC = "com.microsoft.nchwc"  # its weights are laid out for one width of vector registers
+_CPU_SPECIFIC = "com.microsoft.nchwc"  # Its weights are laid out for one width of vector registers.
 
 
 def warnings(evaluation: Evaluation) -> Iterator[str]:
@@ -52,10 +51,9 @@ def _lost_variants(evaluation: Evaluation) -> Iterator[str]:
         return
     if supplied.problem is not None:
         yield f"{evaluation.model.name} gets no variants from {supplied.source}: {supplied.problem}"
-    for key, misfit in unmet_wishes(evaluation.candidates, evaluation.evaluator.keys):
+    for rule, misfit in evaluation.unmet_preferences():
         if misfit is not None:
-            variant = misfit.variant
-            yield f"rule `{key.matcher.rule.id}` prefers `{variant.files[0].path}`, but {variant.misfit}"
+            yield f"rule `{rule.id}` prefers `{misfit.variant.files[0].path}`, but {misfit.variant.misfit}"
 
 
 def _idle_pins(evaluation: Evaluation) -> Iterator[str]:
@@ -88,20 +86,17 @@ def _unmet(evaluation: Evaluation) -> Iterator[tuple[str, bool]]:
     caller, inventory, catalog = evaluation.request.caller, evaluation.inventory, evaluation.evaluator.catalog
     if caller is None or evaluation.winner is None:
         return
+    present = {entry.ep for entry in inventory.ep_devices}
     here = {rank: named for rank, _, named in asked_targets(caller, inventory._targets, catalog)}
     for rank, asked in enumerate(caller.providers[: evaluation.winner.candidate.facts.get("caller.rank", 0)]):
         start = f"the program asks for {short_ep(asked.name)}"
         if here.get(rank) == []:
             yield f"{start} on a device that is not here", True
-        elif rank not in here and (ep := catalog.find(asked.name)) and ep.name not in _ep_names(inventory):
+        elif rank not in here and (ep := catalog.find(asked.name)) and ep.name not in present:
             if idle := next((each for each in inventory.devices if _is_made_for(ep, each, inventory)), None):
                 yield f"{start}, which could run on {idle.id} but does not; see `ortpolicy devices`", True
             else:
                 yield f"{start}, which has no device here", False
-
-
-def _ep_names(inventory: Inventory) -> set[str]:
-    return {entry.ep for entry in inventory.ep_devices}
 
 
 def _is_made_for(ep: Ep, device: Device, inventory: Inventory) -> bool:
@@ -115,10 +110,8 @@ def _memory(evaluation: Evaluation, winner: Candidate) -> Iterator[str]:
     if lack := _lack(winner):
         yield f"{evaluation.model.name} may not fit: {lack}"
     elif winner.target.device.type == "cpu":
-        crowded = (
-            each for each in evaluation.listed if _lack(each) and _was_wanted(evaluation, each, winner)
-        )
-        if (first := next(crowded, None)) is not None:
+        crowded = (each for each in evaluation.listed if _lack(each))
+        if first := next((each for each in crowded if _was_wanted(evaluation, each, winner)), None):
             yield f"{evaluation.model.name} runs on the CPU: {_lack(first)}"
 
 
@@ -166,10 +159,7 @@ def _steering(inventory: Inventory, options: EpSettings) -> Iterator[str]:
             yield f"{name} has the backend `{chosen}` only on {backend.os}, and will run another in its place"
         elif not backend.steerable:
             name, steerable = f"{name}'s backend `{chosen}`", False
-    if not any(
-        other.ep == target.ep and other.type_rank == target.type_rank and other is not target
-        for other in inventory._targets
-    ):
+    if sum((each.ep, each.type_rank) == (target.ep, target.type_rank) for each in inventory._targets) < 2:
         return
     if not steerable:
         yield f"{name} picks its own device, and may not run on {target.device.id}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
 
-from ..engine.errors import bad_input
+from ..engine.errors import bad_input, prefixing
 from ..engine.facts import DEVICE_TYPES, Fact, Facts
 from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import short_ep, show_size
@@ -18,7 +18,7 @@ from ..engine.model import variant_facts_of
 from ..engine.policy import Decision, Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
 from ..engine.text import columns, counted, printable
-from ..language.vocabulary import Vocabulary, WordError
+from ..language.vocabulary import Vocabulary
 from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, some, working_copy
 from .equivalence import Equivalence, device_ids, of_target, of_variant
 from .grid import MOST_LISTED, GridEntry, grid_page
@@ -214,10 +214,8 @@ def _grid_row(fleet: FleetUnderPolicy, cohorts: list[Cohort[Assignment | None]])
 
 
 def _groupable(name: str, policy: Policy) -> tuple[str, Fact]:
-    try:
+    with prefixing("`--by`: "):
         name, fact = Vocabulary({}, ruleset_of(policy).catalog).fact(name.strip())
-    except WordError as error:
-        raise bad_input(f"`--by`: {error.message}", error.help) from None
     if not (of_target(name) or of_variant(name)):
         help = "it takes a fact of the host, the device, the EP or the model, such as `host.labels.pool`"
         raise bad_input(f"`--by` cannot group by `{name}`", help)

@@ -11,37 +11,42 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..engine import limits
-from ..engine.errors import InputError, bad_input
+from ..engine.catalog import Catalog
+from ..engine.errors import InputError, bad_input, prefixing
 from ..engine.facts import find_fact
+from ..engine.immutable import immutable
 from ..engine.kinds import show_size
 from ..engine.plain import from_plain, to_plain
 from ..engine.release import VERSION
-from ..engine.rules import BUILTIN, EDITION, Rule, Ruleset, Setting
+from ..engine.rules import BUILTIN, EDITION, Ruleset
 from ..storage.keys import PrivateKey, PublicKey, read_public_keys
 from ..storage.snapshots import Snapshot
 from .envelopes import Envelope, read_envelope, write_envelope
-from .trust import TRUST
+from .sources import TRUST
 
 SUFFIX = ".bundle"
 PAYLOAD_TYPE = "application/vnd.ortpolicy.bundle.v1+json+gzip"
-BUNDLE_BYTES = limits.TABLE_BYTES  # of the file, and of what it expands to
+BUNDLE_BYTES = limits.TABLE_BYTES  # This bounds the file, and what it expands to.
 
-_GZIP = 31  # zlib's `wbits` for gzip's framing
+_GZIP = 31  # This value of zlib's `wbits` means gzip's framing.
 _ENVELOPE_START = re.compile(r'\s*\{\s*"(payloadType|payload|signatures)"')
 _HOW = "make one with `ortpolicy bundle FILE --key KEY -o site.bundle`, and name it in ORTPOLICY_POLICY"
 
 
-class TableText(NamedTuple):
+@immutable
+class TableText:
     name: str
     text: str
 
 
-class SourceText(NamedTuple):
+@immutable
+class SourceText:
     """This is a rule file in a bundle. Its `tables` go by what its rules call them."""
 
     name: str
@@ -50,7 +55,8 @@ class SourceText(NamedTuple):
     tables: Mapping[str, TableText]
 
 
-class Bundle(NamedTuple):
+@immutable
+class Bundle:
     """A bundle's `files` are in the order of their rules, with includes already followed."""
 
     release: str
@@ -60,7 +66,7 @@ class Bundle(NamedTuple):
 
 class Opened(NamedTuple):
     bundle: Bundle
-    signer: PublicKey | None = None  # the trusted key that signed it
+    signer: PublicKey | None = None  # This is the trusted key that signed it.
 
 
 def size_limit(path: Path) -> int:
@@ -73,9 +79,7 @@ def is_bundle(path: Path, text: str) -> bool:
 
 
 def sole_bundle(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) -> Opened | None:
-    """Return the bundle, if the policy is that and nothing else.
-
-    With `trust`, anything else is an InputError.
+    """Return the bundle, if the policy is that and nothing else. With `trust`, all else is an InputError.
 
     Every way of loading a policy starts here.
     """
@@ -97,33 +101,28 @@ def open_bundle(path: Path, text: str, keys: Sequence[PublicKey] | None = None) 
     """Read a bundle. Given keys, one must have signed it, and no payload is read before that is known."""
     try:
         envelope = read_envelope(text)
-        envelope.type.encode()  # JSON can hold half a character, which no signature could cover
+        envelope.type.encode()  # JSON can hold half a character, which no signature could cover.
     except ValueError:
         raise _damaged(path) from None
     signer = None if keys is None else _signer(path, envelope, keys)
     if envelope.type != PAYLOAD_TYPE:
         message = f"the envelope holds `{envelope.type[:80]}`, which is no bundle that this release reads"
         raise bad_input(message, file=path)
-    home = path.absolute().parent
-    bundle = _bundle(path, _expanded(path, envelope.payload))
-    return Opened(_moved(bundle, lambda folder: str(home / folder)), signer)
+    return Opened(_bundle(path, _expanded(path, envelope.payload)), signer)
 
 
 def write_bundle(bundle: Bundle, home: str, keys: Iterable[PrivateKey]) -> str:
     """Return a bundle's text, the same for the same sources and keys. It stands in for the folder `home`."""
     portable = _moved(bundle, lambda folder: _relative(folder, home))
-    content = json.dumps(_to_payload(portable), separators=(",", ":")).encode()
+    content = json.dumps(to_plain(portable, sparse=True), separators=(",", ":")).encode()
     if len(content) > BUNDLE_BYTES:
         raise bad_input(f"the bundle would pass the limit of {show_size(BUNDLE_BYTES)}")
     return write_envelope(PAYLOAD_TYPE, zlib.compress(content, wbits=_GZIP), keys)
 
 
 def trusted_keys(trust: Path) -> Sequence[PublicKey]:
-    try:
+    with prefixing(f"`{TRUST}`: "):
         return read_public_keys(trust)
-    except InputError as error:
-        (mistake,) = error.diagnostics
-        raise InputError(replace(mistake, message=f"`{TRUST}`: {mistake.message}")) from None
 
 
 def _signer(path: Path, envelope: Envelope, keys: Sequence[PublicKey]) -> PublicKey:
@@ -151,37 +150,17 @@ def _expanded(path: Path, payload: bytes) -> bytes:
 
 
 def _bundle(path: Path, content: bytes) -> Bundle:
-    release = VERSION
-    try:
+    release, home = VERSION, path.absolute().parent
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         data = json.loads(content)
-        release = data["release"]
-        bundle = _from_payload(data)
+        release, data["ruleset"]["edition"] = data["release"], EDITION
+        bundle = _moved(from_plain(Bundle, data), lambda folder: str(home / folder))
         if release == VERSION or _understood(bundle.ruleset):
             return bundle
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        pass
     if release == VERSION:
         raise _damaged(path)
     message = f"the bundle was made by ortpolicy {release}, and holds something that {VERSION} does not know"
     raise bad_input(message, "upgrade this host, or bundle with the oldest release in the fleet", file=path)
-
-
-def _to_payload(bundle: Bundle) -> dict[str, Any]:
-    files = [
-        file._asdict() | {"tables": {name: table._asdict() for name, table in file.tables.items()}}
-        for file in bundle.files
-    ]
-    return {"release": bundle.release, "ruleset": to_plain(bundle.ruleset, sparse=True), "files": files}
-
-
-def _from_payload(data: Any) -> Bundle:
-    files = tuple(
-        SourceText(**file | {"tables": {name: TableText(**table) for name, table in file["tables"].items()}})
-        for file in data["files"]
-    )
-    return Bundle(
-        **data | {"ruleset": from_plain(Ruleset, data["ruleset"] | {"edition": EDITION}), "files": files}
-    )
 
 
 def _understood(ruleset: Ruleset) -> bool:
@@ -204,31 +183,16 @@ def _moved(bundle: Bundle, move: Callable[[str], str]) -> Bundle:
     def moved(holder: Any) -> Any:
         return replace(holder, folder=move(holder.folder)) if holder and holder.folder else holder
 
-    def settings(found: tuple[Setting, ...]) -> tuple[Setting, ...]:
-        return tuple(map(moved, found))
-
-    def rule(found: Rule) -> Rule:
-        return replace(
-            found,
-            settings=settings(found.settings),
-            row_settings=tuple(map(settings, found.row_settings)),
-            supply=moved(found.supply),
-        )
-
     ruleset = bundle.ruleset
-    eps = tuple(replace(ep, plugin=moved(ep.plugin)) for ep in ruleset.catalog.eps)
-    ruleset = replace(
-        ruleset,
-        models=tuple(map(rule, ruleset.models)),
-        options=tuple(map(rule, ruleset.options)),
-        catalog=replace(ruleset.catalog, eps=eps),
-    )
-    files = tuple(file._replace(folder=file.folder and move(file.folder)) for file in bundle.files)
-    return Bundle(bundle.release, ruleset, files)
+    models = tuple(replace(rule, supply=moved(rule.supply)) for rule in ruleset.models)
+    options = tuple(rule.with_settings(moved) for rule in ruleset.options)
+    catalog = Catalog(tuple(replace(ep, plugin=moved(ep.plugin)) for ep in ruleset.catalog.eps))
+    ruleset = replace(ruleset, models=models, options=options, catalog=catalog)
+    return Bundle(bundle.release, ruleset, tuple(map(moved, bundle.files)))
 
 
 def _relative(folder: str, home: str) -> str:
     try:
         return Path(os.path.relpath(folder, home)).as_posix()
-    except ValueError:  # on another drive
+    except ValueError:  # It is on another drive.
         return folder

@@ -13,11 +13,10 @@ from ..engine.plain import from_plain, to_plain
 from ..engine.rules import BUILTIN, Ruleset
 from ..storage.cache import recall, remember
 from ..storage.snapshots import Snapshot, consistently
-from .sources import anchored, packaged, unchanged
-from .trust import TRUST, trust_file
+from .sources import TRUST, anchored, packaged, trust_file, unchanged
 
 _DEFAULT = [BUILTIN + "default"]
-_PREBUILT = "default.json"  # beside the built-in rules, in a wheel
+_PREBUILT = "default.json"  # A wheel has it beside the built-in rules.
 
 Note = dict[str, Any]
 """A loaded policy as plain data: the text of its bundle, or its ruleset and the files that it came from."""
@@ -26,7 +25,7 @@ Note = dict[str, Any]
 class Loaded(NamedTuple):
     ruleset: Ruleset
     note: Note
-    signer: str | None = None  # the id of the trusted key that signed its bundle
+    signer: str | None = None  # This is the id of the trusted key that signed its bundle.
 
 
 def load_ruleset(sources: Sequence[str], trust: Path | None = None, earlier: Note | None = None) -> Loaded:
@@ -65,7 +64,7 @@ def prebuild_default() -> None:
 
 
 def _prebuilt(sources: Sequence[str]) -> Note | None:
-    """An editable install has none, since its code may change."""
+    """Return the wheel's default policy. An editable install has none, since its code may change."""
     if list(sources) != _DEFAULT or not (file := packaged("rules") / _PREBUILT).exists():
         return None
     return _with_paths(json.loads(file.read_bytes()), lambda path: str(file.parent / path))
@@ -80,10 +79,10 @@ def _with_paths(note: Note, change: Callable[[str], str]) -> Note:
 def _load(sources: Sequence[str], trust: Path | None, earlier: Note | None = None) -> Loaded:
     # Rules name their files as the caller did, so the same file by another name is another entry.
     key = "policy", list(sources), anchored(sources)
-    if trust is None and (
-        note := _if_current(earlier) or _if_current(_prebuilt(sources)) or _if_current(recall(*key))
-    ):
-        return restore_ruleset(sources, None, note)
+    if trust is None:
+        note = _if_current(earlier) or _if_current(_prebuilt(sources)) or _if_current(recall(*key))
+        if note is not None:
+            return restore_ruleset(sources, None, note)
 
     loaded = consistently(lambda snapshot: _read(sources, snapshot, trust))
     if "ruleset" in loaded.note:

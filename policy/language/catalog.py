@@ -18,7 +18,7 @@ from .when import BEFORE_PLUGINS, WhenParser
 
 def read_catalog(files: Sequence[RuleFile]) -> Catalog:
     entries: dict[str, dict[str, Any]] = {}
-    keys: dict[str, str] = {}  # by name or alias
+    keys: dict[str, str] = {}  # Each name and alias leads to its EP's key.
     places: dict[str, Node] = {}
     for file in reversed(files):
         for name, node in file.root.at("catalog").items():
@@ -61,9 +61,8 @@ def _merged(over: dict[str, Any], under: dict[str, Any]) -> dict[str, Any]:
 def _completed(entry: dict[str, Any], node: Node) -> dict[str, Any]:
     if (umbrella := entry.get("backends")) is None:
         return entry
-    choices = {
-        fold(name): {**c, "value": c.get("value") or name} for name, c in umbrella.get("choices", {}).items()
-    }
+    listed = umbrella.get("choices", {})
+    choices = {fold(name): {**each, "value": each.get("value") or name} for name, each in listed.items()}
     default = fold(umbrella.get("default") or "")
     if not umbrella.get("option") or default not in choices:
         help = "give `option`, `choices`, and one of the choices as `default`"

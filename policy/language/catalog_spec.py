@@ -1,7 +1,4 @@
-"""This is the format of a `catalog:` entry.
-
-Every field is optional, since an entry may only override some.
-"""
+"""This is the format of a `catalog:` entry. Its fields are optional, as it may only override some."""
 
 from __future__ import annotations
 

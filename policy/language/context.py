@@ -29,13 +29,8 @@ def declaration(node: Node) -> ContextKey:
         default = _canonical(kind, given)
         if values and given.sound and fold(default) not in map(fold, values):
             given.fail(f"the default `{given.text}` is not among the values", suggest(default, values))
-    declared = {
-        "type": type,
-        "values": values,
-        "default": default,
-        "description": node.text_of("description"),
-    }
-    return from_plain(ContextKey, declared)
+    declared = {"type": type, "values": values, "default": default}
+    return from_plain(ContextKey, declared | {"description": node.text_of("description")})
 
 
 def _canonical(kind: Kind, node: Node) -> str:

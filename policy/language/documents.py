@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from itertools import chain
@@ -31,7 +31,7 @@ class Report:
     """A report collects mistakes, so that one pass finds them all."""
 
     def __init__(self) -> None:
-        self._found: dict[Diagnostic, None] = {}  # a mistake inside an anchor counts once
+        self._found: dict[Diagnostic, None] = {}  # A mistake inside an anchor counts once.
 
     def add(self, *diagnostics: Diagnostic) -> None:
         self._found |= dict.fromkeys(diagnostics)
@@ -56,7 +56,7 @@ class Document(Source):
         self.report = report
         self.faulty: set[Route] = set()
         self.volume = Volume()
-        if json_first:  # a hundred times faster, and places are only needed after a mistake
+        if json_first:  # That is a hundred times as fast, and places are needed only after a mistake.
             with suppress(ValueError, RecursionError):
                 self.data = json.loads(
                     text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique
@@ -74,7 +74,7 @@ class Document(Source):
 
         try:
             return read_yaml(self, self.report.add).spans
-        except InputError:  # JSON that is no YAML, such as a key of over 1,024 characters
+        except InputError:  # Some JSON is no YAML, such as a key of over 1,024 characters.
             return {}
 
     @property
@@ -126,6 +126,14 @@ class Node:
             return (item for item in map(self.at, range(len(self.value))) if item.sound)
         return iter([self] if self.value is not None and self.sound else [])
 
+    def words(self, read: Callable[[str], str]) -> tuple[str, ...]:
+        """Read each item of a list, and report those that are wrong. One that is repeated counts once."""
+        words = []
+        for item in self.each():
+            with blaming(item):
+                words.append(read(item.text))
+        return tuple(dict.fromkeys(words))
+
     @property
     def sound(self) -> bool:
         return self.route not in self.document.faulty
@@ -172,9 +180,8 @@ def blaming(node: Node, *, key: bool = False) -> Iterator[None]:
         yield
     except InputError as error:
         node.document.faulty.add(node.route)
-        for found in error.diagnostics:
-            placed = found if found.file else node.diagnostic(found.message, found.help, key=key)
-            node.document.report.add(placed)
+        for each in error.diagnostics:
+            node.document.report.add(each if each.file else node.diagnostic(each.message, each.help, key=key))
 
 
 def _is_plain(data: Any, text: str) -> bool:
@@ -185,12 +192,10 @@ def _is_plain(data: Any, text: str) -> bool:
         lists = [each for each in level if isinstance(each, list)]
         if not (level := [*chain(*(each.values() for each in maps), *lists)]):
             break
-    return not level and not (
-        _ESCAPED_HALF.search(text) and _HALF.search(json.dumps(data, ensure_ascii=False))
-    )
+    return not (level or (_ESCAPED_HALF.search(text) and _HALF.search(json.dumps(data, ensure_ascii=False))))
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(unique := dict(pairs)) < len(pairs):
-        raise ValueError("a key is given twice")  # the YAML reader then says where
+        raise ValueError("a key is given twice")  # The YAML reader then says where.
     return unique

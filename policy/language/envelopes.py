@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..storage.keys import PrivateKey, PublicKey
 
-_SIGNATURES = 64  # each is tried with every trusted key
+_SIGNATURES = 64  # Each is tried with every trusted key.
 
 
 class Envelope(NamedTuple):
@@ -20,18 +20,15 @@ class Envelope(NamedTuple):
     def signer(self, keys: Iterable[PublicKey]) -> PublicKey | None:
         """Return the first of these keys that signed it. `keyid` is not signed, so it is never read."""
         message = _message(self.type, self.payload)
-        return next(
-            (key for key in keys if any(key.verifies(each, message) for each in self.signatures)), None
-        )
+        signers = (key for key in keys if any(key.verifies(each, message) for each in self.signatures))
+        return next(signers, None)
 
 
 def write_envelope(type: str, payload: bytes, keys: Iterable[PrivateKey]) -> str:
     message = _message(type, payload)
     signatures = [{"keyid": key.public.id, "sig": _encoded(key.sign(message))} for key in keys]
-    return (
-        json.dumps({"payloadType": type, "signatures": signatures, "payload": _encoded(payload)}, indent=2)
-        + "\n"
-    )
+    envelope = {"payloadType": type, "signatures": signatures, "payload": _encoded(payload)}
+    return json.dumps(envelope, indent=2) + "\n"
 
 
 def read_envelope(text: str) -> Envelope:

@@ -20,27 +20,27 @@ from .sources import FilesRead, beside, builtin_path, packaged
 from .specs import is_kind, validate
 
 _CATALOG = f"{BUILTIN}catalog/"
-_FULL_FILES = 5  # all of a policy's files may expand to as much as this many could
+_FULL_FILES = 5  # All of a policy's files may expand to as much as this many could.
 
 
 class RuleFile(NamedTuple):
     root: Node
-    folder: str  # where the paths that it names start from
-    table: Callable[[str], TableText]  # reads one, by what a rule calls it
-    bundled: Mapping[str, Model] = {}  # in a bundle, the variants of each `models` rule, by its id
+    folder: str  # The paths that it names start here.
+    table: Callable[[str], TableText]  # This reads a table, given a rule's name for it.
+    bundled: Mapping[str, Model] = {}  # A bundle has the variants of each `models` rule, by its id.
 
 
 class Includes:
     """This reads the files. One that is reached twice counts where it comes last, so defaults stay last."""
 
     def __init__(self, inputs: FilesRead, report: Report) -> None:
-        self.complete = True  # False: a file was unreadable, so what it declares is unknown
+        self.complete = True  # If a file was unreadable, what it declares is unknown.
         self._inputs, self._report = inputs, report
         self._seen: set[str] = set()
-        self._open: dict[str, str] = {}  # the chain of includes that is being read
+        self._open: dict[str, str] = {}  # This is the chain of includes that is being read.
         self._volume = Volume()
         self._backwards: list[RuleFile] = []
-        self._catalog: list[RuleFile] = []  # a bundle brings its own
+        self._catalog: list[RuleFile] = []  # A bundle brings its own.
 
     def files(self, sources: Sequence[str]) -> list[RuleFile]:
         # Walking backwards, a file's first visit is where it comes last, and no file is walked twice.
@@ -60,10 +60,9 @@ class Includes:
 
     def _follow(self, source: str, path: Path) -> None:
         try:
-            if not source.strip():  # as a path, it would be the working directory
-                raise bad_input(
-                    "the policy's name is empty", "is a variable not set? For this folder, write `.`"
-                )
+            if not source.strip():  # As a path, it would be the working directory.
+                help = "is a variable not set? For this folder, write `.`"
+                raise bad_input("the policy's name is empty", help)
             if source.startswith(BUILTIN):
                 self._read(builtin_path(source), source)
             elif self._inputs.snapshot.is_folder(path):

@@ -150,9 +150,8 @@ def _check_references(spec: InventorySpec, node: Node) -> None:
     for index, entry in enumerate(spec.ep_devices):
         place, pair = node.at("ep_devices").at(index), (ep_key(entry.ep), fold(entry.device))
         if pair[1] not in ids:
-            place.at("device").fail(
-                f"no device has the id `{entry.device}`", suggest(entry.device, ids.values())
-            )
+            help = suggest(entry.device, ids.values())
+            place.at("device").fail(f"no device has the id `{entry.device}`", help)
         elif pair in pairs:
             place.fail(f"`{entry.ep}` is listed twice on `{entry.device}`")
         entry.device = ids.get(pair[1], entry.device)

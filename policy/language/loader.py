@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from ..engine import limits
@@ -22,12 +23,11 @@ from .includes import Includes, RuleFile
 from .locks import check_locks, locked_first
 from .rules import SECTIONS, RuleParser
 from .sheets import Sheet, count_lines
-from .sources import FilesRead
-from .trust import trust_file
+from .sources import FilesRead, trust_file
 from .vocabulary import Vocabulary
 from .when import WhenParser
 
-_FULL_TABLES = 4  # a policy's rules may read as much as this many of the largest tables
+_FULL_TABLES = 4  # A policy's rules may read as much as this many of the largest tables.
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Parsed:
     ruleset: Ruleset
     inputs: FilesRead
     files: Sequence[RuleFile]
-    nodes: dict[str, Node]  # each rule in its file, by id; disabled ones too
+    nodes: dict[str, Node]  # Every rule is here by its id, disabled ones too.
     disables: Sequence[tuple[str, Node]]
-    sheets: Mapping[str, Sheet]  # each table as it was typed, by `Table.file`
+    sheets: Mapping[str, Sheet]  # Each table is here as it was typed, by `Table.file`.
 
     def bundled(self, revision: str | None) -> Bundle:
         files = tuple(
@@ -82,7 +82,13 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
 
     nodes: dict[str, Node] = {}
     sheets: dict[str, Sheet] = {}
-    sections = {section: _rules(files, section, vocabulary, nodes, sheets) for section in SECTIONS}
+    sections: dict[str, list[Rule]] = {section: [] for section in SECTIONS}
+    for section, file in product(SECTIONS, files):
+        parser = RuleParser(file, section, vocabulary, sheets)
+        for node in file.root.at(section).each():
+            sections[section].append(rule := parser.rule(node))
+            if rule.id and (first := nodes.setdefault(rule.id, node)) is not node:
+                _report_repeated_id(rule, first, node)
     disables = [
         (name.strip(), node)
         for file in files
@@ -95,40 +101,21 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
     report.raise_any()
 
     removed = {each.id for each in disabled if not each.partly}
-    kept: dict[str, Any] = {
-        section: tuple(
-            replace(rule, exempt=exempt.get(rule.id, ()))
-            for rule in locked_first(rules)
-            if rule.id not in removed
-        )
-        for section, rules in sections.items()
-    }
-    ruleset = Ruleset(
-        vocabulary.context, catalog=vocabulary.catalog, disabled=disabled, edition=EDITION, **kept
-    )
+    kept: dict[str, Any] = {}
+    for section, listed in sections.items():
+        left = (rule for rule in locked_first(listed) if rule.id not in removed)
+        kept[section] = tuple(replace(rule, exempt=exempt.get(rule.id, ())) for rule in left)
+    catalog = vocabulary.catalog
+    ruleset = Ruleset(vocabulary.context, catalog=catalog, disabled=disabled, edition=EDITION, **kept)
     return Parsed(ruleset, inputs, files, nodes, disables, sheets)
 
 
-def _rules(
-    files: Sequence[RuleFile],
-    section: str,
-    vocabulary: Vocabulary,
-    nodes: dict[str, Node],
-    sheets: dict[str, Sheet],
-) -> list[Rule]:
-    rules = []
-    for file in files:
-        parser = RuleParser(file, section, vocabulary, sheets)
-        for node in file.root.at(section).each():
-            rule = parser.rule(node)
-            if rule.id and (first := nodes.setdefault(rule.id, node)) is not node:
-                # Point at the one that the user can edit.
-                mine, other = (first, node) if rule.builtin else (node, first)
-                place = f"{other.document.name}:{other.line}"
-                help = f"it is also at {place}; to replace a rule, `disable` it and use a new id"
-                mine.at("id").fail(f"two rules have the id `{rule.id}`", help)
-            rules.append(rule)
-    return rules
+def _report_repeated_id(rule: Rule, first: Node, second: Node) -> None:
+    """Point at the one of the two rules that the user can edit."""
+    mine, other = (first, second) if rule.builtin else (second, first)
+    place = f"{other.document.name}:{other.line}"
+    help = f"it is also at {place}; to replace a rule, `disable` it and use a new id"
+    mine.at("id").fail(f"two rules have the id `{rule.id}`", help)
 
 
 def _disabled(

@@ -18,7 +18,8 @@ from .documents import Node
 from .includes import RuleFile
 
 # Each field of a catalog entry, with the start of the facts whose meaning rests on it.
-_MEANINGS = {"vendor": "ep.vendor", "backends": "backend", "address": "device.", "group_name": "device."}
+_MEANINGS = {"vendor": "ep.vendor", "backends": "backend"}
+_MEANINGS |= dict.fromkeys(("address", "default_device", "group_name"), "device.")
 _IDENTITY = frozenset({"ep.name", "ep.vendor"})
 
 
@@ -49,9 +50,7 @@ def locked_first(rules: Sequence[Rule]) -> list[Rule]:
 
     Nothing outranks a `deny`, so that stays where it is.
     """
-    last = {
-        rule.file: position for position, rule in enumerate(rules) if rule.locked and not _only_denies(rule)
-    }
+    last = {rule.file: at for at, rule in enumerate(rules) if rule.locked and not _only_denies(rule)}
     ahead = {position for position, rule in enumerate(rules) if position <= last.get(rule.file, -1)}
     return [rules[position] for position in sorted(range(len(rules)), key=lambda each: each not in ahead)]
 

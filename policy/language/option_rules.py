@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from ..engine import templates
-from ..engine.errors import suggest
+from ..engine.errors import InputError, bad_input, suggest
 from ..engine.kinds import INTEGER, SIZE, parse_boolean, parse_integer
 from ..engine.plan import PROBE_TIMEOUT
 from ..engine.rules import Setting
@@ -19,17 +21,18 @@ from ..engine.settings import (
     Key,
     session_kind,
 )
-from .documents import Node
+from .documents import Node, blaming
 from .policy_spec import OptionsRuleSpec, RuleSpec
 from .specs import found
-from .vocabulary import Vocabulary, WordError
-from .when import WhenParser, reported
+from .vocabulary import Vocabulary
+from .when import WhenParser
 
 OPTION_KEYS = tuple(
     key for key in OptionsRuleSpec.model_fields if key not in (*RuleSpec.model_fields, "table", "yields_to")
 )
 SESSION_KEYS = (*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS, CUSTOM_OPS_LIBRARIES)
 
+_GUARD_FIELDS = {"compare": parse_integer, "tolerance": float}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Numbers, with units or in functions, and at least one operator. In `0-3`, the dash marks a range.
 _FORMULA = re.compile(
@@ -45,10 +48,8 @@ class OptionsParser:
         self._vocabulary, self._folder = vocabulary, folder
 
     def settings(self, rule: Node) -> tuple[Setting, ...]:
-        found = [
-            each for name, node in rule.items() if name in OPTION_KEYS for each in self._section(name, node)
-        ]
-        return tuple(sorted(found, key=lambda setting: setting.key))
+        sections = (self._section(name, node) for name, node in rule.items() if name in OPTION_KEYS)
+        return tuple(sorted(chain.from_iterable(sections), key=lambda setting: setting.key))
 
     def _section(self, name: str, node: Node) -> Iterator[Setting]:
         if node.value is None:
@@ -63,9 +64,8 @@ class OptionsParser:
         elif name in ("config", "run_options", "env", "hints"):
             for key, child in node.items():
                 if name == "env" and not _VARIABLE.fullmatch(key):
-                    child.fail(
-                        f"`{key}` is not the name of a variable", "use letters, digits and `_`", key=True
-                    )
+                    help = "use letters, digits and `_`"
+                    child.fail(f"`{key}` is not the name of a variable", help, key=True)
                 yield self._setting((name, key), child)
         elif node.flawless:
             yield Setting((name,), self._single(name, node), line=node.line)
@@ -76,18 +76,9 @@ class OptionsParser:
         if name == "probe":
             return None if node.value is False else float(node.text_of("timeout") or PROBE_TIMEOUT)
         if name == "guard":
-            given = (
-                (key, read, node.text_of(key))
-                for key, read in (("compare", parse_integer), ("tolerance", float))
-            )
-            return None if node.value is False else {key: read(text) for key, read, text in given if text}
-        if name != "with_providers":
-            return parse_boolean(node.text)
-        eps = []
-        for item in node.each():
-            with reported(item):
-                eps.append(self._vocabulary.ep(item.text))
-        return list(dict.fromkeys(eps))
+            given = {key: read(text) for key, read in _GUARD_FIELDS.items() if (text := node.text_of(key))}
+            return None if node.value is False else given
+        return list(node.words(self._vocabulary.ep)) if name == "with_providers" else parse_boolean(node.text)
 
     def _leaves(self, key: Key, node: Node) -> Iterator[Setting]:
         for name, child in node.items():
@@ -126,22 +117,20 @@ class OptionsParser:
         kind, setting = session_kind(key), self._setting(key, node)
         if node.value is None or kind is None or (node.scalar and "$" in node.text):
             return setting
-        try:
+        with suppress(ValueError):
             if node.scalar:
                 return Setting(key, kind.parse(node.text), line=node.line)
-        except ValueError:
-            pass
         node.fail(f"`{key[-1]}` takes {kind.noun}, not {found(node.value)}")
         return setting
 
     def _setting(self, key: Key, node: Node) -> Setting:
-        with reported(node):
+        with blaming(node):
             if key[0] != "hints" and node.scalar and "\0" in "".join((*key, node.text)):
-                raise WordError("the text holds a NUL character, at which it would be cut off")
+                raise bad_input("the text holds a NUL character, at which it would be cut off")
             try:
                 names = list(templates.names(node.value))
             except ValueError:
-                raise WordError("a `${` is not closed", "for a dollar sign, write `$$`") from None
+                raise bad_input("a `${` is not closed", "for a dollar sign, write `$$`") from None
             for name in names:
                 if name != templates.CACHE_DIR:
                     self._check_template(name)
@@ -150,32 +139,25 @@ class OptionsParser:
 
     def _check_arithmetic(self, key: Key, node: Node) -> None:
         """Refuse a formula. It would reach the EP as text, of which that reads only the first number."""
-        for child in (
-            *(each for _, each in node.items()),
-            *(node.each() if isinstance(node.value, list) else ()),
-        ):
+        for child in node.each() if isinstance(node.value, list) else dict(node.items()).values():
             self._check_arithmetic(key, child)
         if not isinstance(node.value, str) or key[0] == "hints":
             return
-        facts = [
-            self._vocabulary.fact(name)[1]
-            for name in templates.names(node.value)
-            if name != templates.CACHE_DIR
-        ]
-        numeric = facts and all(fact.kind in (INTEGER, SIZE) for fact in facts)
+        names = set(templates.names(node.value)) - {templates.CACHE_DIR}
+        numeric = names and all(self._vocabulary.fact(name)[1].kind in (INTEGER, SIZE) for name in names)
         if numeric and _FORMULA.fullmatch(templates.template(node.value)(lambda _: "1")):
-            raise WordError(
-                f"a template cannot compute, so `{node.text}` would be passed on as text", _NO_ARITHMETIC
-            )
+            message = f"a template cannot compute, so `{node.text}` would be passed on as text"
+            raise bad_input(message, _NO_ARITHMETIC)
 
     def _check_template(self, name: str) -> None:
         try:
             _, fact = self._vocabulary.fact(name)
-        except WordError as error:
+        except InputError as error:
             if re.search(r"[*/+%]| -", name):
-                raise WordError(f"a template cannot compute `{name}`", _NO_ARITHMETIC) from None
+                raise bad_input(f"a template cannot compute `{name}`", _NO_ARITHMETIC) from None
             help = "a template holds a fact or `cache_dir`; for a dollar sign, write `$$`"
             near = suggest(name, [templates.CACHE_DIR], or_all=False)
-            raise WordError(error.message, near or (error.help if "." in name else help)) from None
+            (unknown,) = error.diagnostics
+            raise bad_input(unknown.message, near or (unknown.help if "." in name else help)) from None
         if fact.many:
-            raise WordError(f"`{name}` is a set, and cannot stand in a template")
+            raise bad_input(f"`{name}` is a set, and cannot stand in a template")

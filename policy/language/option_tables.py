@@ -10,7 +10,7 @@ from typing import Any
 
 from ..engine import limits
 from ..engine.catalog import Catalog, Option
-from ..engine.errors import Diagnostic, InputError, suggest
+from ..engine.errors import Diagnostic, bad_input, suggest
 from ..engine.kinds import fold
 from ..engine.rules import Setting
 from ..engine.settings import FREE_DIMENSIONS, Key, session_kind
@@ -21,9 +21,9 @@ from .policy_spec import GuardSpec, OptionsRuleSpec, ProbeSpec
 from .sheets import Sheet
 from .specs import validate
 from .tables import RANK_EFFECTS, WILDCARD, TableParser, is_heading, whole_number
-from .vocabulary import Vocabulary, WordError
+from .vocabulary import Vocabulary
 
-_MAPS = ("config", "run_options", "env", "hints")  # a dot in one of their keys is part of the key
+_MAPS = ("config", "run_options", "env", "hints")  # A dot in one of their keys is part of the key.
 _FIELDS = {
     "session": SESSION_KEYS,
     "probe": tuple(ProbeSpec.model_fields),
@@ -41,11 +41,11 @@ def is_options_heading(cell: str) -> bool:
     return is_heading(cell) or _is_option(cell)
 
 
-def option_key(heading: str, catalog: Catalog = Catalog()) -> Key:  # noqa: B008 (it is immutable)
+def option_key(heading: str, catalog: Catalog = Catalog()) -> Key:  # noqa: B008 (It is immutable.)
     """Return the key that a column sets, such as `("config", "session.use_env_allocators")`.
 
     A header that was put in capitals as a whole has lost the case of its keys. They get it back from the
-    catalog and from ONNX Runtime's conventions. Raises WordError if those cannot tell.
+    catalog and from ONNX Runtime's conventions. Raises InputError if those cannot tell.
     """
     section, *rest = key = _key(heading)
     if heading.strip().startswith(section) or len(key) <= (2 if section in _FIELDS else 1):
@@ -53,42 +53,41 @@ def option_key(heading: str, catalog: Catalog = Catalog()) -> Key:  # noqa: B008
     spellings = {fold(name): name for name, _ in _provider_options(catalog)}
     if section == "env":
         return section, rest[0].upper()
-    if section in ("config", "run_options"):  # a key may end in a provider option's name
+    if section in ("config", "run_options"):  # A key may end in a provider option's name.
         return section, ".".join(spellings.get(word, word) for word in fold(rest[0]).split("."))
     if section == "provider_options" and fold(rest[0]) in spellings:
-        return section, spellings[fold(rest[0])], *map(str.upper, rest[1:])  # as OpenVINO's properties are
+        return section, spellings[fold(rest[0])], *map(str.upper, rest[1:])  # OpenVINO wants capitals.
     help = f"write `{section}` in lower case, and the key exactly as it is spelt"
-    raise WordError(f"the case of the column `{heading}` matters", help)
+    raise bad_input(f"the case of the column `{heading}` matters", help)
 
 
 def _provider_options(catalog: Catalog) -> Iterator[tuple[str, Option]]:
-    return (
-        each for ep in catalog.eps for plugin in (False, True) for each in ep.form(plugin).options.items()
-    )
+    for ep in catalog.eps:
+        yield from (*ep.form(False).options.items(), *ep.form(True).options.items())
 
 
 def _key(heading: str) -> Key:
     section, _, rest = (part.strip() for part in heading.partition("."))
     section = fold(section)
     if section == "with_devices":
-        raise WordError("a table cannot set `with_devices`", "give it a rule of its own")
+        raise bad_input("a table cannot set `with_devices`", "give it a rule of its own")
     if not rest and section in (*_MAPS, "session", "provider_options"):
-        raise WordError(f"the column `{heading}` names no key", f"write `{section}.KEY`")
+        raise bad_input(f"the column `{heading}` names no key", f"write `{section}.KEY`")
     if not rest:
         return (section,)
     if section in _MAPS:
         return section, rest
     if section == "provider_options":
         if not all(names := [name.strip() for name in rest.split(".")]):
-            raise WordError(f"the column `{heading}` has an empty key")
+            raise bad_input(f"the column `{heading}` has an empty key")
         if len(names) > limits.NESTING:
-            raise WordError(f"the column nests deeper than the limit of {limits.NESTING} levels")
+            raise bad_input(f"the column nests deeper than the limit of {limits.NESTING} levels")
         return section, *names
     field, _, name = rest.partition(".")
     field, fields = fold(field), _FIELDS.get(section, ())
     if field not in fields or (name and field != FREE_DIMENSIONS):
         known = [f"{section}.{each}" for each in fields] or [section]
-        raise WordError(f"unknown column `{heading}`", suggest(heading, known))
+        raise bad_input(f"unknown column `{heading}`", suggest(heading, known))
     return (section, field, name) if name else (section, field)
 
 
@@ -118,9 +117,8 @@ class OptionsTableParser(TableParser):
 
     def _effect(self, cell: str) -> str | None:
         if fold(cell) in RANK_EFFECTS:
-            raise WordError(
-                f"an `options` table cannot `{fold(cell)}`", "use it in a `devices` or `variants` rule"
-            )
+            help = "use it in a `devices` or `variants` rule"
+            raise bad_input(f"an `options` table cannot `{fold(cell)}`", help)
         if not _is_option(cell):
             return None
         name = ".".join(key := option_key(cell, self._vocabulary.catalog))
@@ -131,16 +129,15 @@ class OptionsTableParser(TableParser):
         return "option keys, such as `session.intra_op_num_threads`"
 
     def _has_effect(self, cells: list[str], facts_filled: int) -> bool:
-        return any(cells) or facts_filled > 1  # a row may set nothing
+        return any(cells) or facts_filled > 1  # A row may set nothing.
 
     def _outcomes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         sheet = self.sheet
         indexes = {self._keys[name]: index for name, index in self.effects.items()}
         read: dict[tuple[str, ...], tuple[Setting, ...]] = {}
         rows = []
-        for line, cells in zip(
-            sheet.lines, zip(*map(sheet.column, indexes.values()), strict=True), strict=True
-        ):
+        columns = map(sheet.column, indexes.values())
+        for line, cells in zip(sheet.lines, zip(*columns, strict=True), strict=True):
             if cells not in read:
                 read[cells] = self._settings(_Row(sheet, line, indexes, self._report), cells)
             rows.append(tuple(replace(setting, line=line) for setting in read[cells]))
@@ -149,12 +146,10 @@ class OptionsTableParser(TableParser):
 
     def _settings(self, row: _Row, cells: tuple[str, ...]) -> tuple[Setting, ...]:
         for key, cell in zip(row.indexes, cells, strict=True):
-            try:
+            with self._blaming(row.line, row.indexes[key]):
                 self._check_number(cell)
                 if cell:
                     row.put(key, _value(self._plain(key, cell)))
-            except WordError as error:
-                self._fail(row.line, row.indexes[key], error.message, error.help)
         validate(OptionsRuleSpec, row.root)
         return self._options.settings(row.root)
 
@@ -170,10 +165,10 @@ class OptionsTableParser(TableParser):
                 return cell.replace(",", ".")
             if expected is not None or not _DECIMAL_COMMA.fullmatch(cell):
                 return whole_number(cell)
-            if self.sheet.separator == ",":  # it is then a list, such as `0,1`
+            if self.sheet.separator == ",":  # It is then a list, such as `0,1`.
                 return cell
         help = f"write it plainly, as in 2000000 or 0.25; if it is text, write `'{cell}'`"
-        raise WordError(f"`{cell}` looks like a number that a spreadsheet has formatted", help)
+        raise bad_input(f"`{cell}` looks like a number that a spreadsheet has formatted", help)
 
     def _expected(self, key: Key) -> str | None:
         """Return an option's type in the catalog's words, or None for an option that the catalog lacks."""
@@ -181,7 +176,7 @@ class OptionsTableParser(TableParser):
             return self._types.get(key[1])
         if key in _FRACTIONS:
             return "number"
-        if key[0] in ("config", "run_options"):  # the session's own entries are mostly counts and switches
+        if key[0] in ("config", "run_options"):  # The session's own entries are mostly counts and switches.
             return "integer" if key[1].startswith("session.") and "affinities" not in key[1] else None
         kind = session_kind(key) if key[0] == "session" else None
         return "text" if key[0] in ("env", "hints") or (kind and kind.parse is str) else "integer"
@@ -199,7 +194,7 @@ class _Row(Document):
         holder = self.data
         for name in key[:-1]:
             if not isinstance(holder := holder.setdefault(name, {}), dict):
-                return  # the header is wrong, and `table` says so
+                return  # The header is wrong, and `table` says so.
         holder[key[-1]] = value
 
     def diagnostic(self, span: Span | None, message: str, help: str | None = None) -> Diagnostic:
@@ -209,17 +204,13 @@ class _Row(Document):
 def _value(cell: str) -> Any:
     """Return what the same text means in a rule file. A spreadsheet writes `TRUE`."""
     if cell == WILDCARD:
-        raise WordError(f"`{WILDCARD}` is no value for an option", "leave the cell blank to set nothing")
+        raise bad_input(f"`{WILDCARD}` is no value for an option", "leave the cell blank to set nothing")
     if not cell.startswith(("[", "{", "'")):
         return _TYPED.get(cell.lower(), cell)
-    report = Report()
-    try:
-        document = Document("", cell, report)
-        report.raise_any()
-    except InputError as error:
-        raise WordError(error.diagnostics[0].message, error.diagnostics[0].help) from None
+    document = Document("", cell, report := Report())
+    report.raise_any()
     if max(document.volume.values, document.volume.characters) > 2 * len(cell):
-        raise WordError("a cell cannot use YAML's aliases")
+        raise bad_input("a cell cannot use YAML's aliases")
     return document.data
 
 

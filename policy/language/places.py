@@ -9,8 +9,8 @@ from ..engine.errors import Diagnostic
 from ..engine.kinds import show_size
 from ..engine.lazy import lazy
 
-Route = tuple[str | int, ...]  # the keys and positions that lead to a value
-Span = tuple[int, int, int]  # line, column, width
+Route = tuple[str | int, ...]  # These keys and positions lead to a value.
+Span = tuple[int, int, int]  # It holds a line, a column and a width.
 
 _CHARACTERS = 4 * limits.DOCUMENT_BYTES
 
@@ -23,7 +23,7 @@ class Source:
 
     @lazy
     def _lines(self) -> list[str]:
-        return re.split(r"\r\n|\r|\n", self.text)  # as YAML counts them; `splitlines` knows more ends
+        return re.split(r"\r\n|\r|\n", self.text)  # `splitlines` knows more line ends than YAML does.
 
     def diagnostic(self, span: Span | None, message: str, help: str | None = None) -> Diagnostic:
         if span is None:

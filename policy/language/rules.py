@@ -16,7 +16,7 @@ from .sheets import Sheet
 from .specs import found
 from .tables import RANK_EFFECTS
 from .vocabulary import Vocabulary
-from .when import ANYWHERE, BEFORE_BACKEND, OF_A_FILE, WHOLE_DECISION, Scope, WhenParser, reported
+from .when import ANYWHERE, BEFORE_BACKEND, OF_A_FILE, WHOLE_DECISION, Scope, WhenParser
 
 SECTIONS = ("models", "backends", "devices", "variants", "options")
 DIRECTIONS = ("highest", "lowest", "newest", "oldest")
@@ -70,14 +70,11 @@ class RuleParser:
         return WHOLE_DECISION if effect == "order" else ANYWHERE
 
     def _effect(self, node: Node) -> str:
-        """Return the rule's effect, or nothing.
-
-        An `options` rule may have any number of keys, or else a table.
-        """
+        """Return the rule's effect, or nothing. An `options` rule has any number of keys, or a table."""
         allowed = _EFFECTS[self._section]
         given = [key for key in node.value if key in allowed]
         if not given:
-            if node.flawless:  # else the effect is probably the misspelt key, already reported
+            if node.flawless:  # Otherwise the effect is probably a misspelt key, which was reported.
                 node.fail("the rule has no effect", suggest("", allowed))
             return ""
         if self._section == "models":
@@ -103,7 +100,7 @@ class RuleParser:
         if (node := rule.get(effect)) is None:
             return {}
         if effect == "backend":
-            return {"backends": self._backends(node)}
+            return {"backends": node.words(self._vocabulary.backend)}
         if effect == "order":
             return {"order": self._order(node)}
         if effect == "table":
@@ -111,29 +108,19 @@ class RuleParser:
         return {"reason": " ".join(node.text.split())}
 
     def _supply(self, rule: Node) -> Supply:
-        source, component = (
-            (rule.text_of(key) or "").strip() or None for key in ("variants_from", "component")
-        )
-        source = SIBLINGS if fold(source or "") == SIBLINGS else source and source.replace("\\", "/")
-        if component and source in (None, SIBLINGS):
+        source, component = _path(rule.text_of("variants_from")), (rule.text_of("component") or "").strip()
+        source = SIBLINGS if fold(source) == SIBLINGS else source
+        if component and source in ("", SIBLINGS):
             rule.at("component").fail("`component` needs a package or a folder in `variants_from`", key=True)
         samples = list(rule.at("samples").each())
         for sample in (each for each in samples if not fold(each.text).endswith(".npz")):
-            sample.fail(
-                f"the sample `{sample.text}` is not an `.npz` file", "save its arrays with `numpy.savez`"
-            )
+            help = "save its arrays with `numpy.savez`"
+            sample.fail(f"the sample `{sample.text}` is not an `.npz` file", help)
         if not (source or samples) and rule.flawless:
             rule.fail("the rule has no effect", "give it `variants_from` or `samples`")
-        paths = tuple(each.text.strip().replace("\\", "/") for each in samples)
+        paths = tuple(_path(each.text) for each in samples)
         bundled = self._file.bundled.get((rule.text_of("id") or "").strip())
-        return Supply(source, component, paths, self._file.folder, bundled)
-
-    def _backends(self, node: Node) -> tuple[str, ...]:
-        backends = []
-        for item in node.each():
-            with reported(item):
-                backends.append(self._vocabulary.backend(item.text))
-        return tuple(dict.fromkeys(backends))
+        return Supply(source or None, component or None, paths, self._file.folder, bundled)
 
     def _order(self, node: Node) -> Order | None:
         parser = WhenParser(self._vocabulary)
@@ -153,26 +140,25 @@ class RuleParser:
         direction = fold(how.text)
         as_version = direction in ("newest", "oldest")
         if direction not in DIRECTIONS:
-            how.fail(
-                f"expected a list or a direction, found {found(how.value)}", suggest(direction, DIRECTIONS)
-            )
+            help = suggest(direction, DIRECTIONS) or ""
+            how.fail(f"expected a list or a direction, found {found(how.value)}", help)
         elif fact.many:
-            how.fail(
-                f"`{name}` is a set, and has no {direction} value", "list its members in the order you want"
-            )
+            help = "list its members in the order you want"
+            how.fail(f"`{name}` is a set, and has no {direction} value", help)
         elif as_version and fact.kind not in (TEXT, VERSION):
-            how.fail(
-                f"`{name}` is {fact.kind.noun}, and has no {direction} value", "use `highest` or `lowest`"
-            )
+            help = "use `highest` or `lowest`"
+            how.fail(f"`{name}` is {fact.kind.noun}, and has no {direction} value", help)
         return Order(name, highest=direction in ("highest", "newest"), as_version=as_version)
 
     def _table(self, node: Node) -> dict[str, Any]:
-        vocabulary, report = self._vocabulary, node.document.report
+        report, folder = node.document.report, self._file.folder
         with blaming(node):
             source = self._file.table(node.text)
-            parser = table_parser(
-                source.name, source.text, self._section, vocabulary, report, self._file.folder
-            )
+            parser = table_parser(source.name, source.text, self._section, self._vocabulary, report, folder)
             self._sheets[source.name] = parser.sheet
             return {"table": parser.table(), "row_settings": parser.row_settings}
         return {}
+
+
+def _path(text: str | None) -> str:
+    return (text or "").strip().replace("\\", "/")

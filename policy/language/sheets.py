@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 
 from ..engine import limits
-from ..engine.errors import Diagnostic, InputError
+from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.kinds import fold
 
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 30  # how far down the header may be
-_LEFT_OUT = 10 * limits.TABLE_ROWS  # cells that short rows may leave out, in all
+_TITLE_LINES = 30  # The header may be this far down.
+_LEFT_OUT = 10 * limits.TABLE_ROWS  # Short rows may leave out this many cells in all.
 _SORTED = "if the rows were sorted, move the header back to the top"
 
 
@@ -30,9 +30,7 @@ class Sheet:
     def __init__(self, name: str, text: str, is_heading: Callable[[str], bool]) -> None:
         self.name, self._is_heading = name, is_heading
         if count_lines(text) > limits.TABLE_ROWS + _TITLE_LINES:
-            raise InputError(
-                Diagnostic(f"the table passes the limit of {limits.TABLE_ROWS:,} rows", file=name)
-            )
+            raise bad_input(f"the table passes the limit of {limits.TABLE_ROWS:,} rows", file=name)
         self._lines = io.StringIO(text, newline="").readlines()
         self.header_line, self.separator = self._find_header()
         records = self._records()
@@ -47,16 +45,13 @@ class Sheet:
                 self.rows.append(cells)
         if len(self.rows) * len(_trimmed(self.header)) > len(text) + _LEFT_OUT:
             message = f"the table's rows are shorter than its header, past the limit of {_LEFT_OUT:,} cells"
-            raise InputError(Diagnostic(message, file=name))
+            raise bad_input(message, file=name)
 
     def column(self, index: int) -> list[str]:
         return [row[index].strip() if index < len(row) else "" for row in self.rows]
 
     def titles(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the lines above the header, each with its cells.
-
-        One that starts with `#` is only a remark.
-        """
+        """Yield the lines above the header, each with its cells. One that starts with `#` is a remark."""
         above = self._lines[: self.header_line - 1]
         reader, line = csv.reader(above, delimiter=self.separator, skipinitialspace=True), 1
         try:
@@ -64,7 +59,7 @@ class Sheet:
                 if not "".join(cells).lstrip().startswith("#"):
                     yield line, _trimmed([cell.strip() for cell in cells])
                 line = reader.line_num + 1
-        except csv.Error:  # a cell too long to be a row's
+        except csv.Error:  # A cell is too long to be a row's.
             return
 
     def diagnostic(self, line: int, index: int | None, message: str, help: str | None = None) -> Diagnostic:
@@ -78,7 +73,7 @@ class Sheet:
             if character == self.separator and not quoted:
                 separators.append(position)
         cells = list(pairwise([-1, *separators, len(source)]))
-        before, after = cells[index] if index < len(cells) else (len(source), len(source))  # a short row
+        before, after = cells[index] if index < len(cells) else (len(source), len(source))
         return Diagnostic(message, help, self.name, line, before + 2, source, after - before - 1)
 
     def _repeats_header(self, line: int, cells: list[str]) -> bool:
@@ -99,15 +94,9 @@ class Sheet:
             cells = self._lines[line - 1].split(separator)
             return sum(self._is_heading(cell.strip('"\r\n\t ').strip()) for cell in cells)
 
-        lines = [
-            line
-            for line, text in enumerate(self._lines[:_TITLE_LINES], 1)
-            if text.strip(_SEPARATORS + ' "\r\n')
-        ]
-        if not lines:
-            raise InputError(
-                Diagnostic("the table is empty", "its first row names facts and an effect", self.name)
-            )
+        top = enumerate(self._lines[:_TITLE_LINES], 1)
+        if not (lines := [line for line, text in top if text.strip(_SEPARATORS + ' "\r\n')]):
+            raise bad_input("the table is empty", "its first row names facts and an effect", file=self.name)
         options = [(line, separator) for line in lines for separator in _SEPARATORS]
         line = next((line for line, separator in options if headings(line, separator) > 1), None)
         best = max((each for each in options if line in (None, each[0])), key=lambda each: headings(*each))

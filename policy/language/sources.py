@@ -1,4 +1,4 @@
-"""This finds rule files, and records all that one load has read."""
+"""This finds rule files and the keys that may sign them, and records all that one load has read."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from pathlib import Path
 from ..engine import limits
 from ..engine.errors import InputError, bad_input, suggest
 from ..engine.rules import BUILTIN
+from ..storage.files import expand_home
 from ..storage.snapshots import Snapshot
 
+TRUST = "ORTPOLICY_TRUST"
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
 
 
@@ -22,6 +24,15 @@ def packaged(folder: str) -> Path:
     assert spec is not None
     assert spec.origin is not None
     return Path(spec.origin).parent
+
+
+def trust_file() -> Path | None:
+    """Return the file of trusted keys. An empty name is refused, so that no slip turns checking off."""
+    if (name := os.environ.get(TRUST)) is None:
+        return None
+    if not name.strip():
+        raise bad_input(f"`{TRUST}` is set, but empty", "name a file of public keys, or unset it")
+    return expand_home(name.strip(), TRUST).absolute()
 
 
 def builtin_path(name: str) -> Path:
@@ -37,10 +48,7 @@ def beside(file: Path, name: str) -> Path:
 
 
 def anchored(sources: Iterable[str]) -> list[str]:
-    """Return the same sources from any working directory.
-
-    A link stays a link, since a roll-out may move it.
-    """
+    """Return the same sources from any working directory. A link stays one, as a roll-out may move it."""
     return [each if each.startswith(BUILTIN) or not each else str(Path(each).absolute()) for each in sources]
 
 
@@ -79,7 +87,7 @@ def unchanged(files: dict[str, str], folders: dict[str, list[str]]) -> bool:
     snapshot = Snapshot()
     try:
         return all(rule_files(Path(path), snapshot) == names for path, names in folders.items()) and all(
-            os.path.isfile(path)  # noqa: PTH113 (a pipe, as in `<(git show ...)`, can be read only once)
+            os.path.isfile(path)  # noqa: PTH113 (A pipe, as in `<(git show ...)`, can be read only once.)
             and _fingerprint(snapshot.text(Path(path), limits.TABLE_BYTES)) == fingerprint
             for path, fingerprint in files.items()
         )

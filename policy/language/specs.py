@@ -7,6 +7,7 @@ therefore parses text, and publishes a schema that accepts both.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
@@ -28,11 +29,9 @@ S = TypeVar("S", bound=BaseModel)
 T = TypeVar("T")
 
 SCALAR = {"type": ["string", "number", "boolean"]}
+_EFFECTS = ("deny", "prefer", "avoid", "order", "table")
 _KINDS = {
-    "policy": (
-        "a rule file",
-        ("include", "models", "backends", "options", "deny", "prefer", "avoid", "order", "table"),
-    ),
+    "policy": ("a rule file", ("include", "models", "backends", "options", *_EFFECTS)),
     "inventory": ("an inventory", ("ep_devices",)),
     "model": ("a model manifest", ("files",)),
     "test": ("a policy's tests", ("cases",)),
@@ -76,11 +75,9 @@ def parsed(parse: Callable[[str], Any], noun: str, help: str | None = None) -> P
     """Validate a scalar by its text. `parse` raises ValueError."""
 
     def validator(value: Any) -> Any:
-        try:
+        with suppress(ValueError):
             if value is not None and not isinstance(value, dict | list):
                 return parse(as_text(value))
-        except ValueError:
-            pass
         raise mistake(f"expected {noun}, found {found(value)}", help)
 
     return PlainValidator(validator)
@@ -111,9 +108,8 @@ class OneOf:
 def words_schema(words: Sequence[str]) -> dict[str, Any]:
     """Editors complete from the `enum`; the pattern lets the other spellings pass."""
     any_case = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in words)
-    return {
-        "anyOf": [{"enum": list(words)}, {"type": "string", "pattern": rf"^\s*({'|'.join(any_case)})\s*$"}]
-    }
+    pattern = rf"^\s*({'|'.join(any_case)})\s*$"
+    return {"anyOf": [{"enum": list(words)}, {"type": "string", "pattern": pattern}]}
 
 
 def _filled(text: str) -> str:
@@ -130,7 +126,9 @@ def _format_version(value: Any) -> int:
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 Text = Annotated[str, parsed(str, "text"), WithJsonSchema(SCALAR)]
@@ -191,9 +189,8 @@ def is_kind(root: Node, kind: str, noun: str) -> bool:
     if root.value is None:
         root.fail("the file is empty", f"{noun} starts with `version: 1`")
     elif not isinstance(root.value, dict):
-        root.fail(
-            f"expected {noun}, found {found(root.value)}", f"{noun} is a map that starts with `version: 1`"
-        )
+        help = f"{noun} is a map that starts with `version: 1`"
+        root.fail(f"expected {noun}, found {found(root.value)}", help)
     elif (stated := root.text_of("kind")) is not None and kinds.fold(stated) != kind:
         root.at("kind").fail(f"expected {noun}, but this file's kind is `{stated[:80]}`")
     elif stated is None and len(likely := likely_kinds(root)) == 1 and kind not in likely:
@@ -216,9 +213,8 @@ def _report(spec: type[BaseModel], node: Node, details: ErrorDetails) -> None:
     elif kind == "extra_forbidden":
         node.fail(f"unknown key `{name}`", suggest(name, _keys(spec, details["loc"][:-1])), key=True)
     elif kind == "missing":
-        node.fail(
-            f"`{name}` is missing", "start the file with `version: 1`" if node.route == ("version",) else None
-        )
+        help = "start the file with `version: 1`" if node.route == ("version",) else None
+        node.fail(f"`{name}` is missing", help)
     elif kind in ("model_type", "dict_type", "list_type"):
         node.fail(f"expected {'a list' if kind == 'list_type' else 'a map'}, found {found(node.value)}")
     elif kind == "too_short":

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import compress
 from operator import not_
 from typing import TypeVar
 
 from ..engine.conditions import reference
-from ..engine.errors import suggest
+from ..engine.errors import InputError, bad_input, suggest
 from ..engine.facts import CONTEXT, FACTS, Fact
 from ..engine.kinds import INTEGER, SIZE, fold
 from ..engine.rules import Setting
 from ..engine.table import Column, Table
 from .documents import Report
 from .sheets import Sheet
-from .vocabulary import Vocabulary, WordError
+from .vocabulary import Vocabulary
 from .when import ANYWHERE, BEFORE_BACKEND
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ WILDCARD = "*"
 
 _WORDS = frozenset({*RANK_EFFECTS, "backend", NOTE})
 _GROUPED = re.compile(r"([1-9]\d{0,2})\.(\d{3})(\s*[kmgt]i?b?)?", re.IGNORECASE)
-_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # with three zeros, the mark may group thousands
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # With three zeros, the mark may group thousands.
 # One comma or point might mark decimals, but no space or apostrophe does, and neither do two.
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(([\s'\u2019]\d{3})+|(,\d{3}){2,}|(\.\d{3}){2,})")
 _CONTROL = re.compile("[\0-\x1f\u200b\ufeff]")
@@ -55,7 +55,7 @@ class TableParser:
     `table` goes on to what the cells mean. Both send the mistakes that they find to the report.
     """
 
-    row_settings: tuple[tuple[Setting, ...], ...] = ()  # only the rows of an options table have any
+    row_settings: tuple[tuple[Setting, ...], ...] = ()  # Only the rows of an options table have any.
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class TableParser:
         is_heading: Callable[[str], bool] = is_heading,
     ) -> None:
         self.sheet = Sheet(name, text, is_heading)
-        self.headings: dict[tuple[str, str], int] = {}  # each column's index, by its name and operator
+        self.headings: dict[tuple[str, str], int] = {}  # These are the columns, by name and operator.
         self.facts: dict[tuple[str, str], int] = {}
         self.effects: dict[str, int] = {}
         self._vocabulary, self._report = vocabulary, report
@@ -82,9 +82,8 @@ class TableParser:
         self._check_stray_cells(set(self.headings.values()))
         for (name, _), index in self.facts.items():
             for line in compress(self.sheet.lines, map(not_, self.sheet.column(index))):
-                self._fail(
-                    line, index, f"the `{name}` cell is blank", f"write `{WILDCARD}` to match anything"
-                )
+                help = f"write `{WILDCARD}` to match anything"
+                self._fail(line, index, f"the `{name}` cell is blank", help)
         self._check_effects()
         self._check_titles()
         return True
@@ -103,14 +102,12 @@ class TableParser:
         return Table(sheet.name, tuple(columns), *self._outcomes(), tuple(notes), tuple(sheet.lines))
 
     def _read_header(self) -> bool:
-        sheet, sound = self.sheet, True
+        sheet = self.sheet
         for index, cell in enumerate(sheet.header):
-            try:
+            with self._blaming(sheet.header_line, index):
                 if cell and self.headings.setdefault(self._heading(cell), index) != index:
-                    raise WordError(f"the column `{cell}` is given twice")
-            except WordError as error:
-                self._fail(sheet.header_line, index, error.message, error.help)
-                sound = False
+                    raise bad_input(f"the column `{cell}` is given twice")
+        sound = len(self.headings) == len(list(filter(None, sheet.header)))
         self.effects = {name: index for (name, _), index in self.headings.items() if self._effect(name)}
         others = (*self.effects, NOTE)
         self.facts = {each: index for each, index in sorted(self.headings.items()) if each[0] not in others}
@@ -122,12 +119,10 @@ class TableParser:
         return sound
 
     def _is_declared(self, heading: tuple[str, str], index: int) -> bool:
-        try:
+        with self._blaming(self.sheet.header_line, index):
             self._check_fact(*heading)
-        except WordError as error:
-            self._fail(self.sheet.header_line, index, error.message, error.help)
-            return False
-        return True
+            return True
+        return False
 
     def _check_fact(self, name: str, operator: str) -> None:
         _, fact = self._vocabulary.fact(name)
@@ -147,7 +142,7 @@ class TableParser:
         if (name := fold(cell)) in self._effects:
             return name
         if name in RANK_EFFECTS:
-            raise WordError(f"a `backends` table cannot `{name}`", "use it in a `devices` or `variants` rule")
+            raise bad_input(f"a `backends` table cannot `{name}`", "use it in a `devices` or `variants` rule")
         return None
 
     def _effects_help(self) -> str:
@@ -161,8 +156,8 @@ class TableParser:
         name, _, operator = map(str.strip, cell.rpartition(":") if ":" in cell else (cell, "", ""))
         if "." not in name and name not in FACTS:
             near = suggest(name, [*self._effects, NOTE, *FACTS])
-            raise WordError(f"unknown column `{cell}`", near or f"remarks go in one column, `{NOTE}`")
-        if not name.startswith(CONTEXT):  # only a policy knows its context
+            raise bad_input(f"unknown column `{cell}`", near or f"remarks go in one column, `{NOTE}`")
+        if not name.startswith(CONTEXT):  # Only a policy knows its context.
             self._check_fact(name, operator or "is")
         return name, operator or "is"
 
@@ -183,28 +178,26 @@ class TableParser:
             has_effect = self._has_effect([cells[index] for index in self.effects.values()], len(tests))
             if any(test[2] == WILDCARD or (has_effect and self._is_operand(*test)) for test in tests):
                 help = "if the rows were sorted, move the header back to the top; start a title with `#`"
-                self._fail(
-                    line, None, f"this row stands above the header, on line {self.sheet.header_line}", help
-                )
+                message = f"this row stands above the header, on line {self.sheet.header_line}"
+                self._fail(line, None, message, help)
 
     def _has_effect(self, cells: list[str], facts_filled: int) -> bool:
         """Return whether a line with these cells in the effect columns could be a row."""
-        with suppress(WordError):
+        with suppress(InputError):
             return any(map(self._backend, cells) if "backend" in self._effects else cells)
         return facts_filled > 1
 
     def _is_operand(self, name: str, operator: str, cell: str) -> bool:
-        with suppress(WordError):
+        with suppress(InputError):
             return self._operand(name, operator, cell) is not None
         return False
 
     def _operand(self, name: str, operator: str, cell: str) -> str | None:
-        if cell in (WILDCARD, ""):  # a blank one has been reported
+        if cell in (WILDCARD, ""):  # A blank one has been reported.
             return None
         if _CONTROL.search(cell):
-            raise WordError(
-                f"the `{name}` cell holds a control character, so it would never match", "type it again"
-            )
+            message = f"the `{name}` cell holds a control character, so it would never match"
+            raise bad_input(message, "type it again")
         if name not in self._known:
             self._known[name] = self._vocabulary.fact(name)[1]
         if (fact := self._known[name]).kind is SIZE:
@@ -221,7 +214,7 @@ class TableParser:
             whole, rest, unit = number.groups("")
             fraction = f"{whole}.{rest}".rstrip("0").rstrip(".") if rest.endswith("0") else f"{whole}.{rest}0"
             message = f"`{cell}` is ambiguous: a spreadsheet may have grouped thousands with the point"
-            raise WordError(message, f"write `{whole}{rest}{unit}` or `{fraction}{unit}`")
+            raise bad_input(message, f"write `{whole}{rest}{unit}` or `{fraction}{unit}`")
 
     def _outcomes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return each row's effect, and its backend or reason."""
@@ -244,10 +237,18 @@ class TableParser:
             if cell not in seen:
                 try:
                     seen[cell] = read(cell)
-                except WordError as error:
-                    self._fail(line, index, error.message, error.help)
+                except InputError as error:  # `_blaming` would slow a table of a million hashes.
+                    self._fail(line, index, error.diagnostics[0].message, error.diagnostics[0].help)
             values.append(seen.get(cell))
         return values
+
+    @contextmanager
+    def _blaming(self, line: int, index: int) -> Iterator[None]:
+        """Report an error of the block at this cell, and go on."""
+        try:
+            yield
+        except InputError as error:
+            self._fail(line, index, error.diagnostics[0].message, error.diagnostics[0].help)
 
     def _fail(self, line: int, index: int | None, message: str, help: str | None) -> None:
         self._report.add(self.sheet.diagnostic(line, index, message, help))
@@ -255,8 +256,6 @@ class TableParser:
 
 def _reason(cell: str) -> str:
     if fold(cell) in ("false", "no"):
-        raise WordError(
-            f"`{cell}` is no reason",
-            "any text here applies the effect; leave the cell blank if it should not",
-        )
+        help = "any text here applies the effect; leave the cell blank if it should not"
+        raise bad_input(f"`{cell}` is no reason", help)
     return cell

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..engine.catalog import Catalog
 from ..engine.conditions import Context, reference
-from ..engine.errors import suggest
+from ..engine.errors import bad_input, suggest
 from ..engine.facts import CONTEXT, FACTS, FAMILIES, Fact, find_fact
 from ..engine.kinds import BOOLEAN, COMPARISONS, EP_NAME, OPERATORS, VERSION, ep_key, fold, show_boolean
 
@@ -17,31 +17,14 @@ _NO_VERSION = re.compile(
     r"\+$|\d\s+(-|to)\s|\.\.|/|^\d+-\d+-\d+|^\d+[-. ]+(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)",
     re.IGNORECASE,
 )
-_OPERATOR_HABITS = {
-    "<": "lt",
-    "<=": "lte",
-    ">": "gt",
-    ">=": "gte",
-    "!=": "not",
-    "ne": "not",
-    "le": "lte",
-    "ge": "gte",
-}
-
-
-class WordError(Exception):
-    """A word is wrong. Whoever catches this knows where it stands."""
-
-    def __init__(self, message: str, help: str | None = None) -> None:
-        super().__init__(message)
-        self.message, self.help = message, help
+_MEANT = {"<": "lt", "<=": "lte", "le": "lte", ">": "gt", ">=": "gte", "ge": "gte", "!=": "not", "ne": "not"}
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     context: Context
     catalog: Catalog
-    complete: bool = True  # False: a file could not be read, and may declare more context
+    complete: bool = True  # A file that could not be read may declare more context.
 
     def fact(self, name: str) -> tuple[str, Fact]:
         """Return a fact and its canonical name. The key of a label, library or context may be in any case."""
@@ -52,33 +35,27 @@ class Vocabulary:
         declared = [CONTEXT + key for key in self.context]
         if start == CONTEXT:
             if not self.complete:
-                raise WordError(f"`{name}` is not declared in any file that could be read")
+                raise bad_input(f"`{name}` is not declared in any file that could be read")
             near = suggest(name.removeprefix(CONTEXT), self.context, or_all=False)
-            raise WordError(f"`{name}` is not declared", near or "declare it under `context:`")
+            raise bad_input(f"`{name}` is not declared", near or "declare it under `context:`")
         key = name.rpartition(".")[2] or "KEY"
-        near = suggest(name, [*FACTS, *declared]) or suggest(
-            name, [start + key for start in FAMILIES], or_all=False
-        )
+        in_families = [start + key for start in FAMILIES]
+        near = suggest(name, [*FACTS, *declared]) or suggest(name, in_families, or_all=False)
         if near is None and (members := [known for known in FACTS if known.startswith(f"{name}.")]):
             near = suggest(name, members)
-        raise WordError(f"unknown fact `{name}`", near or "docs/rules.md lists the facts")
+        raise bad_input(f"unknown fact `{name}`", near or "docs/rules.md lists the facts")
 
     def operator(self, name: str, fact: Fact, operator: str) -> str:
         if operator in fact.operators:
             return operator
         if operator in OPERATORS:
             holds = f"a set of {fact.kind.noun}" if fact.many else fact.kind.noun
-            raise WordError(
-                f"`{operator}` does not apply to `{name}`, which is {holds}", suggest("", fact.operators)
-            )
+            message = f"`{operator}` does not apply to `{name}`, which is {holds}"
+            raise bad_input(message, suggest("", fact.operators))
+        help = suggest(_MEANT.get(operator, operator), fact.operators)
         if operator in ("eq", "is", "in", "==", "equals", "contains"):
-            raise WordError(
-                f"unknown operator `{operator}`", "to test for a value, write it, or a list, by itself"
-            )
-        raise WordError(
-            f"unknown operator `{operator}`",
-            suggest(_OPERATOR_HABITS.get(operator, operator), fact.operators),
-        )
+            help = "to test for a value, write it, or a list, by itself"
+        raise bad_input(f"unknown operator `{operator}`", help)
 
     def operand(self, name: str, fact: Fact, operator: str, text: str) -> str:
         """Return what a test compares with, as canonical text."""
@@ -99,19 +76,19 @@ class Vocabulary:
                 help = (
                     "for a range, use `gte` and `lt`; if a spreadsheet made it a date, restore it as `v1.24`"
                 )
-            raise WordError(f"`{name}` takes {kind.noun} here, not `{text[:80]}`", help) from None
+            raise bad_input(f"`{name}` takes {kind.noun} here, not `{text[:80]}`", help) from None
         canonical = show_boolean(value) if isinstance(value, bool) else str(value)
         return self._member(name, fact, canonical) if operator in ("is", "not", "has_all") else canonical
 
     def ep(self, name: str) -> str:
         if self.catalog.find(name) is None:
             help = suggest(ep_key(name), self.catalog.by_key, or_all=False)
-            raise WordError(f"unknown EP `{name}`", help or "add it under `catalog:` to use it in rules")
+            raise bad_input(f"unknown EP `{name}`", help or "add it under `catalog:` to use it in rules")
         return self.catalog.key(name)
 
     def backend(self, name: str) -> str:
         if (backend := self.catalog.backend(name)) is None:
-            raise WordError(f"unknown backend `{name}`", suggest(name, self.catalog.backend_names))
+            raise bad_input(f"unknown backend `{name}`", suggest(name, self.catalog.backend_names))
         return backend
 
     def _member(self, name: str, fact: Fact, value: str) -> str:
@@ -120,14 +97,13 @@ class Vocabulary:
         if name == "backend":
             return self.backend(value)
         if fact.values and value not in fact.values:
-            raise WordError(f"`{name}` is never `{value}`", suggest(value, fact.values))
+            raise bad_input(f"`{name}` is never `{value}`", suggest(value, fact.values))
         return value
 
     def _reference(self, name: str, fact: Fact, other_name: str) -> str:
         other_name, other = self.fact(other_name)
         if other.kind is not fact.kind or other.many:
             holds = "a set" if other.many else other.kind.noun
-            raise WordError(
-                f"`{name}` is {fact.kind.noun} and cannot be compared with `{other_name}`, {holds}"
-            )
+            message = f"`{name}` is {fact.kind.noun} and cannot be compared with `{other_name}`, {holds}"
+            raise bad_input(message)
         return f"${{{other_name}}}"

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..engine.conditions import ALWAYS, Condition, all_of, reference
-from ..engine.facts import Fact
+from ..engine.errors import bad_input
+from ..engine.facts import OF_THE_EP, Fact
 from ..engine.kinds import COMPARISONS
-from .documents import Node
+from .documents import Node, blaming
 from .specs import found
-from .vocabulary import Vocabulary, WordError
+from .vocabulary import Vocabulary
 
 
 class Scope(NamedTuple):
@@ -23,24 +23,20 @@ class Scope(NamedTuple):
 
     def check(self, name: str) -> None:
         if not self.allows(name):
-            raise WordError(f"{self.reader} cannot read `{name}`", self.help)
+            raise bad_input(f"{self.reader} cannot read `{name}`", self.help)
 
+
+_OF_THE_REQUEST = ("model.name", "model.arch", "model.version", "caller.package")
 
 ANYWHERE = Scope(lambda _: True)
 BEFORE_BACKEND = Scope(lambda name: name != "backend", "a `backends` rule", "these rules are what chooses it")
 WHOLE_DECISION = Scope(
-    lambda name: (
-        name.startswith(("host.", "context."))
-        or name in ("model.name", "model.arch", "model.version", "caller.package")
-    ),
+    lambda name: name.startswith(("host.", "context.")) or name in _OF_THE_REQUEST,
     "the `when` of an `order`",
     "an `order` sorts all candidates or none; put this test in its entries, or use `prefer`",
 )
 OF_A_FILE = Scope(
-    lambda name: (
-        name.startswith(("host.", "context.", "model.", "caller.package"))
-        and name not in ("model.compatibility", "model.ep_choice")
-    ),
+    lambda name: name.startswith(("host.", "context.", "model.", "caller.package")) and name not in OF_THE_EP,
     "a `models` rule",
     "it is judged on the file that the program opened, before any EP or device is chosen",
 )
@@ -49,15 +45,6 @@ BEFORE_PLUGINS = Scope(
     "a plugin's `when`",
     "it is judged on host facts, before any EP is loaded",
 )
-
-
-@contextmanager
-def reported(node: Node, *, key: bool = False) -> Iterator[None]:
-    """Report a wrong word at this node, and carry on after the block."""
-    try:
-        yield
-    except WordError as error:
-        node.fail(error.message, error.help, key=key)
 
 
 class WhenParser:
@@ -82,7 +69,7 @@ class WhenParser:
 
     def fact(self, name: str, node: Node) -> tuple[str, Fact] | None:
         """Return the fact that a key names."""
-        with reported(node, key=True):
+        with blaming(node, key=True):
             name, fact = self._vocabulary.fact(name)
             self._scope.check(name)
             return name, fact
@@ -90,16 +77,15 @@ class WhenParser:
 
     def test(self, name: str, fact: Fact, operator: str, node: Node) -> Condition:
         if node.value is None:
-            node.fail(
-                f"`{name}` has no value to compare with", "to test for a missing fact, write `{known: false}`"
-            )
+            help = "to test for a missing fact, write `{known: false}`"
+            node.fail(f"`{name}` has no value to compare with", help)
         elif isinstance(node.value, list) and operator in (*COMPARISONS, "known"):
             node.fail(f"`{operator}` takes one value, not a list")
         operands = []
         for item in node.each() if node.sound else ():
-            with reported(item):
+            with blaming(item):
                 if not item.scalar:
-                    raise WordError(f"expected {fact.kind.noun}, found {found(item.value)}")
+                    raise bad_input(f"expected {fact.kind.noun}, found {found(item.value)}")
                 operands.append(self._vocabulary.operand(name, fact, operator, item.text))
                 self._scope.check(reference(operands[-1]) or name)
         return Condition(operator, name, tuple(operands))
@@ -121,5 +107,5 @@ class WhenParser:
         elif not node.value:
             node.fail(f"the test of `{name}` is empty")
         for operator, operand in sorted(node.items(), key=lambda entry: entry[0]):
-            with reported(operand, key=True):
+            with blaming(operand, key=True):
                 yield self.test(name, fact, self._vocabulary.operator(name, fact, operator), operand)

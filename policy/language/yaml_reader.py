@@ -30,7 +30,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 class Yaml(NamedTuple):
     data: Any
-    spans: dict[Route, tuple[Span, Span]]  # of each key and its value
+    spans: dict[Route, tuple[Span, Span]]  # They are those of each key and its value.
     faulty: set[Route]
     volume: Volume
 
@@ -64,7 +64,7 @@ def _compose(source: Source) -> Any:
         before = re.sub(r"\r\n?", "\n", source.text[: error.position])
         message = "the file holds a control character, so it is not YAML or JSON"
         span = before.count("\n") + 1, len(before) - before.rfind("\n"), 1
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # bad escapes and directives
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # An escape or directive is bad.
         message = f"invalid YAML: {error}"
     raise InputError(source.diagnostic(span, message, help))
 

@@ -16,7 +16,7 @@ from ..engine.kinds import show_size
 T = TypeVar("T")
 
 MODEL_TEXT = 64 * 2**20
-_PER_VALUE = 64  # about what Python takes to hold the shortest one
+_PER_VALUE = 64  # Python takes about this many bytes to hold the shortest one.
 
 
 class Budget:
@@ -33,9 +33,8 @@ class Budget:
         self._left -= size
         if self.spent:
             help = "a value counts each time that an alias, a variant or a sub-model repeats it"
-            raise bad_input(
-                f"the model's description expands past the limit of {show_size(MODEL_TEXT)}", help
-            )
+            limit = show_size(MODEL_TEXT)
+            raise bad_input(f"the model's description expands past the limit of {limit}", help)
 
     def count(self, value: T) -> T:
         """Spend the size of some plain data or a dataclass, and return it."""

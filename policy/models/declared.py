@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,7 @@ def realise(model: Model, folder: Path, manifest: Node | None = None) -> Model:
 
 def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget) -> Variant:
     def at(*route: str) -> AbstractContextManager[None]:
-        place = node
-        for step in route:
-            place = place and place.at(step)
-        return blaming(place, key=True) if place else nullcontext()
+        return blaming(reduce(Node.at, route, node), key=True) if node else nullcontext()
 
     files = tuple(replace(file, path=below(folder, file.path)) for file in variant.files)
     paths = [Path(file.path) for file in files]
@@ -56,7 +53,7 @@ def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget) -
 
 
 def _samples(variant: Variant, saved: bool, folder: Path, listed: Sequence[Node]) -> tuple[str, ...]:
-    """A saved manifest may be kept anywhere, and names its samples, like its files, where they were."""
+    """Locate the samples. A saved manifest may be kept anywhere, and names them where they were."""
     files, found = [Path(file.path) for file in variant.files], []
     for position, text in enumerate(variant.samples):
         with blaming(listed[position]) if listed else nullcontext():

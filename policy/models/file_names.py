@@ -8,9 +8,9 @@ from itertools import dropwhile
 from pathlib import Path
 
 from ..engine.kinds import fold
+from ..engine.plan import DEFAULT_VARIANT
 
-DEFAULT = "default"  # the variant that has no other name
-PLAIN = "model"  # the model or role that has no other name
+PLAIN = "model"  # This names a model or role that has no other name.
 
 # The first word that exporters and quantisers add to a name. All that follows belongs to the variant.
 _VARIANT = re.compile(
@@ -29,7 +29,7 @@ _GENERIC = re.compile(
     r"|resources|data|files|(?:onnx[_-])?(?:models?|snapshots)|blobs|main|latest|cpu|gpu|npu|cuda|best|last"
     r"|end2end|v?\d+(?:[._-]\d+)*|[0-9a-f]{32,}|(?=[a-f]*\d)[0-9a-f]{7,})"
 )
-HUB_REPOSITORY = "models--"  # starts the name of a folder of the Hugging Face cache
+HUB_REPOSITORY = "models--"  # The folders of the Hugging Face cache start with this.
 # Exporters write several ways to run one model side by side. Each of these does the work of those after it.
 _DECODERS = ("decoder_model", "decoder_with_past_model")
 _WHOLES = {
@@ -47,7 +47,7 @@ def group_files(paths: Sequence[Path]) -> dict[str, dict[str, Path]]:
     for path in sorted(paths, key=lambda path: fold(path.stem)):
         role, variant = _split(fold(path.stem), PLAIN in stems)
         files = roles.setdefault(role, {})
-        while variant in files:  # `model_fp16` beside `model.fp16`
+        while variant in files:  # `model_fp16` may stand beside `model.fp16`.
             variant += "+"
         files[variant] = path
     names = {name for files in roles.values() for name in files}
@@ -72,8 +72,12 @@ def needed_roles(roles: Collection[str]) -> list[str]:
     return [role for role in roles if role not in spare]
 
 
-def cpu_of(variant: str) -> str | None:
-    """Return the kind of CPU that a variant's name says it was quantised for."""
+def cpu_metadata(variant: str) -> dict[str, str]:
+    """Return the metadata by which `builtin:default` knows a variant that was made for one kind of CPU."""
+    return {"made_for_cpu": cpu} if (cpu := _cpu_of(variant)) else {}
+
+
+def _cpu_of(variant: str) -> str | None:
     words = f"_{re.sub('[.-]', '_', variant)}_"
     return next((fact for word, fact in _CPUS.items() if f"_{word}_" in words), None)
 
@@ -95,7 +99,7 @@ def identify(path: Path) -> tuple[str, str]:
     """
     role, variant = _split(fold(path.stem))
     if not (_GENERIC.fullmatch(role) or _PART.fullmatch(role)):
-        return path.stem.strip(), DEFAULT
+        return path.stem.strip(), DEFAULT_VARIANT
     parts = [] if _GENERIC.fullmatch(role) else [role]
     folders = path.parent.parts[1:]
     # Within a repository, every folder below the revision is a part.
@@ -103,7 +107,7 @@ def identify(path: Path) -> tuple[str, str]:
     for name in reversed(in_hub[3:] if in_hub else folders):
         inner, suffix = _split(fold(name))
         if _GENERIC.fullmatch(inner):
-            variant = suffix if variant == DEFAULT else variant
+            variant = suffix if variant == DEFAULT_VARIANT else variant
         elif in_hub or _PART.fullmatch(inner):
             parts.insert(0, name)
         else:
@@ -122,9 +126,8 @@ def _split(stem: str, beside_plain: bool = False) -> tuple[str, str]:
         return PLAIN, rest.strip()
     if match := _VARIANT.search(stem):
         return stem[: match.start()].strip() or PLAIN, match[1]
-    return stem or PLAIN, DEFAULT
+    return stem or PLAIN, DEFAULT_VARIANT
 
 
 def _plain_first(name: str) -> tuple[bool, int, str]:
-    cpu = cpu_of(name)
-    return name != DEFAULT, [None, *_CPUS.values()].index(cpu), name
+    return name != DEFAULT_VARIANT, [None, *_CPUS.values()].index(_cpu_of(name)), name

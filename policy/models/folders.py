@@ -9,16 +9,17 @@ from typing import NamedTuple
 from ..engine import limits
 from ..engine.errors import InputError, bad_input, suggest
 from ..engine.kinds import ep_key, fold
-from ..engine.model import Model, ModelFile, Variant
+from ..engine.model import Model, ModelFile, Variant, precision_bits
+from ..engine.plan import DEFAULT_VARIANT
 from ..language.documents import Node, Report, read_document
 from ..storage.files import reading
 from .budget import Budget
-from .file_names import DEFAULT, cpu_of, folder_name, group_files, needed_roles
+from .file_names import cpu_metadata, folder_name, group_files, needed_roles
 from .paths import climbs, is_absolute, is_file, is_folder
-from .precision import widest_first
 from .variants import complete
 
 GENAI_CONFIG = "genai_config.json"
+GENAI_METADATA = {"framework": "genai"}  # `builtin:default` reads this.
 # The graphs that are built for these providers of GenAI hold operators that no other EP has.
 _OWN_GRAPHS = {
     "qnn": "QNNExecutionProvider",
@@ -40,11 +41,11 @@ class GenaiConfig(NamedTuple):
 
 
 def read_folder(folder: Path, component: str | None) -> Model:
-    home = folder.parent if folder.name == "onnx" else folder  # where the model's name and config are
+    home = folder.parent if folder.name == "onnx" else folder  # It has the model's name and config.
     genai = read_genai(folder / GENAI_CONFIG) if is_file(folder / GENAI_CONFIG) else None
     if genai:
         arch, roles = genai.arch, list(genai.files)
-        groups = {DEFAULT: {role: _inside(folder, node) for role, node in genai.files.items()}}
+        groups = {DEFAULT_VARIANT: {role: _inside(folder, node) for role, node in genai.files.items()}}
     else:
         configs = filter(is_file, (folder / "config.json", home / "config.json"))
         arch = next((_config(path).text_of("model_type") for path in configs), None)
@@ -56,9 +57,8 @@ def read_folder(folder: Path, component: str | None) -> Model:
     distinct: dict[tuple[Path, ...], Variant] = {}
     for name, files in groups.items():
         parts = tuple(ModelFile(str(files[role]), role if len(roles) > 1 else None) for role in roles)
-        stated = {"framework": "genai" if genai else None, "made_for_cpu": cpu_of(name)}
-        metadata = {key: value for key, value in stated.items() if value}  # `builtin:default` reads these
-        variant = Variant(name, parts, ep=genai.only_ep(roles) if genai else None, metadata=metadata)
+        metadata = GENAI_METADATA if genai else cpu_metadata(name)
+        variant = Variant(name, parts, ep=genai.only_ep(roles) if genai else None, metadata={**metadata})
         distinct.setdefault(tuple(files[role] for role in roles), variant)
     budget = Budget()
     variants = sorted((complete(each, budget) for each in distinct.values()), key=_preference)
@@ -84,7 +84,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _config(path: Path) -> Node:
-    return read_document(path, Report()).root  # the file is another tool's, so only its syntax is checked
+    return read_document(path, Report()).root  # The file is another tool's, so only its syntax is checked.
 
 
 def _hub_files(folder: Path) -> Sequence[Path]:
@@ -118,9 +118,8 @@ def read_genai(path: Path) -> GenaiConfig:
             if (filename := node.get("filename")) and filename.text:
                 config.files[role := fold(key) or "model"] = filename
                 options = node.get("session_options") or part.at("session_options")
-                named = (
-                    ep_key(ep) for each in options.at("provider_options").each() for ep, _ in each.items()
-                )
+                providers = options.at("provider_options").each()
+                named = (ep_key(ep) for each in providers for ep, _ in each.items())
                 config.eps.update((role, _OWN_GRAPHS[ep]) for ep in named if ep in _OWN_GRAPHS)
     if not config.files:
         raise InputError(model.diagnostic("no part of `model` has a `filename`", key=True))
@@ -134,4 +133,4 @@ def _inside(folder: Path, filename: Node) -> Path:
 
 
 def _preference(variant: Variant) -> tuple[bool, int]:
-    return variant.name != DEFAULT, widest_first(variant.precision)
+    return variant.name != DEFAULT_VARIANT, -precision_bits(variant.precision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import field
@@ -10,7 +11,6 @@ from math import prod
 
 from ..engine import limits
 from ..engine.immutable import immutable
-from .precision import PACKED_OPS, precision
 from .wire import VARINT, MalformedError, OverLimitError, Span, TruncatedError, Wire, key
 
 _GRAPH, _OPSET, _METADATA, _FUNCTION = key(7), key(8), key(14), key(25)
@@ -25,11 +25,22 @@ _DIM, _DIMS, _DATA_TYPE, _STRINGS, _TENSOR_NAME = key(1, VARINT), key(1), key(2,
 _EXTERNAL_DATA, _DATA_LOCATION = key(13), key(14, VARINT)
 _FIRST, _SECOND = key(1), key(2)
 
-DEFAULT_DOMAIN = "ai.onnx"  # a file usually writes it as no name at all
+DEFAULT_DOMAIN = "ai.onnx"  # A file usually writes it as no name at all.
 COMPATIBILITY = "ep_compatibility_info."
-_METADATA_BYTES = 1024  # longer values are vocabularies and label lists, which no rule tests
+_METADATA_BYTES = 1024  # Longer values are vocabularies and label lists, which no rule tests.
 _MAX_RANK = 64
+
+# These name the precisions of TensorProto.DataType. Signed and unsigned integers are one precision.
 _INT8 = 3
+_FLOATS = {1: "fp32", 10: "fp16", 11: "fp64", 16: "bf16"}
+_QUANTISED = {2: "int8", 3: "int8", 4: "int16", 5: "int16", 21: "int4", 22: "int4", 25: "int2", 26: "int2"}
+_QUANTISED |= {17: "fp8", 18: "fp8", 19: "fp8", 20: "fp8", 23: "fp4"}
+_QUANTISED_OPS = re.compile(
+    "Dequantize|DynamicQuantize|MatMulInteger|ConvInteger|GatherBlockQuantized|GemmFloat8"
+    "|QLinear|QAttention|QGemm|QOrdered|QEmbed"
+)
+# These operators pack their weights into bytes. Each has the attribute that gives the width, if it is not 4.
+_PACKED_OPS = {"MatMulNBits": "bits", "QMoE": "expert_weight_bits", "MatMulBnb4": ""}
 # These operators may leave out their weights' zero point. Each has the positions of those two inputs.
 _ZERO_POINTS = {
     "DequantizeLinear": (0, 2),
@@ -48,9 +59,9 @@ class Graph:
     dynamic: bool | None = None
     precision: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
-    compatibility: Mapping[str, str] = field(default_factory=dict)  # by EP
-    sources: tuple[str, ...] = ()  # the EPs that its EPContext nodes name
-    weights: Mapping[str, int] = field(default_factory=dict)  # external files, and the least size of each
+    compatibility: Mapping[str, str] = field(default_factory=dict)  # Each EP has its string.
+    sources: tuple[str, ...] = ()  # Its EPContext nodes name these EPs.
+    weights: Mapping[str, int] = field(default_factory=dict)  # Each external file has its least size.
     binaries: tuple[str, ...] = ()  # These are the external files of its EPContext nodes.
     no_zero_point: bool = False
 
@@ -99,14 +110,14 @@ class _Scan:
             if found in readers:
                 seen.add(found)
                 readers[found]((start, end))
-        if not seen >= {_GRAPH, _OPSET}:  # ORT needs both; a file cut between two fields lacks the later
+        if not seen >= {_GRAPH, _OPSET}:  # ORT needs both; a file cut between two fields lacks the later.
             raise TruncatedError
         return Graph(
             tuple(sorted(self.ops)),
             self.opset,
             tuple(sorted(self.domains)),
             self.dynamic,
-            precision(self.ops, self.elements, self.packed, self.inputs),
+            self.precision(),
             self.metadata,
             self.compatibility,
             tuple(self.sources),
@@ -114,6 +125,20 @@ class _Scan:
             tuple(sorted(self.binaries)),
             not self.int8_tensors.isdisjoint(self.without_zero_point),
         )
+
+    def precision(self) -> str | None:
+        """Tell the precision from the weights' types.
+
+        Quantisers leave embeddings and norms in floats, often most of the file, so any quantised weight
+        outranks them. Bytes count as quantised only beside an operator for them: masks are bytes too.
+        """
+        if self.packed:
+            return f"int{self.packed.most_common(1)[0][0]}"
+        if any(map(_QUANTISED_OPS.match, self.ops)) and (found := _commonest(self.elements, _QUANTISED)):
+            return found
+        if "EPContext" in self.ops:  # The weights are in the EP's binary, and the rest says nothing of them.
+            return None
+        return _commonest(self.elements, _FLOATS) or _commonest(Counter(self.inputs), _FLOATS)
 
     def imports(self, span: Span) -> None:
         version = self.wire.find(span, key(2, VARINT))
@@ -149,7 +174,7 @@ class _Scan:
                 self.input((start, end))
 
     def input(self, span: Span) -> None:
-        # ValueInfoProto.type.tensor_type, which may be wrapped in optional_type.elem_type
+        # This is ValueInfoProto.type.tensor_type, which may be wrapped in optional_type.elem_type.
         find = self.wire.find
         tensor = find(span, _SECOND, _FIRST) or find(span, _SECOND, _OPTIONAL, _FIRST, _FIRST)
         if data_type := tensor and find(tensor, key(1, VARINT)):
@@ -182,8 +207,8 @@ class _Scan:
             self.quantised(span, *_ZERO_POINTS[op])
         elif op == "EPContext":
             self.context(self.by_name(attributes))
-        elif op in PACKED_OPS:
-            self.packed[self.integer(self.by_name(attributes).get(PACKED_OPS[op] or ""), 4)] += 1
+        elif op in _PACKED_OPS:
+            self.packed[self.integer(self.by_name(attributes).get(_PACKED_OPS[op]), 4)] += 1
         else:
             for attribute in attributes:
                 self.attribute(attribute, depth)
@@ -195,7 +220,7 @@ class _Scan:
 
     def attribute(self, span: Span, depth: int) -> None:
         for found, start, end in self.wire.fields(span):
-            if found in _LISTS:  # a tree ensemble has millions of these, and an attribute has one type
+            if found in _LISTS:  # A tree ensemble has millions of these, and an attribute has one type.
                 return
             if found in _TENSORS:
                 self.tensor((start, end))
@@ -258,6 +283,13 @@ class _Scan:
         if attribute is None:
             return default
         return (self.wire.find(attribute, _INTEGER) or (0, 0))[0]
+
+
+def _commonest(counts: Mapping[int, int], names: Mapping[int, str]) -> str | None:
+    totals: Counter[str] = Counter()
+    for data_type in counts.keys() & names.keys():
+        totals[names[data_type]] += counts[data_type]
+    return max(sorted(totals), key=totals.__getitem__, default=None)
 
 
 def _at_most(limit: int, what: str, *collections: Sized) -> None:

@@ -15,20 +15,7 @@ from .wire import VARINT, MalformedError, OverLimitError, Span, Wire, key
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _TENSOR_NAME = key(7), key(5), key(11), key(12), key(8)
 _FIRST, _SECOND, _NUMBER = key(1), key(2), key(1, VARINT)
 _CONTAINERS = {key(4): "a sequence", key(5): "a map", key(8): "a sparse tensor", key(9): "an optional value"}
-_TYPES = (
-    "",
-    "float32",
-    "uint8",
-    "int8",
-    "uint16",
-    "int16",
-    "int32",
-    "int64",
-    "text",
-    "bool",
-    "float16",
-    "float64",
-)
+_TYPES = "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "text", "bool", "float16", "float64"
 
 
 class Port(NamedTuple):
@@ -49,7 +36,7 @@ class Interface(NamedTuple):
 
 
 def read_interface(source: str) -> Interface | None:
-    """Return None for a file whose graph cannot be read, such as a `.ort` file. Raises InputError."""
+    """Read a file's ports, or return None if its graph cannot be read, as in a `.ort` file."""
 
     def read() -> Any:
         with open_regular(Path(source)) as file:
@@ -112,7 +99,7 @@ def _port(wire: Wire, span: Span) -> Port:
         kinds = (noun for field, noun in _CONTAINERS.items() if wire.find(span, _SECOND, field))
         return Port(name, next(kinds, "untyped"), None)
     number, _ = wire.find(tensor, _NUMBER) or (0, 0)
-    type = _TYPES[number] if 0 < number < len(_TYPES) else f"ONNX type {number}"
+    type = _TYPES[number - 1] if 0 < number <= len(_TYPES) else f"ONNX type {number}"
     if (shape := wire.find(tensor, _SECOND)) is None:
         return Port(name, type, None)
     sizes = (wire.find(dimension, _NUMBER) for dimension in wire.repeated(shape, _FIRST))

@@ -120,9 +120,7 @@ def parse_declared(node: Node) -> Model | None:
         _check_unique(files, "role", "two files have the role")
         for file in files if len(files) > 1 else ():
             if file.at("role").value is None:
-                help = (
-                    "each file of a variant is a sub-model; external weights are found without being listed"
-                )
+                help = "each file of a variant is a sub-model; external weights need not be listed"
                 file.fail("`role` is missing", help)
     model = from_plain(Model, spec.model_dump(exclude_none=True, exclude={"version", "kind", "samples"}))
     common = spec.samples or ()

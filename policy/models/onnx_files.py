@@ -22,7 +22,7 @@ from .wire import MalformedError, OverLimitError, TruncatedError, Wire
 
 T = TypeVar("T")
 
-_CACHED_FROM = 2**14  # bytes; below this, scanning is as quick as looking it up
+_CACHED_FROM = 2**14  # A file of fewer bytes is as quick to scan as to look up.
 _HEAD = 256
 _LFS_POINTER = b"version https://git-lfs"
 _FETCH_AGAIN = "copy or download it again"
@@ -40,15 +40,15 @@ _IMPOSTORS = {
 @immutable
 class OnnxFile:
     graph: Graph
-    companions: Mapping[str, Path]  # external weights and compiled binaries, by the graph's name for them
-    states: Mapping[str, FileState]  # of the file and its companions, before each was read
+    companions: Mapping[str, Path]  # These are its weights and binaries, by the graph's names for them.
+    states: Mapping[str, FileState]  # Each file's state was taken before it was read.
 
     def check_unchanged(self) -> None:
-        """Facts and hashes are read one after the other, and must all be of the same file."""
+        """Raise if a file has changed, since its facts and its hash were read one after the other."""
         for path, state in self.states.items():
             if _state(path) != state:
                 help = (
-                    "load it again; to replace a model in one step, write it beside the old one and rename it"
+                    "load it again; to replace a model in one step, write it under a new name and rename it"
                 )
                 raise bad_input(f"`{path}` changed while it was being read", help)
 
@@ -94,7 +94,7 @@ def read_graph(source: str) -> Graph:
 
 
 def _once(source: InMemory, question: str, answer: Callable[[], T]) -> T:
-    """Bytes cannot change, and every audited session asks again. So the answer stays with them."""
+    """Keep an answer with the bytes, since they cannot change and every audited session asks again."""
     known: dict[str, T] = vars(source)
     if question not in known:
         known[question] = answer()
@@ -127,7 +127,7 @@ def _diagnose(name: str, head: bytes, error: MalformedError) -> InputError:
     for start, (what, help) in _IMPOSTORS.items():
         if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(start):
             return bad_input(f"`{name}` is {what}", help)
-    if head[0] != 0x08:  # every writer puts `ir_version` first
+    if head[0] != 0x08:  # Every writer puts `ir_version` first.
         return bad_input(f"`{name}` is not an ONNX model")
     if isinstance(error, TruncatedError):
         return bad_input(f"`{name}` is truncated: it ends in the middle of the model", _FETCH_AGAIN)

@@ -22,9 +22,8 @@ def scan_ort(file: BinaryIO) -> Graph:
             for node in buffer.tables(graph, _NODES):
                 ops.add(buffer.text(node, _OP_TYPE))
                 domains.add(buffer.text(node, _DOMAIN) or DEFAULT_DOMAIN)
-                graphs += filter(
-                    None, (buffer.field(each, _SUBGRAPH) for each in buffer.tables(node, _ATTRIBUTES))
-                )
+                attributes = buffer.tables(node, _ATTRIBUTES)
+                graphs += filter(None, (buffer.field(each, _SUBGRAPH) for each in attributes))
                 if len(ops) + len(domains) > limits.GRAPH_NAMES:
                     return Graph()
     except (struct.error, ValueError, OSError):

@@ -22,14 +22,13 @@ from ..language.documents import Node, blaming, read_document
 from ..storage.files import require_regular
 from .budget import Budget
 from .file_names import folder_name
-from .folders import GENAI_CONFIG, GenaiConfig, choose_component, onnx_files, read_genai
+from .folders import GENAI_CONFIG, GENAI_METADATA, GenaiConfig, choose_component, onnx_files, read_genai
 from .paths import climbs, exists, inside, is_absolute, is_file, is_folder
 from .variant_options import OptionVetter, session_value
 from .variants import complete
 
 ASSET_FOLDER = re.compile(r"sha256-[0-9a-f]{64}")
 _ASSET = re.compile(r"sha256:([0-9a-f]{64})(?:/(.*))?", re.DOTALL)
-_GENAI = {"framework": "genai"}  # `builtin:default` reads this metadata.
 _LAYOUTS = ("portable", "installed")
 # ORT's C API turns these config entries into fields of SessionOptions; its Python API does not.
 _FIELDS = {f"session.{name}": name for name in SESSION_FIELDS} | {"session.log_id": "logid"}
@@ -62,17 +61,15 @@ def _components(node: Node) -> dict[str, Node]:
     """Return the components by name. Olive 0.13 lists only their names, and keeps each in `models/`."""
     if not isinstance(node.value, list):
         return dict(_mapping(node).items())
-    return {
-        each.text: Node(each.document, each.route, f"models/{each.text}/metadata.json")
-        for each in node.each()
-    }
+    names = node.each()
+    return {each.text: Node(node.document, each.route, f"models/{each.text}/metadata.json") for each in names}
 
 
 class PackagePaths:
     """This says where the paths of a package lead, and how far they may. Its methods raise InputError."""
 
     def __init__(self, root: Node, manifest: Path) -> None:
-        """Mistakes in the manifest's version, layout and shared assets are reported."""
+        """Read the manifest's version, layout and shared assets, and report their mistakes."""
         version = _text(root, "schema_version")
         if version is None:
             root.at("schema_version").fail("`schema_version` is missing", 'add `"schema_version": "1.0"`')
@@ -98,9 +95,8 @@ class PackagePaths:
         return path
 
     def holds(self, path: Path) -> bool:
-        return inside(path, self.root, *self._assets.values()) or (
-            is_file(path) and inside(path, *self._homes)
-        )
+        is_linked = is_file(path) and inside(path, *self._homes)
+        return is_linked or inside(path, self.root, *self._assets.values())
 
     def _asset(self, text: str) -> Path:
         if (match := _ASSET.fullmatch(text)) is None:
@@ -116,7 +112,7 @@ class _ComponentReader:
 
     def __init__(self, paths: PackagePaths) -> None:
         self._paths, self.budget = paths, Budget()
-        self.arch: str | None = None  # as the first configuration for GenAI has it
+        self.arch: str | None = None  # The first configuration for GenAI gives it.
 
     def variants(self, component: Node) -> list[Variant]:
         paths, folder = self._paths, self._paths.root
@@ -154,21 +150,16 @@ class _ComponentReader:
             if isinstance(info.value, str):
                 info = self._linked(info, self._paths.resolve(directory, info.value))
             genai = None if _text(info := _mapping(info), "model_file") else self._genai(directory)
-            files = (
-                self._genai_files(genai, directory) if genai else {None: self._model_file(info, directory)}
-            )
-            path, compatibility = next(iter(files.values())), _text(node, "compatibility_string")
+            paths = self._files(info, genai, directory)
+            path, compatibility = next(iter(paths.values())), _text(node, "compatibility_string")
             variant = Variant(
                 name.strip(),
-                tuple(
-                    ModelFile(str(file), role, compatibility_info=compatibility)
-                    for role, file in files.items()
-                ),
+                tuple(ModelFile(str(paths[role]), role, compatibility_info=compatibility) for role in paths),
                 ep=(genai and genai.only_ep(genai.files)) or (_text(node, "ep") or "").strip() or None,
                 device_type=_device_type(node),
                 # A package may be installed with only some of its variants.
                 present=None if exists(path.parent) else False,
-                metadata=(_GENAI if genai else {}) | self._metadata(node),
+                metadata=(GENAI_METADATA if genai else {}) | self._metadata(node),
                 **self._options(info, directory, path),
             )
             return self.budget.count(variant)
@@ -191,20 +182,19 @@ class _ComponentReader:
                 return config
         return None
 
-    def _genai_files(self, config: GenaiConfig, directory: Path) -> dict[str | None, Path]:
-        several = len(config.files) > 1
-        return {
-            role if several else None: self._paths.resolve(directory, node.text)
-            for role, node in config.files.items()
-        }
-
-    def _model_file(self, info: Node, directory: Path) -> Path:
-        if named := _text(info, "model_file"):
-            return self._paths.resolve(directory, named)
-        if len(found := onnx_files(directory)) != 1:
+    def _files(self, info: Node, genai: GenaiConfig | None, directory: Path) -> dict[str | None, Path]:
+        """Return a variant's ONNX files by role. A single one has none."""
+        names: dict[str | None, str]
+        if genai is not None:
+            names = {role if len(genai.files) > 1 else None: node.text for role, node in genai.files.items()}
+        elif named := _text(info, "model_file"):
+            names = {None: named}
+        elif len(found := onnx_files(directory)) == 1:
+            names = {None: found[0].name}
+        else:
             help = "set `executor_info.ort.model_file`"
             raise bad_input("the variant does not say which file to load", help)
-        return self._paths.resolve(directory, found[0].name)
+        return {role: self._paths.resolve(directory, name) for role, name in names.items()}
 
     def _options(self, info: Node, directory: Path, model_file: Path) -> dict[str, Any]:
         def locate(text: str) -> str:
@@ -226,13 +216,11 @@ class _ComponentReader:
         return options
 
     def _metadata(self, node: Node) -> dict[str, str]:
-        """`additional_metadata` may be any JSON. Nested keys are joined with dots."""
+        """Read `additional_metadata`, which may be any JSON. Nested keys are joined with dots."""
         value = self.budget.count(node.at("additional_metadata").value)
         return dict(self._flattened(value if isinstance(value, dict) else {"additional_metadata": value}))
 
-    def _flattened(
-        self, values: dict[str, Any], start: str = "", depth: int = 0
-    ) -> Iterator[tuple[str, str]]:
+    def _flattened(self, values: Any, start: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
         self.budget.spend(len(start) * len(values))
         for key, value in values.items():
             if isinstance(value, dict) and depth < limits.NESTING:
@@ -260,7 +248,8 @@ def _as_roles(components: Mapping[str, Sequence[Variant]]) -> list[Variant]:
             for file in part.files
         )
         absent = any(part.present is False for part in parts.values())
-        metadata = _GENAI if all(_GENAI.items() <= part.metadata.items() for part in parts.values()) else {}
+        for_genai = all(GENAI_METADATA.items() <= part.metadata.items() for part in parts.values())
+        metadata = {**GENAI_METADATA} if for_genai else {}
         merged.append(replace(first[name], files=files, present=False if absent else None, metadata=metadata))
     return merged
 

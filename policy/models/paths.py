@@ -23,7 +23,7 @@ def inside(path: Path, *folders: Path) -> bool:
     try:
         real = Path(os.path.realpath(path))
         return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
-    except ValueError:  # a NUL, or half of a surrogate pair
+    except ValueError:  # It holds a NUL, or half of a surrogate pair.
         return False
 
 

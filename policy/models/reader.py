@@ -12,10 +12,11 @@ from ..engine import limits
 from ..engine.errors import InputError, bad_input
 from ..engine.model import InMemory, Model, ModelFile, Variant
 from ..engine.plain import digest, from_plain, to_plain
+from ..engine.plan import DEFAULT_VARIANT
 from ..storage.cache import recall, remember
 from ..storage.files import read_text
 from .budget import Budget
-from .file_names import DEFAULT, PLAIN, identify
+from .file_names import PLAIN, identify
 from .integrity import CHECKSUM, parse_checksum
 from .paths import is_file, is_folder
 from .variant_options import WEIGHTS_FOLDER
@@ -55,9 +56,9 @@ def read_opened(source: Path | bytes, weights_folder: str | None = None) -> Mode
     file cannot be opened.
     """
     path = InMemory(source) if isinstance(source, bytes) else str(source.absolute())
-    name, variant_name = (
-        (None, DEFAULT) if isinstance(source, bytes) else identify(Path(os.path.normpath(path)))
-    )
+    name, variant_name = None, DEFAULT_VARIANT
+    if not isinstance(source, bytes):
+        name, variant_name = identify(Path(os.path.normpath(path)))
     config = {WEIGHTS_FOLDER: str(Path(weights_folder).absolute())} if weights_folder else {}
     variant = complete_leniently(Variant(variant_name, (ModelFile(path),), config=config))
     return Model(name or _own_name(variant.files[0]), (variant,))
@@ -70,12 +71,12 @@ def _file(path: str, sha256: str | None, component: str | None) -> Model:
         checksum = None if sha256 is None else parse_checksum(sha256)
     except ValueError:
         raise bad_input(f"expected {CHECKSUM}, found `{sha256}`") from None
-    variant = complete(Variant(DEFAULT, (ModelFile(path, sha256=checksum),)), Budget())
+    variant = complete(Variant(DEFAULT_VARIANT, (ModelFile(path, sha256=checksum),)), Budget())
     return Model(_own_name(variant.files[0]), (variant,))
 
 
 def _own_name(file: ModelFile) -> str:
-    if isinstance(file.path, InMemory):  # two models in one program must not share a name
+    if isinstance(file.path, InMemory):  # Two models in one program must not share a name.
         return f"{PLAIN}-{(file.sha256 or '')[:8]}"
     return Path(file.path).stem.strip() or PLAIN
 
@@ -109,16 +110,16 @@ def _document(path: Path, component: str | None) -> Model:
 
 
 def _manifest(path: Path, text: str) -> Model:
-    """What the text declares is cached, which spares a warm start pydantic and the YAML parser.
+    """Read a manifest, and look at the files that it names.
 
-    The files that it names are looked at each time.
+    What its text declares is cached, which spares a warm start pydantic and the YAML parser.
     """
     from ..language.documents import Document, Report
     from .declared import realise
 
     key, content = ("manifest", str(path)), digest(text)
     if (entry := recall(*key)) and entry["content"] == content:
-        with suppress(InputError):  # it is then read again, for every mistake and its place
+        with suppress(InputError):  # It is then read again, for every mistake and its place.
             return realise(from_plain(Model, entry["declared"]), path.parent)
 
     from .manifests import parse_declared

@@ -16,23 +16,23 @@ from ..engine import limits
 from ..engine.errors import InputError, bad_input
 from ..engine.inventory import Inventory
 from ..engine.kinds import fold
-from ..engine.model import InMemory, Model, ModelFile, Supplied, Variant, as_opened
+from ..engine.model import InMemory, Model, ModelFile, Supplied, Variant, as_opened, precision_bits
 from ..engine.plain import frozen
+from ..engine.plan import DEFAULT_VARIANT
 from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.request import Caller
 from ..engine.rules import SIBLINGS, Supply
 from ..storage.cache import about_file
 from .budget import Budget
-from .file_names import DEFAULT, cpu_of, siblings
+from .file_names import cpu_metadata, siblings
 from .integrity import verify
 from .onnx_files import sha256_of
 from .paths import below, is_absolute, is_file
-from .precision import widest_first
 from .reader import read_model
 from .variant_options import WEIGHTS_FOLDER
 from .variants import complete
 
-_HOME = "${folder}/"  # in a bundle, this stands for the folder of the rule file
+_HOME = "${folder}/"  # In a bundle, this stands for the folder of the rule file.
 
 
 def with_variants(
@@ -59,7 +59,7 @@ def with_variants(
         return model
     listed, problem = _listed(opened, supply)
     own, others = _apart(opened.variants[0], listed.variants)
-    keep = keep or _why_kept(evaluation.request.caller) or _why_outdated(own, others)
+    keep = keep or _why_kept(evaluation.request.caller or Caller()) or _why_outdated(own, others)
     others = [replace(each, misfit=keep) for each in others] if keep else _fitted(own, others, model.variants)
     samples = tuple(below(Path(supply.folder), path) for path in supply.samples)
     variants = [replace(each, samples=samples + each.samples) for each in _named_apart([own, *others])]
@@ -86,14 +86,14 @@ def watched_paths(decision: Decision) -> list[str]:
 
 def read_supply(supply: Supply) -> Model:
     """Read the manifest, package or folder that a rule names, unless a bundle has it. Raises InputError."""
+    folder = Path(supply.folder)
+
+    def located(text: str) -> str:
+        return below(folder, text.removeprefix(_HOME)) if text.startswith(_HOME) else text
+
     if supply.bundled is not None:
-        return _with_paths(
-            supply.bundled,
-            lambda text: (
-                below(Path(supply.folder), text.removeprefix(_HOME)) if text.startswith(_HOME) else text
-            ),
-        )
-    return read_model(Path(below(Path(supply.folder), supply.source or "")), component=supply.component)
+        return _with_paths(supply.bundled, located)
+    return read_model(Path(below(folder, supply.source or "")), component=supply.component)
 
 
 def portable(supply: Supply) -> Model:
@@ -103,7 +103,7 @@ def portable(supply: Supply) -> Model:
         return model
 
     def relative(text: str) -> str:
-        with suppress(ValueError):  # it is on another drive
+        with suppress(ValueError):  # It is on another drive.
             if Path(text).is_absolute():
                 return _HOME + Path(os.path.relpath(text, supply.folder)).as_posix()
         return text
@@ -152,15 +152,14 @@ def _siblings(opened: Model) -> Model:
     if len(names := siblings(path, onnx_files(path.parent))) > limits.VARIANTS:
         raise bad_input(f"`{path.parent}` has more of them than the limit of {limits.VARIANTS:,}")
     own_name = names.pop(path)
-    variants = [replace(own, name=own_name) if own.name == DEFAULT else own]
+    variants = [replace(own, name=own_name) if own.name == DEFAULT_VARIANT else own]
     for file, name in names.items():
-        metadata = {"made_for_cpu": cpu} if (cpu := cpu_of(name)) else {}
-        variant = Variant(name, (ModelFile(str(file)),), metadata=metadata)
+        variant = Variant(name, (ModelFile(str(file)),), metadata=cpu_metadata(name))
         try:
             variants.append(complete(variant, budget))
         except InputError as error:
             variants.append(replace(variant, misfit=error.diagnostics[0].message))
-    variants.sort(key=lambda each: (each.files != own.files, widest_first(each.precision)))
+    variants.sort(key=lambda each: (each.files != own.files, -precision_bits(each.precision)))
     return replace(opened, variants=tuple(variants))
 
 
@@ -175,14 +174,8 @@ def _apart(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Varia
         return plain and same and variant.digest in (None, own.digest)
 
     if twin := next(filter(is_own, listed), None):
-        own = replace(
-            own,
-            name=twin.name,
-            precision=own.precision or twin.precision,
-            memory=twin.memory,
-            metadata=twin.metadata,
-            samples=twin.samples,
-        )
+        details = {name: getattr(twin, name) for name in ("name", "memory", "metadata", "samples")}
+        own = replace(own, precision=own.precision or twin.precision, **details)
     return own, [variant for variant in listed if not is_own(variant)]
 
 
@@ -196,13 +189,11 @@ def _named_apart(variants: Sequence[Variant]) -> list[Variant]:
     return list(named.values())
 
 
-def _why_kept(caller: Caller | None) -> str | None:
+def _why_kept(caller: Caller) -> str | None:
     """Say why the program's own options tie it to its own file, if they do."""
-    if caller and WEIGHTS_FOLDER in caller.config:
+    if WEIGHTS_FOLDER in caller.config:
         return "the program says where its own file's weights are"
-    if caller and (
-        caller.session.get("optimized_model_filepath") or caller.config.get("ep.context_enable") == "1"
-    ):
+    if caller.session.get("optimized_model_filepath") or caller.config.get("ep.context_enable") == "1":
         return "the program saves the graph of its own file"
     return None
 
@@ -219,9 +210,7 @@ def _why_outdated(own: Variant, others: Sequence[Variant]) -> str | None:
 def _fitted(own: Variant, others: Sequence[Variant], recorded: Sequence[Variant]) -> list[Variant]:
     """Mark the variants that do not fit. For another host's file, only that host's record can tell."""
     if _is_here(own):
-        return [
-            replace(each, misfit=each.misfit or _misfit(own, each), present=_exists(each)) for each in others
-        ]
+        return [replace(v, misfit=v.misfit or _misfit(own, v), present=_exists(v)) for v in others]
     misfits = {each.digest: each.misfit for each in recorded}
     return [replace(each, misfit=misfits.get(each.digest)) for each in others]
 
@@ -240,11 +229,9 @@ def _misfit(own: Variant, other: Variant) -> str | None:
         mine, theirs = (read_interface(each.files[0].path) for each in (own, other))
     except InputError as error:
         return error.diagnostics[0].message
-    return (
-        difference(mine, theirs)
-        if mine and theirs
-        else "the inputs and outputs of the two cannot be compared"
-    )
+    if mine is None or theirs is None:
+        return "the inputs and outputs of the two cannot be compared"
+    return difference(mine, theirs)
 
 
 def _outlived_its_source(own: Variant, other: Variant) -> bool:
@@ -254,10 +241,8 @@ def _outlived_its_source(own: Variant, other: Variant) -> bool:
     """
     if isinstance(path := own.files[0].path, InMemory):
         return False
-    first = about_file(
-        Path(other.files[0].path), f"stands in for {os.path.normpath(path)}", lambda: own.digest
-    )
-    return bool(first != own.digest)
+    question = f"stands in for {os.path.normpath(path)}"
+    return bool(about_file(Path(other.files[0].path), question, lambda: own.digest) != own.digest)
 
 
 def _exists(variant: Variant) -> bool:

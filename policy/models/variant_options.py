@@ -1,4 +1,4 @@
-"""A variant may bring options for itself, which are not trusted.
+"""A variant may bring options for itself.
 
 Models are not trusted, so these may tune a session but not reach outside it. EPs name their options
 freely and add new ones with each release, so the words in a name decide, not a list of names.
@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..engine.errors import InputError, bad_input, suggest
+from ..engine.errors import bad_input, prefixing, suggest
 from ..engine.kinds import fold
 from ..engine.settings import SESSION_FIELDS
 from ..storage.files import open_regular
 from .paths import climbs, exists, inside, is_absolute
 
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-CONTEXT_FILE = "ep.context_file_path"  # written if a rule sets `ep.context_enable`; need not exist to be used
-_PARTITION_FILE = "session.node_partition_config_file"  # written if it cannot be read
+CONTEXT_FILE = "ep.context_file_path"  # It is written under `ep.context_enable`, and need not exist.
+_PARTITION_FILE = "session.node_partition_config_file"  # ORT writes it if it cannot read it.
 _READ_PATHS = (
     WEIGHTS_FOLDER,
     CONTEXT_FILE,
@@ -47,7 +47,7 @@ _ADDRESSES = (
 )
 _OFF = ("", "0", "false", "off", "no")
 _SWITCH = "enable|level|debug|dump|save|export|profiling|tracing"
-_NOT_A_SWITCH = "path|dir|file|session_enable_profiling"  # the last takes the start of a file's name
+_NOT_A_SWITCH = "path|dir|file|session_enable_profiling"  # The last takes the start of a file's name.
 _HELP = "a model may not do that; remove the option, and set it in a rule if you want it"
 
 
@@ -63,11 +63,8 @@ class OptionVetter:
     def value(self, name: str, value: str) -> str:
         """Return a value as ORT should get it, or raise InputError."""
         if name in _READ_PATHS:
-            try:
+            with prefixing(f"in the option `{name}`, "):
                 return value and self._path(name, value)
-            except InputError as error:
-                found = error.diagnostics[0]
-                raise bad_input(f"in the option `{name}`, {found.message}", found.help) from None
         try:
             danger = next(filter(None, (_danger(*pair) for pair in _pairs(name, value))), None)
         except (ValueError, RecursionError):
@@ -81,7 +78,7 @@ class OptionVetter:
         if name == WEIGHTS_FOLDER:
             return located
         if exists(path):
-            with open_regular(path):  # ORT would wait on a pipe, and write over a file that it cannot open
+            with open_regular(path):  # ORT would wait on a pipe, and write over a file that it cannot open.
                 return located
         # With no model here, nothing runs; a saved manifest then has another machine's paths.
         if any(map(exists, self._onnx_files)):
@@ -106,7 +103,7 @@ def session_value(name: str, value: str) -> Any:
 def _pairs(name: str, value: Any) -> Iterator[tuple[str, str]]:
     """Yield the option and those inside it: OpenVINO takes its properties, even `CACHE_DIR`, as JSON."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        value = json.loads(value, object_pairs_hook=tuple)  # a tuple keeps both values of a repeated key
+        value = json.loads(value, object_pairs_hook=tuple)  # A tuple keeps both values of a repeated key.
     if isinstance(value, tuple):
         yield name, "{}"
         for pair in value:
@@ -128,7 +125,7 @@ def _danger(name: str, value: str) -> str | None:
             return danger
     if re.search(_ADDRESSES, words) and fold(value) not in _OFF:
         return "is an address in memory"
-    if words.endswith("backend_type") and fold(value) in ("saver", "ir"):  # QNN's recording backends
+    if words.endswith("backend_type") and fold(value) in ("saver", "ir"):  # These backends of QNN record.
         return "writes files"
     if words.endswith("load_config") and value != "{}":
         return "names a file of further options, which cannot be checked"

@@ -16,7 +16,7 @@ from .integrity import open_files, variant_digest
 from .onnx_files import OnnxFile, read_graph, sha256_of
 from .paths import exists
 
-_RESERVED = ("num_models", "role")  # they would change the meaning of a key-value candidate
+_RESERVED = ("num_models", "role")  # They would change the meaning of a key-value candidate.
 
 
 def complete(variant: Variant, budget: Budget) -> Variant:
@@ -93,8 +93,7 @@ def _graph_facts(graphs: Sequence[Graph]) -> dict[str, Any]:
     return {
         "ops": tuple(sorted(ops)) if all_read else None,
         "domains": tuple(sorted(domains)) if all_read else None,
-        "dynamic": any(graph.dynamic for graph in graphs)
-        or (None if any(graph.dynamic is None for graph in graphs) else False),
+        "dynamic": max((graph.dynamic for graph in graphs), key=[False, None, True].index),
         "opset": max((graph.opset for graph in graphs if graph.opset is not None), default=None),
         "compiled": bool(eps) or "EPContext" in ops,
         "ep": next(filter(None, map(_plain_ep, eps)), None),
@@ -103,7 +102,7 @@ def _graph_facts(graphs: Sequence[Graph]) -> dict[str, Any]:
 
 
 def _plain_ep(name: str) -> str:
-    """`OpenVINOExecutionProvider.AUTO` is a way to call an EP, not another one."""
+    """Drop the end of a name such as `OpenVINOExecutionProvider.AUTO`, which is no other EP."""
     start, suffix, _ = name.strip().partition("ExecutionProvider")
     return start + suffix
 
@@ -115,7 +114,7 @@ def _precision(files: Sequence[OnnxFile]) -> str | None:
 
 
 def _size(files: Iterable[OnnxFile]) -> int:
-    """Weights that sub-models share count once."""
+    """Add up the files' sizes. Weights that sub-models share count once."""
     sizes = {realpath(path): state.size for file in files for path, state in file.states.items()}
     return sum(sizes.values())
 

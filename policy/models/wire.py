@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from ..engine import limits
 
-Span = tuple[int, int]  # where a message or a string starts and ends
+Span = tuple[int, int]  # It says where a message or a string starts and ends.
 VARINT, BYTES = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _WINDOW = 2**13
@@ -31,10 +31,7 @@ class OverLimitError(Exception):
 
 
 def key(number: int, wire_type: int = BYTES) -> int:
-    """Return a field's number and type, as they stand in the file.
-
-    A field of another type is another field.
-    """
+    """Return a field's key, which holds its number and its type."""
     return number << 3 | wire_type
 
 
@@ -64,9 +61,8 @@ class Wire:
                 if field & 5:
                     value, at = at, at + _FIXED_WIDTHS[field & 7]
                 else:
-                    value, at = (
-                        (byte, at + 1) if (byte := data[at - base]) < 0x80 else _varint(data, base, at)
-                    )
+                    byte = data[at - base]
+                    value, at = (byte, at + 1) if byte < 0x80 else _varint(data, base, at)
                     if field & BYTES:
                         value, at = at, at + value
                 if at > end:

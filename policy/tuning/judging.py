@@ -14,7 +14,7 @@ from statistics import median
 from typing import NamedTuple
 
 from ..engine.catalog import CPU_EP
-from ..models.precision import widest_first
+from ..engine.model import precision_bits
 from ..trials.compare import Agreement, worst
 from ..trials.verdict import Verdict
 from .comparing import Costs, cheapest_first, leads, ratio
@@ -132,7 +132,7 @@ class Judge:
         if (
             self.tolerance is None
             and known
-            and widest_first(variant.precision) > widest_first(first.precision)
+            and precision_bits(variant.precision) < precision_bits(first.precision)
         ):
             why = f"{variant.precision} wins only by a `--check` or a `--tolerance`"
             return Finding("unjudged", f"{why}; its error is {agreement.error:.3g}")

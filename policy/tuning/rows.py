@@ -11,7 +11,7 @@ from typing import Any
 from ..engine.candidates import Candidate
 from ..engine.catalog import CPU_EP
 from ..engine.conditions import compile_condition
-from ..engine.errors import bad_input
+from ..engine.errors import bad_input, prefixing
 from ..engine.facts import Facts
 from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import Version, fold, show_boolean
@@ -21,7 +21,7 @@ from ..engine.plan import GUARD_COMPARISONS, CandidateId
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import printable
 from ..language.tables import NOTE
-from ..language.vocabulary import Vocabulary, WordError
+from ..language.vocabulary import Vocabulary
 from .comparing import cheapest_first
 from .configurations import Configuration, decide_again, id_of
 from .folder import sibling_note, with_tables
@@ -323,10 +323,8 @@ def _generation(flags: Iterable[str]) -> Cells:
 
 
 def _extra_fact(given: str, vocabulary: Vocabulary, candidates: Sequence[Candidate]) -> str:
-    try:
+    with prefixing("`--key`: "):
         name, fact = vocabulary.fact(fold(given))
-    except WordError as error:
-        raise bad_input(f"`--key`: {error.message}", error.help) from None
     if fact.many or not name.startswith(("host.", "context.")):
         raise bad_input(f"`--key` takes a `host.` or `context.` fact with one value, not `{given}`")
     if not all(_cells(candidate.facts, name) for candidate in candidates):

@@ -413,3 +413,14 @@ def test_the_limit_on_threads_never_passes_the_cores(cores, workers, expected):
     assert policy(default=True).decide(host, model(), workers=workers).plan.session == {
         "intra_op_num_threads": expected
     }
+
+
+@pytest.mark.parametrize(
+    ("rules", "options", "guarded"),
+    [("", {}, False), ("", {"profile": "hip"}, False), ("hip", {"profile": "hip"}, False), ("hip", {}, True)],
+)
+def test_a_backend_that_a_rule_chose_is_not_the_programs_first_choice(rules, options, guarded):
+    loaded = policy(rules and f"backends: [{{id: ours, backend: {rules}}}]", default=True)
+    caller = {"providers": [{"name": "AMDGPU", "options": options}]}
+    plan = loaded.decide(machine(CPU, gpu(eps=["AMDGPU"])), model(), caller=caller).plan
+    assert (plan.device, plan.guard is not None) == ("gpu:0", guarded)

@@ -122,6 +122,7 @@ CENTRAL = """
         ("ep.name: {not: [cpu, qnn]}", "catalog: {qnn: {plugin: {variable: A}}}", "load any plugin"),
         ("ep.vendor: nvidia", "catalog: {webgpu: {plugin: {library: cuda}}}", "load any plugin"),
         ("not: {ep.name: qnn, device.type: npu}", "catalog: {qnn: {plugin: {path: a}}}", "load any plugin"),
+        ("device.type: npu", "catalog: {qnn: {default_device: []}}", "changes the `default_device`"),
         ("host.labels.a: b", "options: [{id: a, env: {ORTPOLICY_LABELS: a=c}}]", "sets `ORTPOLICY_LABELS`"),
     ],
 )

@@ -8,6 +8,7 @@ from functools import reduce
 
 from ...engine.kinds import fold
 from ...engine.rules import BUILTIN, Rule, Setting
+from ...engine.settings import Key
 from ...engine.table import NO_ROW
 from ...language.documents import Node
 from ...language.loader import parse_policy
@@ -15,7 +16,7 @@ from ...language.places import Route
 from .findings import Finding
 from .prover import Prover, table_of
 
-LISTED_ROWS = 20  # of one table, by one lint
+LISTED_ROWS = 20  # One lint lists at most this many rows of a table.
 
 
 class CheckedPolicy:
@@ -46,7 +47,7 @@ class CheckedPolicy:
     def at_rule(
         self, code: str, rule: Rule, message: str, help: str | None, at: Route = ("id",), *, key: bool = False
     ) -> Finding:
-        """`at` leads from the rule to a value in it. With `key`, the finding is about that value's key."""
+        """Make a finding about the value that `at` leads to from the rule or, with `key`, about its key."""
         node = reduce(Node.at, at, self.node(rule))
         return Finding(code, node.diagnostic(message, help, key=key), rule.id)
 
@@ -67,15 +68,18 @@ class CheckedPolicy:
 def settings_of(rule: Rule) -> Iterator[tuple[int, Setting]]:
     """Yield what a rule sets, with NO_ROW, or what each row does. Rows for one EP are not repeated."""
     yield from ((NO_ROW, setting) for setting in rule.settings)
-    eps = (
-        [column.cells for column in rule.table.columns if column.fact.startswith("ep.")] if rule.table else []
-    )
+    columns = rule.table.columns if rule.table else ()
+    eps = [column.cells for column in columns if column.fact.startswith("ep.")]
     seen = set()
     for row, settings in enumerate(rule.row_settings):
         for setting in settings:
             if (alike := (setting.key, repr(setting.value), *(cells[row] for cells in eps))) not in seen:
                 seen.add(alike)
                 yield row, setting
+
+
+def keys_of(rule: Rule) -> list[Key]:
+    return list(dict.fromkeys(setting.key for setting in rule.all_settings()))
 
 
 def first_rows(kinds: Iterable[Hashable]) -> list[int]:

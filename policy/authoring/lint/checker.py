@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import date
 
-from ...engine.errors import InputError
+from ...engine.errors import Diagnostic, InputError
 from .checked import CheckedPolicy
 from .dead_rules import dead_rules
 from .drivers import unscoped_drivers
@@ -41,6 +41,8 @@ def check(sources: Sequence[str], today: date) -> list[Finding]:
         findings = [finding for lint in _LINTS for finding in lint(policy)]
     except InputError as error:
         return [Finding("invalid", diagnostic) for diagnostic in error.diagnostics]
-    return sorted(
-        findings, key=lambda f: (f.diagnostic.file or "", f.diagnostic.line or 0, f.diagnostic.column or 0)
-    )
+    return sorted(findings, key=lambda each: _place(each.diagnostic))
+
+
+def _place(at: Diagnostic) -> tuple[str, int, int]:
+    return at.file or "", at.line or 0, at.column or 0

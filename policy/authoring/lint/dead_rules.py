@@ -22,14 +22,14 @@ from .prover import every, fact_is, holds, matches, table_of
 from .row_shadows import shadowed_rows
 from .shadows import PriorRule, PriorRules, facts_of
 
-_ROW_PROOFS = 5_000  # for one table; rows that differ in nothing that matters share one
+_ROW_PROOFS = 5_000  # This bounds the work for one table. Rows that are alike share a proof.
 _REORDER = "put the narrower one first, or remove this one"
 _DENIED = "all that it would rank is denied; narrow the `deny`, or remove this one"
 
 
 class _WhyDead(NamedTuple):
     code: str
-    words: str  # which follow the name of the rule or row
+    words: str  # These follow the name of the rule or row.
     help: str
 
 
@@ -40,13 +40,9 @@ def dead_rules(policy: CheckedPolicy) -> Iterator[Finding]:
         yield from _RuleProof(policy, rule, models, position).findings()
 
     # A table gives way where its first matching row names a backend of another EP.
-    backends = PriorRules(
-        prover,
-        [
-            PriorRule(rule, _rows(rule, "backend"), _umbrellas(ruleset.catalog, rule, whole=bool(rule.table)))
-            for rule in ruleset.backends
-        ],
-    )
+    owners = [_umbrellas(ruleset.catalog, rule, whole=bool(rule.table)) for rule in ruleset.backends]
+    routes = [_rows(rule, "backend") for rule in ruleset.backends]
+    backends = PriorRules(prover, list(map(PriorRule, ruleset.backends, routes, owners)))
     for position, rule in enumerate(ruleset.backends):
         yield from _RuleProof(policy, rule, backends, position, _umbrellas(ruleset.catalog, rule)).findings()
 
@@ -108,9 +104,8 @@ class _RuleProof:
         elif rule.exempt and possible(holds(rule.when)):
             help = "a `disable` entry exempts every candidate that it would match"
         else:
-            help = "no candidate passes all its tests" + (
-                "" if row == NO_ROW else f" and those of `{rule.id}`"
-            )
+            also = "" if row == NO_ROW else f" and those of `{rule.id}`"
+            help = f"no candidate passes all its tests{also}"
         return _WhyDead("never-matches", "can never match", help)
 
     def _dead_rows(self, table: Table) -> Iterator[Finding]:
@@ -125,8 +120,9 @@ class _RuleProof:
             yield self.policy.at_row(why.code, self.rule, row, message, why.help)
 
     def _dead_by_rules(self, table: Table) -> dict[int, _WhyDead]:
-        """What holds of a row with some of its cells left out holds of the row, and of all rows like it."""
-        others = {*self.priors.facts_read(self.count), "ep.name", "host.bucket"}  # which have few values
+        """Prove rows dead by the few cells that matter, so that rows which agree in them share a proof."""
+        # The last two have few values.
+        others = {*self.priors.facts_read(self.count), "ep.name", "host.bucket"}
         own = Counter(facts_of(self.rule))
         columns = tuple(column for column in table.columns if column.fact in others or own[column.fact] > 1)
         outline = replace(self, rule=replace(self.rule, table=replace(table, columns=columns)))

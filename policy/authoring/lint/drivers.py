@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ...engine.catalog import Catalog
@@ -13,9 +14,7 @@ from .findings import Finding
 
 _DRIVER = "device.driver"
 _VENDOR, _OS = "device.vendor", "host.os"
-_TELL_THE_VENDOR = {
-    f"device.{name}" for name in ("vendor", "vendor_id", "product_id", "name", "arch", "capability", "uuid")
-}
+_TELL_THE_VENDOR = re.compile(r"device\.(vendor|vendor_id|product_id|name|arch|capability|uuid)")
 _HELP = "each vendor numbers its drivers differently, and differently on each OS"
 
 
@@ -62,7 +61,7 @@ def _scopes(condition: Condition, beside: tuple[Condition, ...]) -> Iterator[tup
 def _told(tests: Iterable[Condition], catalog: Catalog) -> Iterator[str | None]:
     """Yield the facts that these tests settle. CUDA tells the vendor, and DirectML the OS."""
     for test in tests:
-        yield _VENDOR if test.fact in _TELL_THE_VENDOR else test.fact
+        yield _VENDOR if _TELL_THE_VENDOR.fullmatch(test.fact or "") else test.fact
         if test.fact == "ep.name" and test.operator == "is":
             eps = filter(None, map(catalog.find, test.operands))
             drives = [each for ep in eps for each in ep.hardware if each.type != "cpu"]

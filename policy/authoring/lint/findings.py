@@ -50,14 +50,13 @@ class Finding(NamedTuple):
         return LINTS[self.code].level
 
     def render(self) -> str:
-        """A policy that does not load reads the same in every command."""
+        """Write it for people. A policy that does not load reads as it does in every other command."""
         return self.diagnostic.render(self.level if self.code == "invalid" else f"{self.level}[{self.code}]")
 
     def saved(self) -> SavedFinding:
         at = self.diagnostic
-        return SavedFinding(
-            self.level, self.code, at.message, at.help, at.file, at.line, at.column, self.rule
-        )
+        place = at.file, at.line, at.column
+        return SavedFinding(self.level, self.code, at.message, at.help, *place, self.rule)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ...engine.errors import suggest
 from ...engine.rules import Rule
 from ...engine.settings import Key
-from .checked import CheckedPolicy, settings_of
+from .checked import CheckedPolicy, keys_of
 from .findings import Finding
 from .prover import fact_is, matches
 from .ranking import ranks
@@ -54,7 +54,7 @@ def _overridden(policy: CheckedPolicy, rules: Sequence[Rule]) -> Iterator[tuple[
     """Yield each of the user's `options` rules that stands behind a built-in one for the same key."""
     builtin: dict[Key, list[Rule]] = {}
     for rule in rules:
-        for key in dict.fromkeys(setting.key for _, setting in settings_of(rule)):
+        for key in keys_of(rule):
             if rule.builtin:
                 builtin.setdefault(key, []).append(rule)
             else:
@@ -63,14 +63,13 @@ def _overridden(policy: CheckedPolicy, rules: Sequence[Rule]) -> Iterator[tuple[
 
 
 def bypassed_table(policy: CheckedPolicy) -> Iterator[Finding]:
-    """AMD's EP reads its own table of models only while no rule chooses its backend."""
+    """Note that AMD's EP reads its own table of models only while no rule chooses its backend."""
     for rule in policy.ruleset.backends:
         if rule.table is not None and policy.prover.possible(matches(rule), fact_is("ep.name", "amdgpu")):
             return
         if rule.file == _ROUTING:
-            message = (
-                f"`{_ROUTING}` chooses every backend, which bypasses the EP's own table of measured models"
-            )
+            bypassed = "the EP's own table of measured models"
+            message = f"`{_ROUTING}` chooses every backend, which bypasses {bypassed}"
             help = "put a `backends` rule with a table in front; `ortpolicy table import` reads AMD's header"
             includes = (each for file in policy.parsed.files for each in file.root.at("include").each())
             named = (each for each in includes if each.text.strip() == _ROUTING)

@@ -16,7 +16,7 @@ from ...engine.settings import DISABLED_OPTIMIZERS, Key
 from ...engine.templates import names
 from ...language.option_rules import SESSION_KEYS
 from ...language.specs import found
-from .checked import LISTED_ROWS, CheckedPolicy, settings_of
+from .checked import LISTED_ROWS, CheckedPolicy, keys_of, settings_of
 from .findings import Finding
 from .prover import Claim, fact_is, matches, negated
 from .shadows import PriorRule, PriorRules
@@ -114,14 +114,14 @@ def _forms(catalog: Catalog) -> Iterator[_EpForm]:
 
 
 def _unknown(name: str, forms: Sequence[_EpForm], any_ep: bool) -> _Misuse | None:
-    """A rule that names no EP may be meant for one; a rule that names some is meant for each."""
+    """Find an option that an EP lacks. A rule that names no EP may be meant for only one."""
     # An entry that lists no options leaves them open. Only the CPU EP is known to have none.
     lacking = [f for f in forms if not f.knows(name) and (f.form.options or f.ep.name == CPU_EP)]
     somewhere = any(each.knows(name) for each in forms)
     if not lacking or (any_ep and somewhere):
         return None
     near = suggest(name, [known for each in lacking for known in each.form.options], or_all=False)
-    if any_ep and len(lacking) < len(forms) and not near:  # an open one may have it, and it is no typo
+    if any_ep and len(lacking) < len(forms) and not near:  # An open one may have it, and it is no typo.
         return None
     first = lacking[0]
     if any_ep:
@@ -137,7 +137,7 @@ def _unknown(name: str, forms: Sequence[_EpForm], any_ep: bool) -> _Misuse | Non
 
 
 def _misused(name: str, value: Any, forms: Sequence[_EpForm]) -> _Misuse | None:
-    """A form that ignores the option goes first: its plans do pass the option on."""
+    """Find an option that is ignored, reserved or mistyped, in that order."""
     if value is None:
         return None
     for each in (each for each in forms if name in each.form.ignores):
@@ -153,7 +153,7 @@ def _misused(name: str, value: Any, forms: Sequence[_EpForm]) -> _Misuse | None:
         return _Misuse("reserved-option", message, _CHOOSE)
     for each in forms:
         if (option := each.form.options.get(name)) and (wanted := _wanted(option, value, each.ep)):
-            near = suggest(value, option.values) if isinstance(value, str) else suggest("", option.values)
+            near = suggest(value if isinstance(value, str) else "", option.values)
             return _Misuse("mistyped-option", f"`{name}` takes {wanted}, not {found(value)}", near)
     return None
 
@@ -164,7 +164,7 @@ def _wanted(option: Option, value: Any, ep: Ep) -> str | None:
     if isinstance(value, dict | list):
         return None if option.type == "json" else "one value"
     if any(names(value)):
-        return None  # a template has no value yet
+        return None  # A template has no value yet.
     text = ep.booleans[not value] if isinstance(value, bool) else value
     if option.values:
         return None if text in option.values else "one of a few values"
@@ -178,7 +178,7 @@ def _wanted(option: Option, value: Any, ep: Ep) -> str | None:
 
 
 def misplaced_options(policy: CheckedPolicy) -> Iterator[Finding]:
-    """ONNX Runtime takes any key as a config entry, of a session or of a run, and reads only its own."""
+    """Find keys in the wrong section. ONNX Runtime takes any config entry, and reads only its own."""
     for rule in policy.own(policy.ruleset.options):
         firsts = {each.key: row for row, each in reversed(list(settings_of(rule))) if each.value is not None}
         for key, row in firsts.items():
@@ -203,10 +203,10 @@ def _home(section: str, name: str) -> tuple[str, str, str] | None:
 
 
 def overridden_options(policy: CheckedPolicy) -> Iterator[Finding]:
-    """For each key the earlier rule wins."""
+    """Find the keys that an earlier rule always sets first."""
     setters: dict[Key, list[Rule]] = {}
     for rule in policy.ruleset.options:
-        for key in dict.fromkeys(setting.key for _, setting in settings_of(rule)):
+        for key in keys_of(rule):
             setters.setdefault(key, []).append(rule)
     # A `null` above other keys still shuts later ones out, and disabled optimizers add up.
     branches = {key[:length] for key in setters for length in range(1, len(key))}

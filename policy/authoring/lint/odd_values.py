@@ -26,15 +26,10 @@ _USUAL = {
     "host.arch": ("x86_64", "arm64"),
     "model.precision": ("fp32", "fp16", "bf16", "fp64", "fp8", "fp4", "int16", "int8", "int4", "int2"),
 }
+_PRECISIONS = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16", "bfloat16": "bf16"}
 _OTHER_NAMES = {
     "host.arch": {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "aarch64": "arm64"},
-    "model.precision": {
-        "float32": "fp32",
-        "f32": "fp32",
-        "float16": "fp16",
-        "f16": "fp16",
-        "bfloat16": "bf16",
-    },
+    "model.precision": _PRECISIONS,
 }
 
 
@@ -77,7 +72,7 @@ def _in_rows(policy: CheckedPolicy, rule: Rule) -> Iterator[Finding]:
 
 
 def _switches(policy: CheckedPolicy, rule: Rule) -> Iterator[Finding]:
-    """Only `true` and `false` are booleans. Any other word is text."""
+    """Find words such as `off`, which are text. Only `true` and `false` are booleans."""
     if fold(rule.reason or "") in ("no", "off"):
         message = f"`{rule.effect}: {rule.reason}` still applies, with `{rule.reason}` as its reason"
         help = "to switch a rule off, name it under `disable`"
@@ -109,7 +104,7 @@ def _doubt(policy: CheckedPolicy, name: str, operator: str, operand: str, typed:
 
 
 def _doubt_of_id(name: str, number: int, typed: str) -> str | None:
-    """Tools print an id as four hex digits with no `0x`, and those may all be decimal ones."""
+    """Notice an id that lacks its `0x`, as tools print it, and so was read as decimal."""
     in_decimal = 10 <= number <= 9999 and re.search(rf"(?<![\w.])0*{number}\b", typed)
     if not in_decimal or (name == "device.vendor_id" and vendor_name(vendor_id=number) in VENDORS):
         return None

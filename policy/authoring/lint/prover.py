@@ -20,18 +20,18 @@ TRUE: frozenset[Truth] = frozenset({True})
 NOT_FALSE: frozenset[Truth] = frozenset({True, None})
 
 _TRUTHS: tuple[Truth, ...] = (False, True, None)
-_BRANCHES = 200  # tried for one claim; this also bounds the recursion
+_BRANCHES = 200  # This bounds the work for one claim, and so the recursion.
 _MISSING = object()
-UNNAMED = "\U0010ffff"  # a noncharacter, so text that ends in it is in no rule
+UNNAMED = "\U0010ffff"  # It is a noncharacter, so no rule names text that ends in it.
 _ALWAYS_KNOWN = ("ep.name", "device.type")
 _RANGES = {"host.bucket": range(100)}
 _SET_MEMBERS = 8
 
 Variable = str | Condition
-"""A fact's name; or a test that is taken to have any truth, whatever the facts."""
+"""A variable is a fact's name, or a test that is taken to have any truth, whatever the facts."""
 
 OpenValues = Mapping[Variable, int]
-"""For each variable, a bit for each of its values that is still open."""
+"""Each variable has a bit for each of its values that is still open."""
 
 
 @dataclass(frozen=True)
@@ -113,14 +113,11 @@ class Prover:
 
     def _representatives(self, tests: Iterable[Condition]) -> dict[str, list[Any]]:
         by_fact: dict[str, list[Condition]] = {}
-        for test in sorted(set(tests), key=lambda test: (test.operator, test.operands)):  # not by hash
+        for test in sorted(set(tests), key=lambda test: (test.operator, test.operands)):
             if test.fact is not None and not is_opaque(test):
                 by_fact.setdefault(test.fact, []).append(test)
-        return {
-            name: found
-            for name, own in by_fact.items()
-            if (found := representatives(name, own, self.context))
-        }
+        found = {name: representatives(name, own, self.context) for name, own in by_fact.items()}
+        return {name: values for name, values in found.items() if values}
 
     def _allowed(self, claim: TestClaim, values: Mapping[str, list[Any]]) -> tuple[Variable, int]:
         """Return the variable that a claim is about, and those of its values that make the claim true."""
@@ -192,7 +189,7 @@ def _lowest_bit(bits: int) -> int:
 def representatives(name: str, tests: Sequence[Condition], context: Context) -> list[Any] | None:
     """Return a few values of a fact that stand for all: any other passes the same tests as one of them.
 
-    None if they would be too many. The tests hold no glob and no `${fact}`. Values that no test names
+    Return None if there are too many. The tests hold no glob and no `${fact}`. Values that no test names
     come first, so that a search finds the least special candidate.
     """
     fact = fact_of(name, context)
@@ -213,9 +210,8 @@ def _values(fact: Fact, tests: Sequence[Condition]) -> list[Any]:
     if fact.kind is BOOLEAN:
         return [False, True]
     named = [fact.kind.operand(test.operator, text) for test in tests for text in test.operands]
-    starts = [
-        fact.kind.operand("prefix", text) for t in tests if t.operator == "prefix" for text in t.operands
-    ]
+    prefixes = (text for test in tests if test.operator == "prefix" for text in test.operands)
+    starts = [fact.kind.operand("prefix", text) for text in prefixes]
     if fact.kind.textual:
         return _distinct([UNNAMED, *(start + UNNAMED for start in starts), *named])
     if fact.kind is VERSION:

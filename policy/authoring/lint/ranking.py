@@ -17,7 +17,7 @@ from .findings import Finding
 from .prover import holds
 from .shadows import PriorRule, PriorRules
 
-_IDENTIFIERS = ("device.id", "device.pci", "device.uuid")  # the alphabet is the only order that these have
+_IDENTIFIERS = ("device.id", "device.pci", "device.uuid")  # The alphabet is the only order that these have.
 
 
 def ranks(rule: Rule) -> bool:
@@ -60,11 +60,9 @@ def _idle_key(policy: CheckedPolicy, rule: Rule, first: Rule) -> Iterator[Findin
 
 
 def _idle_entries(policy: CheckedPolicy, rule: Rule, order: Order) -> Iterator[Finding]:
-    """A candidate sorts by the first entry that is true, as if each entry were a rule."""
-    entries = [
-        Rule(f"entry {number}", rule.file, rule.line, "order", entry)
-        for number, entry in enumerate(order.entries, 1)
-    ]
+    """Check each entry as if it were a rule, since a candidate sorts by the first that is true."""
+    numbered = enumerate(order.entries, 1)
+    entries = [Rule(f"entry {number}", rule.file, rule.line, "order", entry) for number, entry in numbered]
     priors = PriorRules(policy.prover, [PriorRule(entry) for entry in entries])
     for position, entry in enumerate(entries):
         name, at = f"{entry.id} of `{rule.id}`", (*_order_route(policy, rule), position)
@@ -73,9 +71,8 @@ def _idle_entries(policy: CheckedPolicy, rule: Rule, order: Order) -> Iterator[F
             yield policy.at_rule("never-matches", rule, f"{name} can never match", help, at)
         elif shadows := priors.shadowing(holds(entry.when), entry.when, position):
             message = f"{name} is shadowed by {' and '.join(shadow.prior.rule.id for shadow in shadows)}"
-            yield policy.at_rule(
-                "shadowed", rule, message, "put the narrower one first, or remove this one", at
-            )
+            help = "put the narrower one first, or remove this one"
+            yield policy.at_rule("shadowed", rule, message, help, at)
 
 
 def text_orders(policy: CheckedPolicy) -> Iterator[Finding]:

@@ -16,8 +16,8 @@ from ...engine.table import Column, Table
 
 Cell = str | None
 
-_LOOK_UPS = 64  # for one row
-_NEIGHBOURS = 16  # earlier rows that differ from a row only in their bounds
+_LOOK_UPS = 64  # This bounds the work for one row.
+_NEIGHBOURS = 16  # A row is held against this many earlier ones that differ only in their bounds.
 
 
 def shadowed_rows(table: Table, context: Context) -> Iterator[tuple[int, int]]:
@@ -63,20 +63,19 @@ def _wider_cells(column: Column, context: Context) -> dict[Cell, tuple[Cell, ...
 
 
 def _starts(cell: str, cells: Collection[str], lengths: Sequence[int], textual: bool) -> list[str]:
-    """A version starts with whole numbers only."""
+    """Return the cells that this one starts with. A version starts with whole numbers only."""
     cuts = (length for length in lengths if length < len(cell) and (textual or cell[length] == "."))
     return [cell[:length] for length in cuts if cell[:length] in cells]
 
 
 def _bounds_check(columns: Sequence[Column], context: Context) -> Callable[[int, int], bool]:
-    """Return whether the bounds of a row lie within those of another."""
+    """Return a function that says whether the bounds of a row lie within those of another."""
     checks: list[tuple[Sequence[Cell], dict[Cell, Any], Callable[[Any, Any], bool]]] = []
     for column in columns:
         parse = fact_of(column.fact, context).kind.parse
         bounds: dict[Cell, Any] = {cell: parse(cell) for cell in set(column.cells) if cell}
-        checks.append(
-            (column.cells, bounds, operator.le if column.operator in ("lt", "lte") else operator.ge)
-        )
+        inside = operator.le if column.operator in ("lt", "lte") else operator.ge
+        checks.append((column.cells, bounds, inside))
 
     def within(row: int, other: int) -> bool:
         return all(

@@ -17,7 +17,7 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def to_sarif(findings: Mapping[Finding, str]) -> dict[str, Any]:
-    """Each finding comes with the source of the policy in which it was found."""
+    """Write the findings, each of which comes with the source of the policy that it was found in."""
     rules = [
         {
             "id": code,
@@ -42,15 +42,15 @@ def _result(finding: Finding, source: str) -> dict[str, Any]:
     return {
         "ruleId": finding.code,
         "level": finding.level,
-        "message": {"text": text.replace("[", r"\[").replace("]", r"\]")},  # brackets would make a link
+        "message": {"text": text.replace("[", r"\[").replace("]", r"\]")},  # Brackets would make a link.
         "locations": [_location(at, source)],
     }
 
 
 def _location(at: Diagnostic, source: str) -> dict[str, Any]:
-    """GitHub refuses the whole file for one result with no physical location.
+    """Locate a finding. One that stands in no file of the user's stands at the start of the source.
 
-    So a finding that stands in no file of the user's stands at the start of the policy's source.
+    GitHub refuses the whole file for one result with no physical location.
     """
     if at.file is None or at.file.startswith(BUILTIN):
         logical = {"logicalLocations": [{"name": at.place}]} if at.file else {}
@@ -69,8 +69,6 @@ def _as_file(source: str) -> str:
 def _uri(file: str) -> str:
     """Return a path from the working folder, which in CI is the repository's root."""
     path, here = Path(file).resolve(), Path.cwd().resolve()
-    return (
-        quote(path.relative_to(here).as_posix(), errors="surrogateescape")
-        if path.is_relative_to(here)
-        else path.as_uri()
-    )
+    if not path.is_relative_to(here):
+        return path.as_uri()
+    return quote(path.relative_to(here).as_posix(), errors="surrogateescape")

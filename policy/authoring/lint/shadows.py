@@ -22,7 +22,7 @@ from ...engine.rules import Rule
 from ...engine.table import NO_ROW, Ranges
 from .prover import UNNAMED, Claim, Prover, every, fact_is, is_opaque, matches, negated, representatives
 
-_ROUNDS = 12  # how many rules and rows may share the work of shadowing one
+_ROUNDS = 12  # This many rules and rows may together shadow one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,8 @@ class PriorRules:
     def shadowing(self, claim: Claim, when: Condition, count: int) -> list[Shadow]:
         """Return those of the first `count` that together match wherever a possible claim holds, or none.
 
-        Takes an example that escapes the shadows found so far, and asks the engine who would match it. So
-        only the few rules and rows that matter enter the proof.
+        It takes an example that escapes the shadows found so far, and asks the engine who would match it.
+        So only the few rules and rows that matter enter the proof.
         """
         if not count:
             return []
@@ -99,20 +99,17 @@ class PriorRules:
     def _takers(self, facts: Facts, count: int) -> Iterator[Shadow]:
         for position in takewhile(lambda each: each < count, self._index.might_match(facts)):
             prior = self.priors[position]
-            matcher, strangers = self._matchers.get(prior) or self._compile(prior)
-            matched, row = matcher.row({**strangers, **facts})
+            matcher, fillers = self._matchers.get(prior) or self._compile(prior)
+            matched, row = matcher.row({**fillers, **facts})
             if matched:
                 yield Shadow(prior, row)
 
     def _compile(self, prior: PriorRule) -> tuple[Matcher, Facts]:
-        """Compile a rule, with a value for each column that few rows name.
-
-        An unknown one would force a scan.
-        """
+        """Compile a rule, with a value for each column that few rows name. An unknown one forces a scan."""
         context, table = self._prover.context, prior.rule.table
         names = [column.fact for column in table.columns] if table else []
-        strangers = {name: values[0] for name in names if (values := representatives(name, [], context))}
-        self._matchers[prior] = compiled = Matcher(prior.rule, context, prior.rows), strangers
+        fillers = {name: values[0] for name in names if (values := representatives(name, [], context))}
+        self._matchers[prior] = compiled = Matcher(prior.rule, context, prior.rows), fillers
         return compiled
 
 

@@ -57,12 +57,9 @@ def missing_variants(policy: CheckedPolicy) -> Iterator[Finding]:
             try:
                 read_supply(supply)
             except InputError as error:
-                yield from (
-                    policy.at_rule("unreadable", rule, each.message, each.help, ("variants_from",))
-                    for each in error.diagnostics
-                )
+                for each in error.diagnostics:
+                    yield policy.at_rule("unreadable", rule, each.message, each.help, ("variants_from",))
         for position, sample in enumerate(supply.samples):
             if not is_absolute(sample) and not exists(below(Path(supply.folder), sample)):
-                yield policy.at_rule(
-                    "unreadable", rule, f"there is no sample `{sample}`", None, ("samples", position)
-                )
+                message = f"there is no sample `{sample}`"
+                yield policy.at_rule("unreadable", rule, message, None, ("samples", position))

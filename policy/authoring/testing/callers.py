@@ -5,15 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ...engine.catalog import Ep
+from ...engine.catalog import UNLISTED, Ep
 from ...engine.kinds import ep_key
 from ...engine.settings import DISABLED_OPTIMIZERS
 from ...language.documents import Node
 from ...language.option_rules import OptionsParser
 from ...language.vocabulary import Vocabulary
 from .names import KnownNames
-
-_UNLISTED = Ep("")
 
 
 def read_caller(node: Node, known: KnownNames) -> dict[str, Any]:
@@ -22,7 +20,7 @@ def read_caller(node: Node, known: KnownNames) -> dict[str, Any]:
         "package": node.text_of("package"),
         "providers": [_provider(each, known) for each in node.at("providers").each()],
         "session": _session(node, known),
-        "config": {key: _spelt(child.value, _UNLISTED) for key, child in node.at("config").items()},
+        "config": {key: _spelt(child.value, UNLISTED) for key, child in node.at("config").items()},
     }
 
 
@@ -30,7 +28,7 @@ def _provider(node: Node, known: KnownNames) -> dict[str, Any]:
     name = node if node.scalar else node.at("name")
     catalog = known.policy.ruleset.catalog
     is_group = ep_key(name.text) in catalog.group_keys
-    ep = catalog.find(name.text if is_group else known.read("ep", name)) or _UNLISTED
+    ep = catalog.find(name.text if is_group else known.read("ep", name)) or UNLISTED
     for device in node.at("devices").each():
         known.read("device", device)
     return {

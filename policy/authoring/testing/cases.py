@@ -23,6 +23,7 @@ from ...language.loader import Parsed, parse_policy
 from ...language.sources import TEST_SUFFIXES, beside
 from ...language.specs import is_kind, validate
 from ...models.manifests import parse_manifest
+from ...models.paths import is_folder
 from ...models.reader import read_model
 from ...models.supply import with_variants
 from ...storage.files import reading
@@ -61,7 +62,7 @@ def read_cases(paths: Sequence[Path], sources: Sequence[str] = ()) -> list[Case]
 
 
 def _test_files(path: Path) -> list[Path]:
-    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)
+    if not is_folder(path):
         return [path]
     files = list(_files_below(path, TEST_SUFFIXES, set()))
     if not files:
@@ -70,15 +71,15 @@ def _test_files(path: Path) -> list[Path]:
 
 
 def _files_below(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> Iterator[Path]:
-    """Links are followed, to each folder once. A folder that cannot be read might hold a failing test."""
+    """List files, following links. An unreadable folder is an error, as it may hold a failing test."""
     with reading(folder):
         if (real := folder.resolve()) in seen:
             return
         seen.add(real)
         with os.scandir(folder) as listing:
             entries = sorted((each.is_dir(), each.name) for each in listing if not each.name.startswith("."))
-    for is_folder, name in entries:
-        if is_folder:
+    for holds_more, name in entries:
+        if holds_more:
             yield from _files_below(folder / name, suffixes, seen)
         elif name.lower().endswith(suffixes):
             yield folder / name
@@ -119,12 +120,11 @@ def _policy(*sources: str) -> tuple[Parsed, Policy]:
 
 
 def _machines(path: Path) -> dict[str, Inventory]:
-    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path's, it never raises)
+    if not is_folder(path):
         return {"": read_inventory(path)}
     if not (files := list(_files_below(path, (".json", ".yaml", ".yml"), set()))):
-        raise bad_input(
-            f"the folder `{path}` holds no inventories", "save one with `ortpolicy devices --json`"
-        )
+        help = "save one with `ortpolicy devices --json`"
+        raise bad_input(f"the folder `{path}` holds no inventories", help)
     return {file.relative_to(path).as_posix(): read_inventory(file) for file in files}
 
 
@@ -141,26 +141,18 @@ def _input(node: Node, file: Path, read: Callable[[Path], T], parse: Callable[[N
 
 
 def _case(
-    node: Node,
-    spec: CaseSpec,
-    policy: Policy,
-    machines: Mapping[str, Inventory],
-    model: Model,
-    known: KnownNames,
+    node: Node, spec: CaseSpec, policy: Policy, hosts: dict[str, Inventory], model: Model, known: KnownNames
 ) -> Iterator[Case]:
     for name, value in (spec.context or {}).items():
         with blaming(node.at("context").at(name), key=True):
             read_context({name: value}, known.policy.ruleset.context)
     request: dict[str, Any] = spec.model_dump(include={"context", "worker", "workers"})
-    models = dict.fromkeys(machines, model)
+    models = dict.fromkeys(hosts, model)
     if spec.caller is not None:
         request["caller"] = read_caller(node.at("caller"), known)
         with blaming(node):
-            models |= {
-                name: with_variants(policy, each, model, **request)
-                for name, each in machines.items()
-                if node.flawless
-            }
+            if node.flawless:
+                models = {name: with_variants(policy, each, model, **request) for name, each in hosts.items()}
         known = replace(known, variants=[variant for each in models.values() for variant in each.variants])
     expectations = read_expectations(node.at("expect"), known)
     for key in CANDIDATE_KEYS:
@@ -169,7 +161,5 @@ def _case(
     request |= spec.model_dump(include=set(CANDIDATE_KEYS))
     if node.flawless:
         with blaming(node):
-            decisions = {
-                name: policy.decide(each, models[name], **request) for name, each in machines.items()
-            }
+            decisions = {name: policy.decide(each, models[name], **request) for name, each in hosts.items()}
             yield Case(spec.name, node.document.name, node.line, decisions, expectations)

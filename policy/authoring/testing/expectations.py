@@ -22,16 +22,15 @@ from ...language.specs import as_text, found
 from .names import CANDIDATE_KEYS, KnownNames
 
 Expectation = Callable[[Decision], str | None]
-"""Returns what is wrong, or None."""
+"""An expectation returns what is wrong, or None."""
 
 _OfPlan = Callable[[Decision, Plan], str | None]
 
 
 def read_expectations(expect: Node, known: KnownNames) -> list[Expectation]:
     if not expect.value:
-        expect.fail(
-            "`expect` is empty, so the case cannot fail", "say what should win: `{ep: cpu}`", key=True
-        )
+        help = "say what should win: `{ep: cpu}`"
+        expect.fail("`expect` is empty, so the case cannot fail", help, key=True)
     expectations: list[Expectation] = []
     on_plan: list[_OfPlan] = []
     for key, node in expect.items():
@@ -40,9 +39,7 @@ def read_expectations(expect: Node, known: KnownNames) -> list[Expectation]:
         elif key == "denied":
             expectations += [_denial(item, known) for item in node.each()]
         elif key == "not":
-            expectations += [
-                partial(_not_all, read_expectations(item, known), item.value) for item in node.each()
-            ]
+            expectations += [partial(_not_all, read_expectations(n, known), n.value) for n in node.each()]
         elif key != "eligible":
             on_plan += _of_plan(key, node, known)
     stated = expect.get("eligible")
@@ -126,10 +123,8 @@ def _denial(node: Node, known: KnownNames) -> Expectation:
 def _names(decision: Decision, candidate: Plan | Standing, key: str) -> list[str]:
     """Return what a test may call this part of a plan or candidate."""
     if key == "device":
-        return [
-            fold(candidate.device),
-            *(each.type for each in decision.inventory.devices if each.id == candidate.device),
-        ]
+        types = (each.type for each in decision.inventory.devices if each.id == candidate.device)
+        return [fold(candidate.device), *types]
     value = getattr(candidate, key)
     return [] if value is None else [ep_key(value) if key == "ep" else fold(value)]
 
@@ -147,10 +142,9 @@ def _behind(wanted: list[str], _decision: Decision, plan: Plan) -> str | None:
 
 
 def _denied(rule: str, names: Mapping[str, str], decision: Decision) -> str | None:
-    offered = [each for each in decision.candidates if each.rule not in (PIN, FIT)]
-    meant = [
-        each for each in offered if all(name in _names(decision, each, key) for key, name in names.items())
-    ]
+    meant = [each for each in decision.candidates if each.rule not in (PIN, FIT)]
+    for key, name in names.items():
+        meant = [each for each in meant if name in _names(decision, each, key)]
     others = [each for each in meant if each.rank is not None or each.rule != rule]
     if not names:
         return f"expected `{rule}` to deny a candidate, but it denies none" if others == meant else None
@@ -171,7 +165,7 @@ def _switched(key: str, wanted: bool, _decision: Decision, plan: Plan) -> str | 
 def _number_differs(key: Key, wanted: float, _decision: Decision, plan: Plan) -> str | None:
     actual = getattr(plan, key[0])
     if key[1:] and actual is None:
-        return None  # `_switched` says so
+        return None  # `_switched` says so.
     actual = getattr(actual, key[1]) if key[1:] else actual
     return None if actual == wanted else _difference(key, wanted, actual)
 
@@ -202,7 +196,7 @@ def _as_planned(key: Key, value: Any, decision: Decision, plan: Plan) -> Any:
         return value
     ep = ruleset_of(decision.policy).catalog.find(plan.ep)
     forms = [ep.form(plugin) for plugin in (False, True)] if ep and key[0] == "provider_options" else []
-    with suppress(ValueError):  # then it is unlike any value that a plan has
+    with suppress(ValueError):  # Then it is unlike any value that a plan has.
         if key[0] == "session" and (kind := session_kind(key)):
             return kind.parse(value)
         if any(key[1] in form.options and form.options[key[1]].type == "size" for form in forms):

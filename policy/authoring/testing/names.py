@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from ...engine.errors import bad_input, suggest
@@ -27,7 +28,7 @@ class KnownNames:
     policy: Parsed
     inventories: Sequence[Inventory]
     variants: Sequence[Variant]
-    folder: Path  # where the case's paths start from
+    folder: Path  # The case's paths start here.
 
     def read(self, key: str, node: Node) -> str:
         """Return the canonical name of an `ep`, `device`, `variant`, `backend` or `rule`, or report it."""
@@ -41,9 +42,7 @@ class KnownNames:
         for step in parent:
             holders = [holder.at(step) for holder in holders]
         keys = {key for holder in holders for key, _ in holder.items()}
-        in_rows = (
-            each.key for rule in self.policy.ruleset.options for row in rule.row_settings for each in row
-        )
+        in_rows = (each.key for rule in self.policy.ruleset.options for each in chain(*rule.row_settings))
         keys.update(key[len(parent)] for key in in_rows if key[:-1][: len(parent)] == parent)
         if len(parent) == 1:
             keys.update(key for variant in self.variants for key in getattr(variant, parent[0], ()))
@@ -59,19 +58,13 @@ class KnownNames:
         if key == "backend":
             return read_backend(name, catalog) or NO_PIN
         if key == "device":
-            ids = [
-                *DEVICE_TYPES,
-                *dict.fromkeys(device.id for each in self.inventories for device in each.devices),
-            ]
-            return _among(name, ids, "the inventory has no device")
+            ids = (device.id for each in self.inventories for device in each.devices)
+            return _among(name, (*DEVICE_TYPES, *ids), "the inventory has no device")
         if key == "variant":
-            return _among(
-                name, dict.fromkeys(variant.name for variant in self.variants), "the model has no variant"
-            )
+            return _among(name, (variant.name for variant in self.variants), "the model has no variant")
         if name not in self.policy.nodes:
-            raise bad_input(
-                f"the policy has no rule `{name}`", suggest(name, self.policy.nodes, or_all=False)
-            )
+            near = suggest(name, self.policy.nodes, or_all=False)
+            raise bad_input(f"the policy has no rule `{name}`", near)
         return name
 
 

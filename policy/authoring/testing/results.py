@@ -12,7 +12,7 @@ from ...engine.policy import ruleset_of
 from ...engine.text import printable
 from .cases import Case
 
-_NAMED = 3  # machines, in one failure
+_NAMED = 3  # One failure names at most this many machines.
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,12 @@ class Results:
 def run(cases: Sequence[Case], *, coverage: bool) -> Results:
     results = list(map(_judged, cases))
     passed = sum(result.passed for result in results)
-    return Results(
-        1, "test-results", passed, len(results) - passed, results, _coverage(cases) if coverage else None
-    )
+    covered = _coverage(cases) if coverage else None
+    return Results(1, "test-results", passed, len(results) - passed, results, covered)
 
 
 def _judged(case: Case) -> CaseResult:
-    failing: dict[str, list[str]] = {}  # the machines on which each failure shows
+    failing: dict[str, list[str]] = {}  # Each failure has the machines on which it shows.
     for name, decision in case.decisions.items():
         for failure in filter(None, (expectation(decision) for expectation in case.expectations)):
             failing.setdefault(failure, []).append(name)
@@ -96,18 +95,13 @@ def to_junit(results: Results) -> bytes:
             place = {"classname": file, "file": file, "line": str(result.line)}
             case = ElementTree.SubElement(suite, "testcase", place, name=printable(result.name))
             if not result.passed:
-                failure = ElementTree.SubElement(
-                    case, "failure", message=printable("; ".join(result.failures))
-                )
-                failure.text = result.explanation
+                message = printable("; ".join(result.failures))
+                ElementTree.SubElement(case, "failure", message=message).text = result.explanation
     ElementTree.indent(root)
     xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return xml + b"\n"
 
 
 def _counts(results: Sequence[CaseResult]) -> dict[str, str]:
-    return {
-        "tests": str(len(results)),
-        "failures": str(sum(not each.passed for each in results)),
-        "errors": "0",
-    }
+    failures = sum(not each.passed for each in results)
+    return {"tests": str(len(results)), "failures": str(failures), "errors": "0"}

@@ -5,21 +5,20 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...engine.catalog import Catalog
 from ...engine.conditions import Condition, all_of, compile_condition
-from ...engine.errors import InputError, bad_input, suggest
+from ...engine.errors import InputError, bad_input, prefixing, suggest
 from ...engine.inventory import Device, EpDevice, Host, Inventory, targets_of
 from ...engine.kinds import BOOLEAN, INTEGER, SIZE, fold
 from ...engine.policy import Decision, Policy, ruleset_of
 from ...engine.request import read_context
 from ...engine.rules import Ruleset, Setting
 from ...language.cached import load_ruleset
-from ...language.vocabulary import Vocabulary, WordError
+from ...language.vocabulary import Vocabulary
 from ...storage.environment import pairs
 from ..scenarios import MOST_COMBINATIONS, Scenario, Workload, accepts, scenarios
 
@@ -115,9 +114,9 @@ class Assumptions:
             raise bad_input("`--where` limits `--assume`, which is not given")
         vocabulary = Vocabulary({}, catalog)
         self.stated, self.where = dict(facts), tuple(where)
-        with _blaming("--assume"):
+        with prefixing("`--assume`: "):
             self.values = dict(_value(vocabulary, name, text) for name, text in facts.items())
-        with _blaming("--where"):
+        with prefixing("`--where`: "):
             self._selects = compile_condition(all_of([_test(vocabulary, each) for each in where]), {}).holds
 
     def apply(self, inventory: Inventory) -> Inventory:
@@ -150,14 +149,6 @@ def _with(pairs: Mapping[str, str], key: str, value: str | None) -> dict[str, st
     return others if value is None else others | {spelling: value}
 
 
-@contextmanager
-def _blaming(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except WordError as error:
-        raise bad_input(f"`{flag}`: {error.message}", error.help) from None
-
-
 def _value(vocabulary: Vocabulary, name: str, text: str) -> tuple[str, Any]:
     """Return a fact's value as an inventory holds it. Empty text makes the fact missing."""
     name, fact = vocabulary.fact(name)
@@ -166,11 +157,11 @@ def _value(vocabulary: Vocabulary, name: str, text: str) -> tuple[str, Any]:
         help = (
             "it takes what an inventory states, such as `device.driver`, `ep.version` or `host.labels.ring`"
         )
-        raise WordError(f"`{name}` cannot be changed", help)
+        raise bad_input(f"`{name}` cannot be changed", help)
     if not text:
         return name, None
     if text.startswith("${"):
-        raise WordError(f"`{name}` takes a value here, not another fact")
+        raise bad_input(f"`{name}` takes a value here, not another fact")
     if fact.many:
         return name, tuple(member.strip() for member in text.split(","))
     canonical = vocabulary.operand(name, fact, "is", text)
@@ -179,10 +170,10 @@ def _value(vocabulary: Vocabulary, name: str, text: str) -> tuple[str, Any]:
 
 def _test(vocabulary: Vocabulary, selector: str) -> Condition:
     if (match := _SELECTOR.fullmatch(selector.replace("==", "=", 1))) is None:
-        raise WordError(f"`{selector}` is not a test", "for example `device.vendor=intel` or `host.bucket<5`")
+        raise bad_input(f"`{selector}` is not a test", "for example `device.vendor=intel` or `host.bucket<5`")
     name, fact = vocabulary.fact(match[1].strip())
     if name.partition(".")[0] not in _FIELDS:
-        raise WordError(f"`{name}` is no fact of a host, a device or an EP")
+        raise bad_input(f"`{name}` is no fact of a host, a device or an EP")
     operator, texts = _OPERATORS[match[2]], match[3].split(",")
     negated = operator == "not"
     if operator in ("is", "not"):
