@@ -102,7 +102,7 @@ def _names_device(asked: AskedProvider, form: Form) -> bool:
 
 def _is_for(asked: AskedProvider, target: Target, catalog: Catalog) -> bool:
     own_names = target.entry.ort_name, catalog.entry(target.ep).group_name
-    return catalog.key(asked.name) == target.ep or asked.name in own_names
+    return asked.name in own_names or catalog.key(asked.name) == target.ep
 
 
 def _form(target: Target, catalog: Catalog) -> Form:

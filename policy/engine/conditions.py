@@ -92,6 +92,11 @@ class Check(NamedTuple):
             return settles
         return None if None in truths else not settles
 
+    def remainder(self, facts: Facts, is_settled: Callable[[str], bool]) -> Predicate:
+        """Return the same condition, less the parts that the settled facts make true."""
+        parts = self.parts if self.condition.operator == "all" else (self,)
+        return _group("all", [part.holds for part in parts if not part.given(facts, is_settled)])
+
     def decisive(self, facts: Facts) -> list[Check]:
         """Return the tests that gave the condition its value, or the broadest part that settles it."""
         if self.condition.fact is not None:

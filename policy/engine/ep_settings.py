@@ -88,12 +88,12 @@ class EpSettings:
 
         An EP with a thread pool of its own is told the session's limit of `threads`.
         """
-        given = self._given(threads)
+        given, form = self._given(threads), self.form
         options, fixed = {}, self._fixed(given)
         for name, value in given.items():
-            if name in self.form.options and (key := self.form.options[name].config):
+            if name in form.options and (key := form.options[name].config):
                 self.config[key] = str(int(fold(str(value)) in ("true", "1")))
-            elif name in self.form.steering and self._steers_to_a_denied_device(name, value):
+            elif name in form.steering and self._steers_to_a_denied_device(name, value):
                 self.left_out["provider_options", name] = "it would send the EP to a device that is denied"
             elif name not in fixed and name != self._address:
                 options[name] = self._spelt(name, value)
@@ -104,8 +104,8 @@ class EpSettings:
     def folders(self, options: Mapping[str, str]) -> list[str]:
         """Return `${cache_dir}`, and the folders in it that the EP is told of."""
         cache_dir, known = self.use_cache(), self.form.options
-        named = (value for name, value in options.items() if name in known and known[name].type == "folder")
-        return [cache_dir, *[folder for folder in named if folder.startswith(cache_dir)]]
+        inside = [name for name, value in options.items() if value.startswith(cache_dir) and name in known]
+        return [cache_dir, *[options[name] for name in inside if known[name].type == "folder"]]
 
     def section(self, name: str, own: Mapping[str, str]) -> dict[str, Any]:
         """Return a section's values, over those that the variant brings where no rule has spoken."""

@@ -95,6 +95,14 @@ class OptionsRule:
         self.matcher, self._context = Matcher(rule, context, _rows(rule, deny=False)), context
         self._offers: dict[int, list[Offer]] = {}
 
+    def finder(self, target: Target) -> Callable[[Facts], int | None]:
+        """Return a function that gives the row by which it matches a candidate on this target, or None."""
+        matcher, rule = self.matcher, self.matcher.rule
+        if rule.table or rule.exempt or rule.if_unknown == "match":
+            return lambda facts: found[1] if (found := matcher.row(facts))[0] else None
+        holds = matcher.when.remainder(target.facts, _is_of_target)
+        return lambda facts: NO_ROW if holds(facts) else None
+
     def offers(self, row: int) -> list[Offer]:
         if row not in self._offers:
             rule = self.matcher.rule
@@ -107,21 +115,18 @@ class Relevant:
     """These are the rules that can match one target. Most are settled by it alone, whatever the model."""
 
     def __init__(self, evaluator: Evaluator, target: Target) -> None:
-        def is_settled(name: str) -> bool:
-            return name.startswith(("host.", "ep.", "device.")) and name not in _SET_BY_REQUEST
-
         def can_match(matcher: Matcher) -> bool:
-            return matcher.when.given(target.facts, is_settled) is not False
+            return matcher.when.given(target.facts, _is_of_target) is not False
 
         self.backends = list(filter(can_match, evaluator.backends))
         self.denies = list(filter(can_match, evaluator.denies))
-        self._options = [rule for rule in evaluator.options if can_match(rule.matcher)]
+        self._options = [(rule, rule.finder(target)) for rule in evaluator.options if can_match(rule.matcher)]
         self._merges = evaluator.merges
 
     def options(self, facts: Facts) -> Merge:
         """Merge the `options` rules that match. An EP behind another gets only provider options."""
         primary = facts["ep.primary"]
-        matched = tuple([(rule, found[1]) for rule in self._options if (found := rule.matcher.row(facts))[0]])
+        matched = tuple([(rule, row) for rule, find in self._options if (row := find(facts)) is not None])
         if (merge := self._merges.get((primary, matched))) is None:
             offers = (offer for rule, row in matched for offer in rule.offers(row))
             merge = Merge([offer for offer in offers if primary or offer.key[0] == "provider_options"])
@@ -154,6 +159,10 @@ class Evaluator:
         if (relevant := self._relevant.get(target)) is None:
             relevant = self._relevant[target] = Relevant(self, target)
         return relevant
+
+
+def _is_of_target(name: str) -> bool:
+    return name.startswith(("host.", "ep.", "device.")) and name not in _SET_BY_REQUEST
 
 
 def _rows(rule: Rule, *, deny: bool) -> list[int]:

@@ -47,12 +47,17 @@ def mask_at(key: tuple[str, ...], value: Any) -> Any:
     return mask(next(filter(is_secret, key), key[-1]), value)
 
 
-def marked(options: dict[str, Any], pointers: frozenset[str]) -> dict[str, Any]:
-    """Return the same options, with each secret and pointer in them marked as such."""
+def are_ordinary(options: Mapping[str, Any], pointers: frozenset[str]) -> bool:
+    """Return whether the options are all plain text with nothing to mark, as nearly all are."""
     for name, value in options.items():
-        if type(value) is not str or "{" in value or _is_special(name, pointers):  # Few options are.
-            return dict(_each_text("", options, partial(_marked_text, pointers)))
-    return options
+        if type(value) is not str or "{" in value or _is_special(name, pointers):
+            return False
+    return True
+
+
+def marked(options: Mapping[str, Any], pointers: frozenset[str]) -> Any:
+    """Return the same options, with each secret and pointer in them marked as such."""
+    return _each_text("", options, partial(_marked_text, pointers))
 
 
 @lru_cache(maxsize=4096)

@@ -11,8 +11,8 @@ from .catalog import CPU_EP
 from .ep_settings import EpSettings, Surroundings
 from .inventory import Hardware
 from .kinds import ep_key
-from .masking import marked
-from .plain import EMPTY, read_only
+from .masking import are_ordinary, marked
+from .plain import EMPTY, ReadOnlyDict, read_only
 from .plan import GUARD_COMPARISONS, GuardSettings, Plan, ProbeSettings, Provider, default_tolerance
 from .request import Request
 from .settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS
@@ -27,9 +27,10 @@ class Planner:
     def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
         self.candidate, self._surroundings = candidate, surroundings
         own = EpSettings(candidate, surroundings)
-        self.stack = [own]
-        if "with_providers" in own.values:
-            self.stack += [EpSettings(each, surroundings) for each in self._behind(own)]
+        self.stack, self._pointers = [own], own.form.pointers
+        for each in self._behind(own) if "with_providers" in own.values else ():
+            self.stack.append(EpSettings(each, surroundings))
+            self._pointers |= self.stack[-1].form.pointers
         self.plan = self._plan(own)
 
     def _plan(self, own: EpSettings) -> Plan:
@@ -59,7 +60,7 @@ class Planner:
             files=candidate.variant_facts.files,
             model_digest=variant.digest,
             session=session,
-            config=self._marked(config and _as_text(config)),
+            config=self._marked(_as_text(config)) if config else EMPTY,
             env=self._marked(_as_text(values["env"])) if "env" in values else EMPTY,
             hints=self._marked(values["hints"]) if "hints" in values else EMPTY,
             folders=tuple(folders),
@@ -76,11 +77,10 @@ class Planner:
 
     def _marked(self, values: dict[str, Any]) -> Mapping[str, Any]:
         """Return a section of the plan that cannot change, with its secrets and pointers marked."""
-        if not values:
-            return EMPTY
+        if are_ordinary(values, self._pointers):
+            return ReadOnlyDict(values)
         if not self._surroundings.evaluator.first_edition:
-            for options in self.stack:
-                values = marked(values, options.form.pointers)
+            values = marked(values, self._pointers)
         return cast("Mapping[str, Any]", read_only(values))
 
     def _session(self, own: EpSettings) -> Mapping[str, Any]:
@@ -114,7 +114,7 @@ class Planner:
             devices += (other.target.entry.device,)
             hardware += (other.target.entry.hardware,) if other.target.entry.hardware else ()
         values = self._marked(options.provider_options(threads))
-        optional = tuple(filter(options.form.optional.__contains__, values))
+        optional = tuple([key for key in values if key in options.form.optional])
         return Provider(entry.ep, devices, values, name, entry.library, hardware, optional)
 
     def _behind(self, own: EpSettings) -> list[Candidate]:

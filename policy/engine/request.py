@@ -57,7 +57,7 @@ class Request:
 def read_context(given: ContextValues, declared: Context) -> dict[str, Any]:
     values = {}
     for name, value in given.items():
-        if (key := declared.get(fold(str(name)))) is None:
+        if (key := declared.get(folded := fold(str(name)))) is None:
             help = suggest(str(name), declared) or "declare it under `context:` in a rule file"
             raise bad_input(f"the policy declares no context key `{name}`", help)
         if value is None:
@@ -70,7 +70,7 @@ def read_context(given: ContextValues, declared: Context) -> dict[str, Any]:
             if (declared_value := key.spellings.get(fold(key.kind.show(parsed)))) is None:
                 raise bad_input(f"context `{name}` cannot be `{value}`", suggest(str(value), key.values))
             parsed = key.read(declared_value)
-        values[fold(name)] = parsed
+        values[folded] = parsed
     return values
 
 

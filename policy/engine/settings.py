@@ -97,6 +97,8 @@ class Merge:
 
     def with_program(self, own: Sequence[Offer]) -> Merge:
         """Add a program's own offers, behind the user's rules and before the built-in ones."""
+        if not own:
+            return self
         behind = [each for each in self.offers if each.rule.builtin and any(map(each.overlaps, own))]
         return Merge([*(each for each in self.offers if each not in behind), *own, *behind])
 

@@ -121,7 +121,7 @@ class _RuleProof:
 
     def _dead_by_rules(self, table: Table) -> dict[int, _WhyDead]:
         """Prove rows dead by the few cells that matter, so that rows which agree in them share a proof."""
-        # The last two have few values.
+        # `ep.name` and `host.bucket` have few values, so rows still share proofs.
         others = {*self.priors.facts_read(self.count), "ep.name", "host.bucket"}
         own = Counter(facts_of(self.rule))
         columns = tuple(column for column in table.columns if column.fact in others or own[column.fact] > 1)
