@@ -183,10 +183,12 @@ class TunedModel:
         if best is own:
             return "confirmed", f"{stays} is already the best that may win"
         lead = 1 - ratio(figures_of(best).costs(goal), figures_of(own).costs(goal))
-        summary = f"{stays} stays: the lead of {best.id} ({lead:.1%}) is within the noise"
-        if lead >= SMALLEST_LEAD:
-            summary += "; the rounds varied widely, so try an idle machine or more `--rounds`"
-        return "within_noise", summary
+        why = "is within the noise"
+        if lead >= SMALLEST_LEAD and self.cut_short:
+            why = "was not proved in the time; raise `--budget`"
+        elif lead >= SMALLEST_LEAD:
+            why += "; the rounds varied widely, so try an idle machine or more `--rounds`"
+        return "within_noise", f"{stays} stays: the lead of {best.id} ({lead:.1%}) {why}"
 
     def _inputs(self) -> InputsReport:
         given, (pause, builds) = self.workload.inputs, self.workload.pace

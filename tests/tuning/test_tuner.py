@@ -170,6 +170,12 @@ def test_the_policys_choice_stays_unless_it_is_beaten_and_gets_a_row_if_it_leads
     assert [row["device.type"] for row in rows()] == preferred
 
 
+def test_a_lead_that_there_was_no_time_to_prove_writes_no_row_and_blames_the_budget(bench):
+    bench(CPU, gpu(), cuda=measured(100, seconds=999), cpu=measured(50, seconds=999))
+    assert tune()["summary"].endswith("the lead of CPU (50.0%) was not proved in the time; raise `--budget`")
+    assert rows() == []
+
+
 def test_an_earlier_rule_that_outranks_the_row_is_named(bench):
     write("tuned/devices.csv", "device.type,prefer\n")
     rules = "devices: [{id: gpus, order: {device.type: [gpu]}}, {id: tuned, table: tuned/devices.csv}]"
