@@ -55,7 +55,7 @@ class Change:
 def changes(
     archive: Archive, then: Streak, now: Streak, plan: PlanSummary, *, only_news: bool = False
 ) -> list[Change]:
-    """Compare what two streaks knew of one candidate, and how they would run it. Raises InputError."""
+    """Compare what two streaks knew of one candidate, and how they would run it. It raises InputError."""
     found: list[Change] = []
     if then.inputs is None or now.inputs is None or then.decision_id == now.decision_id:
         return found
@@ -82,7 +82,7 @@ def setting_changes(old: Plan, new: Plan) -> Iterator[Change]:
 
 
 def short(name: str) -> str:
-    """Shorten a digest or a commit's hash as git would. Any other name streaks whole."""
+    """Shorten a digest or a commit's hash as git would. Any other name stays whole."""
     return name[:_SHORT_DIGITS] if len(name) >= 40 and not name.strip("0123456789abcdef") else name
 
 

@@ -62,7 +62,7 @@ class LostInputError(InputError):
 
 
 def store(folder: Path, decision: Decision) -> InputHashes:
-    """Put the inputs on the disk, so that no record names one that is not there. Raises OSError."""
+    """Put the inputs on the disk, so that no record names one that is not there. It raises OSError."""
     return InputHashes(
         _encode("policy", ruleset_of(decision.policy)).keep(folder),
         _encode("inventory", decision.inventory).keep(folder),
@@ -71,7 +71,7 @@ def store(folder: Path, decision: Decision) -> InputHashes:
 
 
 def read(folder: Path, role: str, name: str) -> bytes:
-    """Read a stored input. Raises LostInputError unless it is as it was written."""
+    """Read a stored input. It raises LostInputError unless it is as it was written."""
     if not _NAME.fullmatch(name):
         raise LostInputError(Diagnostic(f"the name of the stored {role} is not a SHA-256"))
     path = _path(folder, name)

@@ -139,7 +139,7 @@ def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) ->
 
 
 def write_process(folder: Path, process: Process) -> None:
-    """Replace a process's file, with a hash by which damage shows. Raises OSError."""
+    """Replace a process's file, with a hash by which damage shows. It raises OSError."""
     line = sealed({"process": to_plain(process, sparse=True)}, START, None)
     write_atomically(live_file(folder, process.id), line)
 
@@ -149,7 +149,7 @@ def live_file(folder: Path, process_id: str) -> Path:
 
 
 def recover(folder: Path) -> None:
-    """Add to the log what killed processes left in `live/`. Raises AuditError or OSError."""
+    """Add to the log what killed processes left in `live/`. It raises AuditError or OSError."""
     names = [name for name in _process_ids(folder) if not is_locked(_lock_file(folder, name))]
     turn = FileLock(folder / LIVE / ".lock")
     if not names or not turn.acquire():

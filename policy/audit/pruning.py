@@ -19,7 +19,7 @@ from ..engine.errors import Diagnostic, InputError, bad_input
 from ..storage.files import open_regular
 from ..storage.locks import locked
 from . import writer
-from .chain import CHECKPOINT, SPARE, Link, Seal, anchor_line, read_anchor, seal_of
+from .chain import CHECKPOINT, HEAD, SPARE, Link, Seal, anchor_line, read_anchor, seal_of
 from .disk import overwrite, punch_hole, replace_file, sync_file, sync_folder
 from .inputs import remove_others
 from .reader import LogLine, log_files, require_log
@@ -123,7 +123,10 @@ def _leave_checkpoint(folder: Path, link: Link, end: writer.LogEnd, keyring: Key
         end.move_head(link, now(), sync=True)
     path, line = folder / CHECKPOINT, anchor_line(CHECKPOINT, link, end.number, now(), end.key)
     if not _replaced(path, line, like):
-        room = path if path.exists() else folder / SPARE
+        # A log of release 0.1.0 has no spare file, but without Ed25519 it can spare its head.
+        names = [CHECKPOINT, SPARE] + [HEAD] * (end.key is None or isinstance(end.key, bytes))
+        if (room := next(filter(Path.exists, map(folder.joinpath, names)), None)) is None:
+            raise bad_input("there is no room for a checkpoint", "free a few KiB, and prune again")
         overwrite(room, line, sync=True)
         room.replace(path)
         sync_folder(folder)
@@ -136,11 +139,14 @@ def _cut(folder: Path, last: LogLine) -> bool:
         if last.seal not in map(seal_of, file):
             raise bad_input(f"`{last.path}` changed while it was being pruned")
         old_bytes, rest = file.tell(), file.read()
-    stays = rest or last.path == paths[-1]  # By its newest file, a folder is still known for a log.
-    for path in paths[: paths.index(last.path) + (not stays)]:
+    for path in paths[: paths.index(last.path)]:
         path.unlink()
         sync_folder(folder)
-    if not stays or _replaced(last.path, rest, last.path):
+    if not rest and last.path != paths[-1]:  # By its newest file, a folder is still known for a log.
+        last.path.unlink()
+        sync_folder(folder)
+        return True
+    if _replaced(last.path, rest, last.path):
         return True
     # The last line break stays, so that the next record keeps its own line.
     is_hole = punch_hole(last.path, old_bytes - 1)

@@ -284,7 +284,7 @@ class Tracker:
         self._lately_logged: deque[str] = deque(maxlen=WINDOW)
 
     def look(self, on_damage: OnDamage) -> Findings:
-        """Read on, and return all that is known. Raises InputError, and may be called again after that."""
+        """Read on, and return all that is known. It raises InputError, and may be called again after that."""
         is_wanted = self._query.has_service
         processes = [each for each in read_live(self._folder) if is_wanted(each.host, each.service)]
         self._take_live_calls(processes)

@@ -74,7 +74,7 @@ def verify(
 ) -> Verification:
     """`head` is a hash that the log must hold. `after` is the last hash of files that were archived.
 
-    Raises InputError if the folder cannot be read, which says nothing of the log.
+    It raises InputError if the folder cannot be read, which says nothing of the log.
     """
     for _ in range(_TRIES):
         layout = _layout(folder)

@@ -27,7 +27,7 @@ from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy
 from ..engine.release import VERSION
 from ..storage.environment import host_name, service
-from ..storage.files import reason
+from ..storage.files import reason, write_atomically
 from ..storage.locks import locked
 from . import chain
 from .chain import CHECKPOINT, HEAD, SPARE, START, Link, Seal, anchor_line, read_anchor
@@ -55,7 +55,7 @@ _UNRECORDED, _LONGEST_NAME = "unrecorded,", 250
 def record(folder: Path, event: Event, decision: Decision | None = None) -> Event:
     """Add an event to the log. A `decision` comes back with the names of its stored inputs.
 
-    Raises AuditError, and then leaves no part of the record behind.
+    It raises AuditError, and then leaves no part of the record behind.
     """
     if (waiting := getattr(_this_thread, "waiting", None)) is not None:
         # A signal handler has interrupted a write, whose lock it would wait for in vain.
@@ -148,10 +148,10 @@ class LogEnd:
                 self.move_head(seal.link, fields["time"])
         if self._needs_spare:
             with suppress(OSError):
-                overwrite(self._folder / SPARE, b" " * 1024)
+                write_atomically(self._folder / SPARE, b" " * 1024)
 
     def _make_room(self) -> int:
-        """Settle the file and the link. Returns how many bytes of an unfinished line were cut off."""
+        """Settle the file and the link, and return how many bytes of an unfinished line were cut off."""
         torn, full = 0, False
         with suppress(FileNotFoundError), self._path(self.number).open("r+b", buffering=0) as file:
             torn = _mend(file)
@@ -169,7 +169,7 @@ class LogEnd:
         return torn
 
     def _begin_signing(self, time: str) -> dict[str, Any]:
-        """An Ed25519 record never stands without a signed head. Returns what an auditor should know."""
+        """An Ed25519 record never stands without a signed head. Return what an auditor should know."""
         if self.key is None or isinstance(self.key, bytes):
             return {}
         last, head, public = self._seal, self.head, self.key.public
@@ -253,7 +253,7 @@ def record_notice(
     *,
     best_effort: bool = False,
 ) -> None:
-    """Record what happened to this process under the policy in force. Raises AuditError, or else warns."""
+    """Record what happened to this process under the policy in force, or else warn or raise AuditError."""
     notice = Event(
         version=1,
         kind="audit",

@@ -33,7 +33,7 @@ _MOST_ROWS = 30
 def run_with_summary(
     command: Sequence[str], env: Mapping[str, str], policies: Sequence[str], show: Callable[[str], None]
 ) -> NoReturn:
-    """Run a program, show its summary, and end as it did. Raises OSError if it cannot be started."""
+    """Run a program, show its summary, and end as it did. It raises OSError if it cannot be started."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="ortpolicy-summary-", ignore_cleanup_errors=True)
     except OSError as error:

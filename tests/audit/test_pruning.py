@@ -30,7 +30,7 @@ from audit_support import (
     records,
 )
 from ortpolicy.audit import pruning, reader, verification, writer
-from ortpolicy.audit.chain import CHECKPOINT, HEAD, START, anchor_line
+from ortpolicy.audit.chain import CHECKPOINT, HEAD, SPARE, START, anchor_line
 from ortpolicy.audit.pruning import prune
 from ortpolicy.audit.verification import verify
 
@@ -286,10 +286,23 @@ def test_a_prune_may_be_killed_before_any_step(week, full):
     assert left == {7, 4, 2}
 
 
-def test_with_no_room_and_no_holes_a_prune_leaves_a_sound_log_for_the_next(week, monkeypatch):
-    def no_room(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def no_room(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_full_disk_leaves_a_log_without_a_spare_file_sound(week, monkeypatch, signed):
+    keys = key_texts()[:signed]
+    week(*keys)
+    LOG.joinpath(SPARE).unlink()
+    monkeypatch.setattr(pruning, "replace_file", no_room)
+    result = audit("prune", LOG, "--before", day(4), *["--key-file", "host.pem"] * signed)
+    assert ("no room for a checkpoint" in result.stderr, days()[0]) == (signed, 1 if signed else 4)
+    append_many(1, LOG, *keys)
+    assert (verify(LOG, keyring(*keys)).intact, LOG.joinpath(SPARE).exists()) == (True, signed)
+
+
+def test_with_no_room_and_no_holes_a_prune_leaves_a_sound_log_for_the_next(week, monkeypatch):
     week()
     with monkeypatch.context() as patch:
         patch.setattr(pruning, "replace_file", no_room)
