@@ -118,6 +118,7 @@ options:
   - id: builtin.threads
     description: ONNX Runtime counts the machine's cores, not the container's or the worker's share.
     when: {host.cpus_limited: true}
+    yields_to: config.session.intra_op_thread_affinities  # ONNX Runtime insists on one for each thread.
     session: {intra_op_num_threads: "${host.threads}"}
 
   # After a run, ONNX Runtime's threads spin for tens of milliseconds, on cores that the program needs.

@@ -121,7 +121,7 @@ def _named(asked: AskedProvider, own: Sequence[Target], form: Form) -> list[Targ
     given = fold(asked.options.get(address.option, ""))
     by_address = {fold(target.entry.options.get(address.option, "")): target for target in reversed(own)}
     if address.ordinal is not None:  # A device whose number is unknown may be the one.
-        return [by_address[number] for number in (given or "0", "") if number in by_address][:1]
+        return [by_address[number] for number in (given.lstrip("0") or "0", "") if number in by_address][:1]
     words = re.findall(r"[\w.]+", given)  # It may be a list, as in `AUTO:GPU,CPU`.
     if named := [by_address[each] for word in words for each in (word, f"{word}.0") if each in by_address]:
         return named[:1]

@@ -170,8 +170,8 @@ class EpSettings:
         limit, cpus = self.merge.chosen.get(_THREADS), self.candidate.facts.get("host.cpus_per_worker")
         if offer.key != _THREADS or self._first_edition or not (limit and limit.rule.builtin and cpus):
             return False
-        count = offer.setting.value
-        return isinstance(count, int) and count > cpus and all(each.key != _AFFINITIES for each in programs)
+        fits = offer.setting.value in range(1, cpus + 1)  # With 0, ONNX Runtime counts the machine's cores.
+        return not fits and all(each.key != _AFFINITIES for each in programs)
 
     def _was_heeded(self, name: str, value: Any) -> bool:
         """Return whether an option that names a device or backend had its say in choosing the candidate."""

@@ -16,8 +16,8 @@ from typing import Any
 MASK = "<hidden>"
 
 _SECRET = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|authorization|connection_?string"
-    r"|(?<!cache)(?<!cache_)key$|(^|[._-]|auth|access|api|bearer)(?<!pad_)(?<![be]os_)token$"
+    r"secret|passw(or)?d|pwd$|passphrase|credential|authorization|connection_?string"
+    r"|(?<!cache)(?<!cache_)key$|(?<!pad|[be]os)(?<!pad_|[be]os_)token$"
 )
 
 

@@ -16,8 +16,7 @@ from ..engine.release import VERSION
 from ..engine.rules import BUILTIN, EDITION, Disabled, Rule, Ruleset
 from ..storage.snapshots import Snapshot, consistently
 from .bundles import Bundle, SourceText, TableText, sole_bundle
-from .catalog import read_catalog
-from .context import read_context
+from .declarations import read_catalog, read_context
 from .documents import Node, Report
 from .includes import Includes, RuleFile
 from .locks import check_locks, locked_first

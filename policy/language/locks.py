@@ -13,7 +13,7 @@ from ..engine.conditions import ALWAYS, compile_condition
 from ..engine.facts import CONTEXT, normalise
 from ..engine.kinds import ep_key, fold
 from ..engine.rules import BUILTIN, Rule
-from .context import declaration
+from .declarations import context_key
 from .documents import Node
 from .includes import RuleFile
 
@@ -68,7 +68,7 @@ def _redeclared(rule: Rule, facts: set[str], files: Sequence[RuleFile]) -> Itera
         winner, *others = (
             node for file in files for name, node in file.root.at("context").items() if fold(name) == key
         )
-        meanings = {(each.type, each.values, each.default) for each in map(declaration, (winner, *others))}
+        meanings = {(each.type, each.values, each.default) for each in map(context_key, (winner, *others))}
         if len(meanings) > 1 and _is_foreign(winner, rule):
             yield winner, f"declares `{CONTEXT}{key}` anew"
 

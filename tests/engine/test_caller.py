@@ -424,3 +424,21 @@ def test_a_backend_that_a_rule_chose_is_not_the_programs_first_choice(rules, opt
     caller = {"providers": [{"name": "AMDGPU", "options": options}]}
     plan = loaded.decide(machine(CPU, gpu(eps=["AMDGPU"])), model(), caller=caller).plan
     assert (plan.device, plan.guard is not None) == ("gpu:0", guarded)
+
+
+@pytest.mark.parametrize(
+    ("asked", "threads"),
+    [
+        ({"session": {"intra_op_num_threads": 0}}, 4),
+        ({"config": {"session.intra_op_thread_affinities": "1;2"}}, None),
+    ],
+)
+def test_a_program_that_leaves_the_count_open_gets_the_limit_unless_it_pins_its_threads(asked, threads):
+    plan = ortpolicy.load_policy().decide(machine(CPU, cpus=4, cpus_limited=True), model(), caller=asked).plan
+    assert plan.session.get("intra_op_num_threads") == threads
+
+
+def test_an_ordinal_is_a_number():
+    cards = (gpu(index, eps=[{"ep": "CUDA", "options": {"device_id": str(index)}}]) for index in range(2))
+    caller = {"providers": [{"name": "CUDA", "options": {"device_id": "01"}}]}
+    assert default(CPU, *cards, caller=caller).plan.device == "gpu:1"

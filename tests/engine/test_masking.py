@@ -20,7 +20,17 @@ SECRET = "hunter2-0123"
 
 @pytest.mark.parametrize(
     "name",
-    ["encryptionKey", "model.key", "azure.auth_key", "HF_TOKEN", "db_password", "clientSecret", "token"],
+    [
+        "encryptionKey",
+        "model.key",
+        "azure.auth_key",
+        "HF_TOKEN",
+        "db_password",
+        "db_pwd",
+        "clientSecret",
+        "token",
+        "sessionToken",
+    ],
 )
 def test_a_secret_is_known_by_its_name(name):
     assert is_secret(name)

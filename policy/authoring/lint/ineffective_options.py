@@ -13,7 +13,7 @@ from ...engine.errors import suggest
 from ...engine.kinds import ep_key, fold, parse_size, short_ep, show_boolean
 from ...engine.rules import Rule
 from ...engine.settings import DISABLED_OPTIMIZERS, Key
-from ...engine.templates import names
+from ...engine.templates import names, template
 from ...language.option_rules import SESSION_KEYS
 from ...language.specs import found
 from .checked import LISTED_ROWS, CheckedPolicy, keys_of, settings_of
@@ -164,7 +164,9 @@ def _wanted(option: Option, value: Any, ep: Ep) -> str | None:
     if isinstance(value, dict | list):
         return None if option.type == "json" else "one value"
     if any(names(value)):
-        return None  # A template has no value yet.
+        if option.values or option.type not in ("integer", "number", "size"):
+            return None  # A template has no value yet.
+        value = template(value)(lambda _: "1")  # What stands around it must still make a number.
     text = ep.booleans[not value] if isinstance(value, bool) else value
     if option.values:
         return None if text in option.values else "one of a few values"

@@ -19,6 +19,8 @@ from support import gpu, machine, model, policy
         ("ep.name: amdgpu", "profile: hip", "reserved-option: `profile` will be left out"),
         ("ep.name: trt", "trt_fp16_enable: 1", "mistyped-option: `trt_fp16_enable` takes `true` or `false`"),
         ("ep.name: cuda", "gpu_mem_limit: half", "mistyped-option: `gpu_mem_limit` takes a size"),
+        ("ep.name: cuda", "gpu_mem_limit: '${device.memory}-1GiB'", "mistyped-option: `gpu_mem_limit` takes"),
+        ("ep.name: cuda", "gpu_mem_limit: '80% of ${device.memory}'", "mistyped-option: `gpu_mem_limit`"),
         ("ep.name: qnn", "vtcm_mb: true", "mistyped-option: `vtcm_mb` takes a whole number, not `true`"),
         ("ep.name: qnn", "vtcm_mb: {a: 1}", "mistyped-option: `vtcm_mb` takes one value, not a map"),
         (

@@ -1,4 +1,4 @@
-"""This merges the `catalog:` sections of all files. For each field, the earlier file wins."""
+"""This merges the `catalog:` and `context:` sections of all files. The earlier file wins."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 from ..engine.catalog import Catalog, Ep
 from ..engine.errors import suggest
-from ..engine.kinds import ep_key, fold
+from ..engine.facts import ContextKey
+from ..engine.kinds import Kind, ep_key, fold
 from ..engine.plain import from_plain, to_plain
 from .catalog_spec import EpSpec
 from .documents import Node
@@ -69,3 +70,32 @@ def _completed(entry: dict[str, Any], node: Node) -> dict[str, Any]:
         node.at("backends").fail(f"the backends of `{entry['name']}` are incomplete", help, key=True)
     completed = {**umbrella, "option": umbrella.get("option"), "choices": choices, "default": default}
     return {**entry, "backends": completed}
+
+
+def read_context(files: Sequence[RuleFile]) -> dict[str, ContextKey]:
+    context: dict[str, ContextKey] = {}
+    for file in files:
+        for name, node in file.root.at("context").items():
+            context.setdefault(fold(name), context_key(node))
+    return context
+
+
+def context_key(node: Node) -> ContextKey:
+    type = fold(node.text_of("type") or "text")
+    kind = from_plain(ContextKey, {"type": type}).kind
+    values = [_canonical(kind, item) for item in node.at("values").each()]
+    default = None
+    if (given := node.get("default")) is not None:
+        default = _canonical(kind, given)
+        if values and given.sound and fold(default) not in map(fold, values):
+            given.fail(f"the default `{given.text}` is not among the values", suggest(default, values))
+    declared = {"type": type, "values": values, "default": default}
+    return from_plain(ContextKey, declared | {"description": node.text_of("description")})
+
+
+def _canonical(kind: Kind, node: Node) -> str:
+    try:
+        return node.text.strip() if kind.textual else kind.show(kind.parse(node.text))
+    except ValueError:
+        node.fail(f"expected {kind.noun}, found `{node.text}`")
+        return node.text
