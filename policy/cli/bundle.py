@@ -11,7 +11,7 @@ from ..engine.policy import Policy
 from ..engine.text import counted, printable
 from ..storage.keys import read_private_key
 from .flags import PATH, json_flag
-from .output import show, show_json
+from .output import show, show_json, warn
 
 _REVISION = 200  # A revision may have this many characters, since it is in every event and record.
 
@@ -51,6 +51,8 @@ def command(
     """
     keys = [read_private_key(path) for path in key_files]
     ruleset = make_bundle(sources, output, revision, keys)
+    if not any(rule.builtin for rule in ruleset.rules):
+        warn(["the policy lacks `include: [builtin:default]`, so it has no built-in guard or thread limit"])
     digest, signers = Policy(ruleset).digest, [key.public.id for key in keys]
     if as_json:
         summary = {"policy_digest": digest, "revision": ruleset.revision, "signed_by": signers}

@@ -127,9 +127,17 @@ def _variants(evaluation: Evaluation) -> Iterator[str]:
     for rule, misfit in evaluation.unmet_preferences():
         start = f"  `{rule.id}` ({rule.file}:{rule.line}) prefers a variant that"
         if not source:
-            yield f"{start} only a `models` rule could supply, such as one with `variants_from: siblings`"
+            yield f"{start} only a `models` rule could supply{_why_unsupplied(evaluation)}"
         elif misfit is None:
             yield f"{start} is not among them"
+
+
+def _why_unsupplied(evaluation: Evaluation) -> str:
+    if not evaluation.evaluator.models or evaluation.models_rule:
+        return ", such as one with `variants_from: siblings`"
+    if evaluation.request.caller is None:
+        return "; those apply only to programs, so pass `--caller __main__`, or the program's package"
+    return f", and none matches `{evaluation.model.name}`"
 
 
 def _origin(step: Step) -> str:

@@ -69,7 +69,7 @@ def _loss(key: SortKey, facts: Facts, winner: Facts, context: Context) -> Judgem
         if own.outcome == "matched" and own.effect == "avoid":
             return own
         preferred = examine(key.matcher, winner, context)
-        return preferred._replace(reason=f"the winner is preferred: {preferred.reason}", tests=own.tests)
+        return preferred._replace(reason=f"that rule prefers the winner: {preferred.reason}", tests=own.tests)
     if own.outcome != "matched":
         return own._replace(reason="exempt from the rule")
     if order.fact is not None:

@@ -49,8 +49,11 @@ def alarms(evaluation: Evaluation) -> Iterator[str]:
 def _lost_variants(evaluation: Evaluation) -> Iterator[str]:
     if (supplied := evaluation.model.supplied) is None:
         return
+    start = f"{evaluation.model.name} gets no variants from {supplied.source}"
     if supplied.problem is not None:
-        yield f"{evaluation.model.name} gets no variants from {supplied.source}: {supplied.problem}"
+        yield f"{start}: {supplied.problem}"
+    elif supplied.source is not None and len(evaluation.model.variants) == 1:
+        yield f"{start}: there is none but its own file; download or make one, or narrow the `models` rule"
     for rule, misfit in evaluation.unmet_preferences():
         if misfit is not None:
             yield f"rule `{rule.id}` prefers `{misfit.variant.files[0].path}`, but {misfit.variant.misfit}"

@@ -9,7 +9,7 @@ from ..engine.catalog import Catalog
 from ..engine.conditions import Context, reference
 from ..engine.errors import bad_input, suggest
 from ..engine.facts import CONTEXT, FACTS, FAMILIES, Fact, find_fact
-from ..engine.kinds import BOOLEAN, COMPARISONS, EP_NAME, OPERATORS, VERSION, ep_key, fold, show_boolean
+from ..engine.kinds import BOOLEAN, COMPARISONS, EP_NAME, OPERATORS, VERSION, Kind, ep_key, fold, show_boolean
 
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+|\d{11,15}", re.IGNORECASE)
 # What follows a version's numbers is ignored, so `1.24+`, `1.24 - 1.40` and a date would pass as versions.
@@ -67,15 +67,7 @@ class Vocabulary:
             if kind is VERSION and _NO_VERSION.search(text.strip()):
                 raise ValueError(text)
         except ValueError:
-            help = f"for example `{kind.example}`"
-            if kind.digits and _SPREADSHEET_NUMBER.fullmatch(text.strip()):
-                help = "a spreadsheet took the hash for a number; restore it, and write it with `0x` in front"
-            elif kind is VERSION and operator not in COMPARISONS and text.strip().endswith(("*", "x")):
-                help = "to match the start of a version, use `prefix`"
-            elif kind is VERSION and _NO_VERSION.search(text.strip()):
-                help = (
-                    "for a range, use `gte` and `lt`; if a spreadsheet made it a date, restore it as `v1.24`"
-                )
+            help = _how_to_write(kind, operator, text.strip())
             raise bad_input(f"`{name}` takes {kind.noun} here, not `{text[:80]}`", help) from None
         canonical = show_boolean(value) if isinstance(value, bool) else str(value)
         return self._member(name, fact, canonical) if operator in ("is", "not", "has_all") else canonical
@@ -107,3 +99,17 @@ class Vocabulary:
             message = f"`{name}` is {fact.kind.noun} and cannot be compared with `{other_name}`, {holds}"
             raise bad_input(message)
         return f"${{{other_name}}}"
+
+
+def _how_to_write(kind: Kind, operator: str, text: str) -> str:
+    """Guess what was meant by a value that is not of its kind."""
+    if (comparison := re.fullmatch(r"([<>]=?|!=)\s*(.{1,80})", text)) and "lt" in kind.operators:
+        meant = _MEANT[comparison[1]]
+        return f"write `{{{meant}: {comparison[2]}}}`; in a table, end the column's name with `:{meant}`"
+    if kind.digits and _SPREADSHEET_NUMBER.fullmatch(text):
+        return "a spreadsheet took the hash for a number; restore it, and write it with `0x` in front"
+    if kind is VERSION and operator not in COMPARISONS and text.endswith(("*", "x")):
+        return "to match the start of a version, use `prefix`"
+    if kind is VERSION and _NO_VERSION.search(text):
+        return "for a range, use `gte` and `lt`; if a spreadsheet made it a date, restore it as `v1.24`"
+    return f"for example `{kind.example}`"

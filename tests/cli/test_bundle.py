@@ -81,3 +81,10 @@ def test_a_command_takes_a_signed_bundle_and_nothing_else(monkeypatch, command, 
     assert words in run(command % "site.bundle").output
     refused = run(command % "site.yaml")
     assert (refused.exit_code, "allows only a signed bundle" in refused.output) == (2, True)
+
+
+@pytest.mark.parametrize("include", ["", "builtin:default"])
+def test_bundling_warns_of_a_policy_without_the_built_in_rules(include):
+    write("alone.yaml", f"version: 1\ninclude: [{include}]")
+    result = CliRunner().invoke(main, ["bundle", "alone.yaml", "-o", "alone.bundle"])
+    assert (result.exit_code, "include: [builtin:default]" in result.stderr) == (0, not include)

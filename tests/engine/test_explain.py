@@ -202,7 +202,7 @@ def test_a_tie_names_what_broke_it(worker, reasons):
         ),
         (
             "when: {device.vendor_id: '${context.v}'}, prefer: ours",
-            "the winner is preferred: ours",
+            "that rule prefers the winner: ours",
             "device.vendor_id is 0x10de, not context.v (4098)",
         ),
         (

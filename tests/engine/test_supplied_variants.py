@@ -6,6 +6,8 @@ import pytest
 
 import ortpolicy
 from engine_support import warned
+from ortpolicy.engine.policy import evaluation_of
+from ortpolicy.engine.warnings import alarms
 from ortpolicy.models.supply import decide_as_run, with_variants
 from support import CPU, gpu, machine, model, model_data, npu, policy, variant, write
 
@@ -86,6 +88,13 @@ def test_the_explanation_says_when_only_a_models_rule_could_supply_what_a_rule_p
     assert hint in decide(SMALL).explain()
     assert "prefers a variant that is not among them" in decide(SUPPLY + SMALL, listed=[FP16]).explain()
     assert "prefers" not in decide(SMALL.replace("int8}", "int8, model.name: other}")).explain()
+
+
+def test_a_models_rule_that_does_nothing_says_why():
+    alone = decide(SUPPLY + SMALL, listed=[variant(precision="fp32")])
+    assert "m gets no variants from all.json: there is none but" in next(alarms(evaluation_of(alone)))
+    assert "none matches `m`" in decide(SUPPLY.replace("name: m", "name: other") + SMALL).explain()
+    assert "pass `--caller __main__`" in policy(SUPPLY + SMALL).decide(machine(CPU), model()).explain()
 
 
 def test_a_source_that_cannot_be_read_costs_a_warning_and_not_the_session():

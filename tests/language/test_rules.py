@@ -180,3 +180,8 @@ def test_no_option_steers_an_ep_to_a_device_that_is_denied():
     decision = rules.decide(machine(gpu(eps=["QNN"]), npu(eps=["QNN"])), model())
     assert decision.plan.providers[0].options == {}
     assert decision.warnings[0].endswith("it would send the EP to a device that is denied")
+
+
+def test_a_comparison_that_is_written_as_text_is_told_its_operator():
+    with pytest.raises(ortpolicy.InputError, match=r"write `\{lt: 571\}`"):
+        policy("devices: [{id: a, when: {device.driver: '<571'}, deny: why}]")

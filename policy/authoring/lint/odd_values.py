@@ -20,6 +20,8 @@ _IDS = ("device.vendor_id", "device.product_id")
 _SWITCHES = ("yes", "no", "on", "off")
 _ODD_CHARACTER = re.compile("[\u200b\u2018\u2019\u201c\u201d\u201e]")
 _MAY_HOLD_COMMAS = re.compile(r"device\.name|\w+\.metadata\..*|context\..*")
+# These versions have more numbers. On Windows, NVIDIA's drivers have two, but the second has two digits.
+_CUT_SHORT = {"device.driver": re.compile(r"\d+(\.\d{3})?"), "host.ort_version": re.compile(r"\d+(\.\d+)?")}
 _USUAL = {
     "device.vendor": VENDORS,
     "ep.vendor": VENDORS,
@@ -27,6 +29,7 @@ _USUAL = {
     "model.precision": ("fp32", "fp16", "bf16", "fp64", "fp8", "fp4", "int16", "int8", "int4", "int2"),
 }
 _PRECISIONS = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16", "bfloat16": "bf16"}
+_PRECISIONS |= dict.fromkeys(("quantized", "quantised", "quant", "q8"), "int8")  # These name files.
 _OTHER_NAMES = {
     "host.arch": {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "aarch64": "arm64"},
     "model.precision": _PRECISIONS,
@@ -63,7 +66,10 @@ def _in_condition(policy: CheckedPolicy, rule: Rule, condition: Condition, withi
 def _in_rows(policy: CheckedPolicy, rule: Rule) -> Iterator[Finding]:
     for column in rule.table.columns if rule.table else ():
         fact, cells = column.fact, column.cells
-        if fact not in _IDS and fact_of(fact, policy.ruleset.context).kind not in (TEXT, SIZE):
+        if fact not in (*_IDS, *_CUT_SHORT) and fact_of(fact, policy.ruleset.context).kind not in (
+            TEXT,
+            SIZE,
+        ):
             continue
         for row in first_rows(cells):
             typed = str(policy.as_typed(rule, row, fact)) if fact in _IDS else ""
@@ -96,6 +102,10 @@ def _doubt(policy: CheckedPolicy, name: str, operator: str, operand: str, typed:
         return _doubt_of_id(name, int(operand), typed)
     if kind is SIZE and 0 < int(operand) < (1000 if name.startswith("model.") else 2**20):
         return f"that is {operand} bytes; add a unit, as in `{operand}MiB`"
+    if name in _CUT_SHORT and operator in ("is", "not") and _CUT_SHORT[name].fullmatch(operand):
+        return (
+            f"that is one exact version; for all that start so, use `prefix`, as in `{{prefix: {operand}}}`"
+        )
     if kind is not TEXT:
         return None
     if odd := _ODD_CHARACTER.search(operand):
@@ -118,6 +128,8 @@ def _doubt_of_text(name: str, text: str) -> str | None:
         return "that is one value; for several, write a list in brackets, or a row for each"
     if name == "model.name" and text.endswith(".onnx"):
         return "a file's model is named without `.onnx`"
+    if name == "model.name" and "/" in text:
+        return f"a model is named without its owner or folder: `{text.rpartition('/')[2]}`"
     meant = _OTHER_NAMES.get(name, {}).get(text)
     if name == "host.cpu_flags":
         meant = _flags().get(re.sub(r"[-_.]", "", text))

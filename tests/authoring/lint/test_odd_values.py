@@ -17,6 +17,11 @@ from lint_support import denies, findings, messages
         ("{host.cpu_flags: {not: avx512vnni}}", "did you mean `avx512_vnni`?"),
         ("{model.precision: float32}", "did you mean `fp32`?"),
         ("{model.name: encoder.onnx}", "without `.onnx`"),
+        ("{model.name: Xenova/minilm}", "`minilm`"),
+        ("{model.precision: quantized}", "did you mean `int8`?"),
+        ("{device.driver: 570}", "`{prefix: 570}`"),
+        ("{device.driver: 570.124}", "`{prefix: 570.124}`"),
+        ("{host.ort_version: 1.24}", "`{prefix: 1.24}`"),
         ("{device.memory: {lt: 4096}}", "4096 bytes"),
         ("{model.size: {lt: 500}}", "500 bytes"),
     ],
@@ -39,6 +44,7 @@ def test_slips_in_cells_and_switches_are_found_and_look_alikes_are_not():
     sound = (
         "{device.vendor: acme}",
         "{model.precision: int3}",
+        "{device.driver: [581.60, 570.124.06]}",
         "{device.name: 'A, B'}",
         "{model.size: {lt: 4KiB}}",
     )
