@@ -186,7 +186,10 @@ options:
   # ${cache_dir} changes with the weights, EP, driver and options, so a cache is never stale.
   - id: builtin.tensorrt-cache
     when: {ep.name: tensorrt}
-    yields_to:  # the EP finds these files from its cache path
+    yields_to:
+      # Another folder is not named after the weights, so an engine in it could go stale.
+      - provider_options.trt_engine_cache_path
+      # The EP finds these files from its cache path.
       - provider_options.trt_int8_calibration_table_name
       - provider_options.trt_dump_ep_context_model
       - provider_options.trt_engine_decryption_enable

@@ -337,6 +337,7 @@ def steering(plan):
             "gpu:1",
             {"device_id": "0"},
         ),
+        (SERVER, "Tensorrt", {"trt_engine_cache_path": "engines"}, "gpu:1", {"device_id": "0"}),
     ],
 )
 def test_an_ep_takes_the_device_that_it_would_take_alone_and_gets_no_narrower_option(
