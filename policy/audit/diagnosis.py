@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +18,10 @@ from ..engine.facts import Facts, find_fact, normalise
 from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep
 from ..engine.model import variant_facts_of
-from ..engine.plain import to_plain
+from ..engine.plain import digest, to_plain
 from ..engine.plan import Plan
+from ..engine.policy import Policy, ruleset_of
+from ..engine.rules import Rule
 from ..engine.standings import Standing
 from .inputs import Archive, distrusting
 from .records import InputHashes
@@ -35,7 +38,7 @@ _DERIVED = {
     "cache_dir",
 }
 _RESTLESS = {"device.free_memory"}  # These differ from start to start, and are no news while all is well.
-_SHORT_DIGITS = 12
+_SHORT_DIGITS, _MOST_RULES = 12, 5
 
 Loss = Literal["lost", "denied"]
 
@@ -59,6 +62,9 @@ def changes(
     found: list[Change] = []
     if then.inputs is None or now.inputs is None or then.decision_id == now.decision_id:
         return found
+    is_swap = then.target == now.target and not (then.trouble or now.trouble)
+    if is_swap and then.plan and now.plan and then.plan.variant != now.plan.variant:
+        found.append(Change("variant", then.plan.variant, now.plan.variant))
     if (then.inputs.inventory, then.inputs.model) != (now.inputs.inventory, now.inputs.model):
         old_facts = _facts(archive, then.folder, then.inputs, plan)
         found += _fact_changes(old_facts, _facts(archive, now.folder, now.inputs, plan))
@@ -72,6 +78,34 @@ def former_policy(then: Streak, now: Streak) -> str | None:
     """Return the revision or digest of the earlier policy, if it was another one."""
     same = (then.policy_digest, then.revision) == (now.policy_digest, now.revision)
     return None if same else then.revision or then.policy_digest
+
+
+def policy_change(before: str, now: str, edits: Sequence[str]) -> str:
+    more = [f"and {len(edits) - _MOST_RULES:,} more"] if len(edits) > _MOST_RULES else []
+    listed = ", ".join([*edits[:_MOST_RULES], *more])
+    return str(Change("policy", before, now)) + (f", which {listed}" if edits else "")
+
+
+def rule_edits(archive: Archive, then: Streak, now: Streak) -> tuple[str, ...]:
+    """Name the rules that the later policy adds, edits or removes. It raises InputError."""
+    if then.inputs is None or now.inputs is None or then.policy_digest == now.policy_digest:
+        return ()
+    return _rule_edits(archive.policy(then.folder, then.inputs), archive.policy(now.folder, now.inputs))
+
+
+@lru_cache(maxsize=16)
+def _rule_edits(old: Policy, new: Policy) -> tuple[str, ...]:
+    before, after = ({rule.id: content_of(rule) for rule in ruleset_of(each).rules} for each in (old, new))
+    return tuple(
+        f"{'adds' if name not in before else 'edits' if name in after else 'removes'} `{name}`"
+        for name in after | before
+        if before.get(name) != after.get(name)
+    )
+
+
+def content_of(rule: Rule) -> str:
+    """Return a digest of what a rule says, wherever it is written."""
+    return digest(to_plain(rule, sparse=True, without=("file", "line", "lines")))
 
 
 def setting_changes(old: Plan, new: Plan) -> Iterator[Change]:
@@ -159,6 +193,7 @@ class Diagnosis:
         self.before, self.wanted = self._left.plan if self._left else None, now.wanted
         self.changed: tuple[Change, ...] = ()
         self.policy_before: str | None = None
+        self.rule_edits: tuple[str, ...] = ()
         self.compared: tuple[Streak, Streak] | None = None
         try:
             with distrusting(now.decision_id, now.release):
@@ -167,6 +202,8 @@ class Diagnosis:
                 elif not self._explain_loss():
                     self._explain_move()
                     self._find_latest_change()
+                if self.compared:
+                    self.rule_edits = rule_edits(archive, *self.compared)
         except InputError as error:
             self.why += (f"the log cannot say more: {error.diagnostics[0].message}",)
             if not now.trouble and now.plan and now.plan.ep == CPU_EP and self._former():

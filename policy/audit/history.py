@@ -17,7 +17,7 @@ from ..engine.plain import to_plain
 from ..engine.request import AskedProvider, Caller
 from ..engine.text import columns, counted, printable
 from ..sessions.usage import Usage
-from .diagnosis import Change, changes, former_policy, short
+from .diagnosis import changes, former_policy, policy_change, rule_edits, short
 from .inputs import Archive, distrusting
 from .live import read_live
 from .reader import FoundRecord, OnDamage, Query, find, ignore_damage
@@ -181,7 +181,7 @@ class _Rows:
         """Say who asked, and then why the others were not chosen."""
         first, last = start.records[0], start.records[-1]
         if first.request.caller:
-            file = self._archive.file(start.folder, first.inputs, last.variant)
+            file = first.asked_file or self._archive.file(start.folder, first.inputs, last.variant)
             is_new = self._is_news((first.host, first.service, first.model), file)
             yield _caller(first.request.caller) + (f", for {file}" if file and is_new else "")
         tried = {(each.ep, each.device) for each in last.setbacks} | {(last.ep, last.device)}
@@ -193,12 +193,14 @@ class _Rows:
         yield from (f"{cause}: {', '.join(rivals)}" for cause, rivals in by_cause.items())
         yield from (f"problem: {problem}" for problem in first.problems if problem not in last.warnings)
 
-    def _changes(self, record: Record, then: Streak, now: Streak) -> Iterator[Change]:
-        if plan := now.wanted or now.plan:
-            with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that.
-                yield from changes(self._archive, then, now, plan, only_news=True)
+    def _changes(self, record: Record, then: Streak, now: Streak) -> Iterator[str]:
+        edits: tuple[str, ...] = ()
+        with suppress(InputError), distrusting(now.decision_id, now.release):  # `verify` reports that.
+            edits = rule_edits(self._archive, then, now)
+            if plan := now.wanted or now.plan:
+                yield from map(str, changes(self._archive, then, now, plan, only_news=True))
         if policy := former_policy(then, now):
-            change = Change("policy", policy, now.revision or now.policy_digest)
+            change = policy_change(policy, now.revision or now.policy_digest, edits)
             if self._is_news((record.host, record.service), change):
                 yield change
 

@@ -105,6 +105,9 @@ class Archive:
         parse = lru_cache(maxsize=32)(_parse)
         self._load = lru_cache(maxsize=32)(lambda folder, role, name: parse(role, read(folder, role, name)))
 
+    def policy(self, folder: Path, inputs: InputHashes) -> Policy:
+        return cast(Policy, self._load(folder, "policy", inputs.policy))
+
     def inventory(self, folder: Path, inputs: InputHashes) -> Inventory:
         return cast(Inventory, self._load(folder, "inventory", inputs.inventory))
 
@@ -122,7 +125,7 @@ class Archive:
     def decision(self, folder: Path, inputs: InputHashes | None, request: Request) -> Decision:
         if inputs is None:
             raise bad_input("the record names no stored inputs")
-        policy: Policy = self._load(folder, "policy", inputs.policy)
+        policy = self.policy(folder, inputs)
         return policy.decide(self.inventory(folder, inputs), self.model(folder, inputs), **to_plain(request))
 
 

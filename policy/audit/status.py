@@ -16,7 +16,7 @@ from ..engine.errors import InputError
 from ..engine.kinds import short_ep
 from ..engine.text import counted
 from ..sessions.usage import Usage
-from .diagnosis import Change, Diagnosis, Loss, short
+from .diagnosis import Change, Diagnosis, Loss, policy_change, short
 from .history import UsageSummary, pages_of, when
 from .inputs import Archive
 from .reader import OnDamage, Query, distinct, ignore_damage, require_log
@@ -57,6 +57,7 @@ class ModelStatus:
         changed: What differs from the last start that worked there or, on a healthy row, what changed last.
         changed_at: When it first started with those changes.
         policy_before: The policy's revision or digest until then, if that was another one.
+        rule_edits: The rules that the policy has since added, edited or removed.
         usage: The calls of the period, in all its processes.
         usage_before: The part of those that the sessions from before the change served.
         usage_after: The part that sessions have served since.
@@ -81,6 +82,7 @@ class ModelStatus:
     revision: str | None
     policy_digest: str
     policy_before: str | None = None
+    rule_edits: tuple[str, ...] = ()
     decision_id: str = ""
     last_time: str
     usage: UsageSummary | None = None
@@ -211,6 +213,7 @@ def _entry(archive: Archive, histories: dict[Use, History], query: Query) -> Ent
         revision=latest.revision,
         policy_digest=latest.policy_digest,
         policy_before=diagnosis.policy_before,
+        rule_edits=diagnosis.rule_edits,
         decision_id=latest.decision_id,
         last_time=latest.last,
         usage=UsageSummary.of(usage),
@@ -354,20 +357,20 @@ def subject(row: ModelStatus) -> Labels:
 def _cells(row: ModelStatus) -> list[str]:
     names = row.host, row.service or "", row.model or "-"
     plan = row.now.text if row.now else "nothing" if row.decision_id else "-"
-    return [*names, row.state, when(row.since), short(_policy(row)), plan]
+    return [*names, row.state, when(max(row.since, row.changed_at or "")), short(_policy(row)), plan]
 
 
 def _details(row: ModelStatus) -> Iterator[str]:
-    changes = [*row.changed]
+    changes = list(map(str, row.changed))
     if row.policy_before:
-        changes.append(Change("policy", row.policy_before, _policy(row)))
+        changes.append(policy_change(row.policy_before, _policy(row), row.rule_edits))
     sections = {
         "from": [", ".join(filter(None, [row.package, row.file]))] if row.package else [],
         "usage": _usage(row),
         "before": [row.before.text] if row.before else [],
         "plan": [row.wanted.text] if row.wanted and row.state == "crashed" and not row.before else [],
         "why": row.why,
-        "changed": [*map(str, changes), *_effect(row)] if changes else [],
+        "changed": [*changes, *_effect(row)] if changes or row.usage_after else [],
     }
     for title, lines in sections.items():
         yield from (f"{'' if index else title:9}{line}" for index, line in enumerate(lines))
@@ -375,6 +378,9 @@ def _details(row: ModelStatus) -> Iterator[str]:
 
 def _usage(row: ModelStatus) -> list[str]:
     parts = [str(row.usage)] if row.usage and row.usage.calls else []
+    if row.usage and row.before and row.usage_after:  # The calls that ran elsewhere would blur its latency.
+        in_all = f"{counted(row.usage.calls, 'call')} and {counted(row.usage.errors, 'error')} in all"
+        parts = [f"{row.usage_after} since the change", in_all]
     if row.processes:
         alive = f"{row.processes:,} {'process' if row.processes == 1 else 'processes'}"
         parts.append(f"{alive} on {' and '.join(map(short, row.revisions))}")
@@ -382,12 +388,8 @@ def _usage(row: ModelStatus) -> list[str]:
 
 
 def _effect(row: ModelStatus) -> Iterator[str]:
-    """Say when the change came, unless the row does, and what it did to the latency."""
-    parts = [f"at {when(row.changed_at)}"] if row.changed_at and row.changed_at != row.since else []
     if (old := row.usage_before) and (new := row.usage_after) and old.p50_ms and new.p50_ms:
-        parts.append(f"p50 {old.p50_ms:g} -> {new.p50_ms:g} ms, p95 {old.p95_ms:g} -> {new.p95_ms:g} ms")
-    if parts:
-        yield f"({'; '.join(parts)})"
+        yield f"(p50 {old.p50_ms:g} -> {new.p50_ms:g} ms, p95 {old.p95_ms:g} -> {new.p95_ms:g} ms)"
 
 
 def _policy(row: ModelStatus) -> str:

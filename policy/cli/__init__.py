@@ -41,6 +41,11 @@ class _Commands(click.Group):
             each.short_help = " ".join((each.help or "").partition("\n\n")[0].split())
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in ("status", "show", "verify", "prune", "replay"):
+            ctx.fail(f"No such command '{args[0]}'. Did you mean `ortpolicy audit {args[0]}`?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         commands = {name: self.get_command(ctx, name) for name in _COMMANDS}
         summaries = {name: command.get_short_help_str() for name, command in commands.items() if command}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import signal
 import sys
@@ -18,7 +19,7 @@ import click
 from ..api.policies import load_policy
 from ..audit.history import pages, story, when
 from ..audit.pruning import prune as prune_log
-from ..audit.reader import Query, distinct, find, moment
+from ..audit.reader import Query, distinct, find, ignore_damage, moment
 from ..audit.replay import Difference
 from ..audit.replay import replay as replay_log
 from ..audit.signing import KEY_VARIABLE, Keyring, configured_key_path, read_key_file
@@ -101,7 +102,14 @@ class _Refusals:
             raise SystemExit(BAD_INPUT)
 
 
-@click.group("audit")
+class _Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and os.path.isdir(args[0]):  # noqa: PTH112 (any text may come)
+            ctx.fail(printable(f"Missing command. Did you mean `ortpolicy audit status {args[0]}`?"))
+        return super().resolve_command(ctx, args)
+
+
+@click.group("audit", cls=_Commands)
 def command() -> None:
     """Read, check, replay and prune the logs that `run --audit` writes.
 
@@ -137,7 +145,7 @@ def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
         for page in pages(folders, query, damage):
             click.echo(page)
         if page is None:
-            note("no record matches")
+            _note_no_match(folders, query)
     damage.conclude()
 
 
@@ -185,7 +193,7 @@ def status(
         for page in table(result):
             click.echo(page)
     elif not refusals.count:
-        note("nothing is degraded" if query.degraded and not result.unread else "no record matches")
+        _note_no_match(logs, query, "nothing is degraded" if query.degraded and not result.unread else None)
     if damage.count > _WARNINGS:
         warn([f"left out {damage.count:,} damaged lines in all"])
     refusals.conclude()
@@ -332,6 +340,25 @@ def _search(
         decision_id=decision_id,
     )
     return folders or [_default_folder()], query
+
+
+def _note_no_match(folders: Sequence[Path], query: Query, otherwise: str | None = None) -> None:
+    """If the log lacks a name that was asked for, list those that it has."""
+    from ..fleet.cohorts import some
+
+    known: dict[str, set[str]] = {"host": set(), "service": set(), "model": set()}
+    if query.hosts or query.services or query.models:
+        for _, record, _ in find(folders, Query(), ignore_damage):
+            if record.model and query.has_subject(record):
+                break
+            for kind, names in known.items():
+                names.add(getattr(record, kind) or "")
+        else:
+            otherwise = "no record matches"
+            for kind in (kind for kind in known if getattr(query, f"{kind}s")):
+                listed = some([f"`{name}`" for name in sorted(known[kind]) if name], most=10)
+                otherwise += printable(f"; the {kind}s in the log are {listed}") * bool(listed)
+    note(otherwise or "no record matches")
 
 
 def _logs(folders: Sequence[Path], hashes: dict[str, str | None]) -> list[Path]:

@@ -14,9 +14,9 @@ from ..audit.reader import distinct, is_audit_folder, latest_inventories, readab
 from ..engine.errors import InputError, bad_input
 from ..engine.inventory import Inventory
 from ..engine.kinds import fold, short_ep
-from ..engine.model import Model, variant_facts_of
+from ..engine.model import Model, as_opened, variant_facts_of
 from ..engine.plain import digest, to_plain
-from ..engine.request import Caller
+from ..engine.request import Caller, Request
 from ..language.documents import Report, read_document
 from ..language.inventories import read_inventory
 from ..language.specs import likely_kinds
@@ -29,6 +29,8 @@ from .cohorts import some
 from .scenarios import Workload
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
+_SAVE = "save one for each host with `ortpolicy devices --json`"
+_KINDS = {"inventory", "model", "policy", "test"}
 
 
 class SavedInventories:
@@ -40,12 +42,11 @@ class SavedInventories:
         self._audit_folders: dict[Path, Path] = {}
         self._named = {str(root) for root in roots}  # One that the user named may be a pipe.
         self._damaged: list[str] = []
+        self._strays: list[str] = []
         for root in roots:
             if not self._search(root):
-                help = "save one for each host with `ortpolicy devices --json`"
-                raise bad_input(
-                    f"`{root}` holds no inventory: no .json, .yaml or .yml file, no audit log", help
-                )
+                kinds = "no .json, .yaml or .yml file, no audit log"
+                raise bad_input(f"`{root}` holds no inventory: {kinds}", _SAVE)
 
     @property
     def count(self) -> int | None:
@@ -54,7 +55,7 @@ class SavedInventories:
 
     @property
     def warnings(self) -> list[str]:
-        return _damage_warnings(self._damaged, "host")
+        return _warnings(self._damaged, "host", self._strays, "inventories")
 
     def __iter__(self) -> Iterator[tuple[str, Inventory]]:
         """Yield each with its source. Raise with all files' mistakes: a part of a fleet is no answer."""
@@ -65,11 +66,16 @@ class SavedInventories:
                     require_regular(Path(file))
                 inventory = read_inventory(Path(file))
             except InputError as error:
+                if file not in self._named and _is_stray(Path(file), "inventory"):
+                    self._strays.append(file)
+                    continue
                 sound = False
                 report.add(*(replace(each, file=each.file or file) for each in error.diagnostics))
             if sound:
                 yield file, inventory
         report.raise_any()
+        if len(self._strays) == self.count:
+            raise bad_input(f"no file is an inventory: {some([f'`{each}`' for each in self._strays])}", _SAVE)
         if folders := list(self._audit_folders.values()):
             host = None
             for host, inventory in latest_inventories(folders, self._damaged.append):
@@ -100,6 +106,7 @@ class SavedModels:
 
     def __init__(self, roots: Sequence[Path]) -> None:
         report, models, folders = Report(), dict[Path, Model](), []
+        self._strays: list[str] = []
         for root in roots:
             finder = _ModelFinder(report)
             finder.search(root)
@@ -108,6 +115,7 @@ class SavedModels:
                 raise bad_input(f"`{root}` holds no ONNX file, manifest, model folder or audit log")
             models |= finder.models
             folders += finder.audit_folders
+            self._strays += finder.strays
         self.audit_folders, self._damaged = distinct(folders), list[str]()
         found = [(Workload(model), {"path": str(path)}) for path, model in models.items()]
         found += [(each, _particulars(each)) for each in self._recorded()]
@@ -115,27 +123,50 @@ class SavedModels:
 
     @property
     def warnings(self) -> list[str]:
-        return _damage_warnings(self._damaged, "request")
+        return _warnings(self._damaged, "request", self._strays, "models")
 
     def _recorded(self) -> list[Workload]:
-        archive, hosts, workloads = Archive(), defaultdict[object, set[str]](set), []
+        """Take each host's latest record of a request, since a `models` rule changes the stored model."""
+        archive, latest = Archive(), dict[tuple[str, str, str], str]()
+        found: dict[tuple[str, str], tuple[Model, Request]] = {}
         for folder in self.audit_folders:
             for _, record, _ in readable(folder, self._damaged.append):
                 if record.inputs is None:
                     continue
-                if (key := (record.inputs.model, digest(to_plain(record.request)))) not in hosts:
+                request = digest(to_plain(record.request))
+                if (key := (record.inputs.model, request)) not in found:
                     with distrusting(record.decision_id, record.ortpolicy_version):
                         variant_facts_of(model := archive.model(folder, record.inputs))
-                    workloads.append(Workload(model, record.request, hosts[key]))
-                hosts[key].add(fold(record.host))
+                    found[key] = model, record.request
+                variants = as_opened(found[key][0]).variants
+                files = [(file.path, file.sha256) for variant in variants for file in variant.files]
+                latest[fold(record.host), request, repr([record.model, files])] = record.inputs.model
+        hosts = defaultdict(set)
+        for (host, request, _), stored in latest.items():
+            hosts[stored, request].add(host)
+        workloads = [Workload(*found[key], hosts[key]) for key in found if key in hosts]
         if self.audit_folders and not workloads:
             raise bad_input(f"the audit log in `{self.audit_folders[0]}` records no decision")
         return workloads
 
 
-def _damage_warnings(places: Sequence[str], lost: str) -> list[str]:
-    lines = some([f"`{place}`" for place in places])
-    return [f"damaged audit records were passed over, so a {lost} may be missing: {lines}"] if lines else []
+def _warnings(damaged: Sequence[str], lost: str, strays: Sequence[str], wanted: str) -> list[str]:
+    texts = {
+        f"damaged audit records were passed over, so a {lost} may be missing": damaged,
+        f"files that are no {wanted} were passed over": strays,
+    }
+    return [f"{text}: {some([f'`{each}`' for each in places])}" for text, places in texts.items() if places]
+
+
+def _is_stray(path: Path, wanted: str) -> bool:
+    """Tell whether a document is plainly another of ortpolicy's kinds, as a fleet's folder holds them all."""
+    try:
+        require_regular(path)
+        root = read_document(path, Report()).root
+    except InputError:
+        return False
+    kinds = [fold(stated)] if (stated := root.text_of("kind")) else likely_kinds(root)
+    return len(kinds) == 1 and kinds[0] in _KINDS - {wanted}
 
 
 def _particulars(workload: Workload) -> dict[str, str]:
@@ -167,13 +198,14 @@ def _named(found: Sequence[tuple[Workload, Mapping[str, str]]]) -> Iterator[tupl
         if words := [text for key, text in particulars.items() if text and key in keys]:
             name += f" ({', '.join(words)})"
         uses[name] += 1
-        yield name if uses[name] == 1 else f"{name} #{uses[name]}", workload
+        yield name if uses[name] == 1 else f"{name} (request {uses[name]})", workload
 
 
 class _ModelFinder:
     def __init__(self, report: Report) -> None:
         self.models: dict[Path, Model] = {}
         self.audit_folders: list[Path] = []
+        self.strays: list[str] = []
         self._report = report
 
     def search(self, root: Path) -> None:
@@ -214,9 +246,11 @@ class _ModelFinder:
                 self._read(folder)
 
     def _read_manifests(self, folder: Path, names: list[str], *, among_others: bool = True) -> None:
-        """Other documents lie beside ONNX files and in the hub's cache. Elsewhere all are manifests."""
+        """Other documents lie beside ONNX files and in the hub's cache. Elsewhere, only ours may."""
         for path in (folder / name for name in _ending(names, _DOCUMENTS)):
-            if not among_others or self._is_manifest(path):
+            if not among_others and _is_stray(path, "model"):
+                self.strays.append(str(path))
+            elif not among_others or self._is_manifest(path):
                 self._read(path)
 
     def _is_manifest(self, path: Path) -> bool:

@@ -121,7 +121,7 @@ def test_a_new_deny_names_its_rule_and_the_revision():
     assert audit("status", LOG).stdout.splitlines()[2:5] == [
         f"    before   {ON_GPU}",
         f"    why      {ON_GPU}: denied by `recalled` (site.yaml:2): faulty memory",
-        "    changed  policy: r1 -> r2",
+        "    changed  policy: r1 -> r2, which adds `recalled`",
     ]
     assert brief()[0] == "denied"
 

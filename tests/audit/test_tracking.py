@@ -261,13 +261,15 @@ def test_a_healthy_row_names_its_last_change_and_what_that_cost():
         writer.record(LOG, calls(10, "0.004"))
     old, new = (each["policy_digest"][:12] for each in (records()[0], records()[-1]))
     changes = ["host.cpus: 2 -> 1", "intra_op_num_threads: unset -> 1", f"policy: {old} -> {new}"]
+    changes[2] += ", which adds `one`"
     assert timeless(audit("status", LOG).stdout).splitlines()[3:] == [
         f"    changed  {changes[0]}",
         *(f"             {each}" for each in changes[1:]),
-        "             (at YYYY-MM-DD hh:mm:ss; p50 1.89 -> 3.78 ms, p95 1.89 -> 3.78 ms)",
+        "             (p50 1.89 -> 3.78 ms, p95 1.89 -> 3.78 ms)",
         "",
         "0 of 1 row degraded, on 1 host",
     ]
+    assert rows()[0]["changed_at"][:19].replace("T", " ") in audit("status", LOG).stdout.splitlines()[1]
     shown = audit("show", LOG, "--rule", "one").stdout.splitlines()
     assert [line.removeprefix("    changed ") for line in shown if "changed" in line] == changes
     assert "    10 calls, 0 errors, p50 3.78 ms" in "\n".join(shown)

@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import ortpolicy
 import support
-from audit_support import FIXTURE, LOG, as_a_user, audit, lines, outcomes, records, two_hosts
+from audit_support import FIXTURE, LOG, append_many, as_a_user, audit, lines, outcomes, records, two_hosts
+from ortpolicy.cli import main
 
 pytestmark = pytest.mark.each_ort
 
@@ -114,3 +116,11 @@ def test_a_home_that_is_not_there_is_named(fleet, monkeypatch, name):
     assert (result.exit_code, f"`{name}` is `~nosuchuser/c`" in result.stderr) == (2, True)
     with pytest.raises(ortpolicy.Error, match="no home folder `~nosuchuser`"):
         ortpolicy.create_session(support.onnx_file(), ep="cpu")
+
+
+def test_a_wrong_name_or_a_missing_command_gets_a_hint():
+    append_many(1, model="all-MiniLM")
+    for name in ("show", "status"):
+        assert "the models in the log are `all-MiniLM`" in audit(name, LOG, "--model", "minilm").stderr
+    assert "`ortpolicy audit status audit`" in audit(LOG).stderr
+    assert "`ortpolicy audit status`" in CliRunner().invoke(main, ["status", "audit"]).stderr

@@ -7,10 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 import support
-from audit_support import audit, record_run
+from audit_support import LOG, audit, calls, record_run
 from fleet_support import host
 from ortpolicy import load_policy
 from ortpolicy.api.models import load_opened_model
+from ortpolicy.audit import writer
 from ortpolicy.cli import main
 from ortpolicy.models.supply import with_variants
 from support import CPU, gpu, schema_errors, write
@@ -131,7 +132,8 @@ OTHER = "variants: [{id: other, when: {model.as_asked: false}, prefer: smaller}]
 @pytest.mark.parametrize(
     ("old", "new", "cause", "variant"),
     [
-        ("", SIBLINGS + OTHER, ("beside", "new"), "quantized"),
+        ("", SIBLINGS + OTHER, ("other", "new"), "quantized"),
+        (OTHER, SIBLINGS + OTHER, ("beside", "new"), "quantized"),
         (SIBLINGS, SIBLINGS + OTHER, ("other", "new"), "quantized"),
         (SIBLINGS + OTHER, OTHER, ("beside", "old"), "default"),
     ],
@@ -154,3 +156,24 @@ def test_models_rules_show_as_in_replay_and_for_model_files_too(old, new, cause,
         assert (change["cause"]["rule"], change["cause"]["side"]) == cause
     rows = printed("report", "--policy", "new.yaml", "--models", "own", "--by", "model.variant")["rows"]
     assert {row["variant"] for row in rows if "big" in row["hosts"]} == {variant}
+
+
+def test_a_swap_of_variants_reads_the_same_in_diff_show_and_status():
+    rules = """
+models: [{id: offer, when: {model.name: mini}, variants_from: siblings}]
+variants: [{id: small, when: {model.as_asked: false}, prefer: faster}]
+options: [{id: typo, when: {caller.package: magica}, session: {intra_op_num_threads: 1}}]
+"""
+    opened, machine = load_opened_model(support.onnx_file("mini/model.onnx")), support.machine(CPU)
+    support.onnx_file("mini/model_int8.onnx", ops=("Relu", "Relu"))
+    for path, seconds in (("old.yaml", "0.004"), (write("new.yaml", BASE + rules), "0.002")):
+        policy = load_policy(path)
+        record_run(policy, machine, with_variants(policy, machine, opened, caller=ON_CPU), caller=ON_CPU)
+        writer.record(LOG, calls(10, seconds))
+    data = printed("diff", "old.yaml", "new.yaml", "--models", str(LOG))
+    assert (data["models"], data["changes"][0]["cause"]["rule"]) == (1, "small")
+    assert data["warnings"] == ["these new or edited rules match none of these hosts and models: `typo`"]
+    shown, status = (audit(name, LOG).stdout for name in ("show", "status"))
+    assert ("model_int8.onnx" in shown, "changed variant: default -> int8" in shown) == (False, True)
+    assert "10 calls, 0 errors, p50 1.89 ms, p95 1.89 ms since the change; 20 calls" in status
+    assert "(p50 3.78 -> 1.89 ms" in status

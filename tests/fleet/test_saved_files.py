@@ -59,6 +59,18 @@ def test_every_broken_inventory_is_reported_with_its_place():
     assert f"the file is empty\n  --> {Path('hosts/empty.json')}" in said
 
 
+def test_our_other_kinds_of_file_are_passed_over_with_a_warning():
+    host("rtx", RTX)
+    write("hosts/site.yaml", "version: 1\ninclude: [builtin:default]")
+    write("models/m.json", model_data())
+    write("models/h.json", inventory_data(CPU, name="h") | {"kind": "inventory"})
+    data = diff("", NO_GPU)
+    assert (data["hosts"], data["models"]) == (1, 1)
+    assert ["site.yaml" in data["warnings"][0], "h.json" in data["warnings"][1]] == [True, True]
+    Path("hosts/rtx.json").unlink()
+    assert "no file is an inventory" in refusal("", "")
+
+
 def test_a_missing_or_empty_folder_is_never_no_changes():
     assert "there is no file `hosts`" in refusal("", "")
     write("hosts/README.md", "text")

@@ -17,7 +17,7 @@ from ...engine.masking import mask_at
 from ...engine.plain import to_plain
 from ...engine.plan import CandidateId, Provider
 from ...engine.planner import Planner
-from ...engine.policy import Decision, evaluation_of
+from ...engine.policy import Decision, evaluation_of, ruleset_of
 from ...engine.rules import Rule
 from ...engine.settings import DISABLED_OPTIMIZERS, Key, Offer
 
@@ -85,6 +85,10 @@ def why_moved(old: Decision, new: Decision) -> Cause:
         return blame(was_in_new.denied_by.rule, "deny", "new")
     if now_in_old and now_in_old.denied_by:
         return blame(now_in_old.denied_by.rule, "deny", "old")
+    if now and was_in_new and not was_in_new.removed and why_supplied(old, new):
+        key, known = _deciding(new, now, was_in_new), {rule.id for rule in ruleset_of(old.policy).rules}
+        if key and key.matcher.rule.id not in known:  # A `models` rule only offers what this one chooses.
+            return blame(key.matcher.rule, "rank", "new")
     for own, twin in ((was, was_in_new), (now, now_in_old)):
         if own and (twin is None or twin.removed):
             return why_supplied(old, new) or _backend_cause(own, old, new)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
+from ...audit.diagnosis import content_of
 from ...engine.conditions import compile_condition
 from ...engine.errors import bad_input
 from ...engine.inventory import Inventory, targets_of
 from ...engine.model import Model, variant_facts_of
-from ...engine.plain import digest, to_plain
-from ...engine.policy import Decision, ruleset_of
+from ...engine.policy import Decision, evaluation_of, ruleset_of
 from ...engine.rules import Rule, Ruleset
-from ..cohorts import Assignment, Fleet, assignment
+from ..cohorts import Assignment, Fleet, assignment, some
 from ..equivalence import Equivalence, of_target, of_variant
 from ..scenarios import PLAIN, Workload
 from .causes import CATALOG, Cause, OptionChange, option_changes, why_moved, why_supplied
@@ -20,8 +20,6 @@ from .sides import Assumptions, Sides
 
 Impact = Literal["to_nothing", "to_cpu", "moved", "options"]
 IMPACTS: tuple[Impact, ...] = get_args(Impact)  # The worst comes first.
-
-_PLACES = ("file", "line", "lines")
 
 
 class Transition(NamedTuple):
@@ -58,6 +56,12 @@ class FleetComparison(Fleet[Transitions]):
             help = "every `--where` must hold for one EP on one device"
             raise bad_input("`--assume` applies to no host of the fleet", help)
 
+    @property
+    def warnings(self) -> list[str]:
+        names = some([f"`{name}`" for name in self._edits.unmatched])
+        idle = [f"these new or edited rules match none of these hosts and models: {names}"] if names else []
+        return super().warnings + idle
+
     def class_of(self, inventory: Inventory) -> Hashable:
         assumed = self.assumptions.apply(inventory)
         self.assumed_hosts += assumed is not inventory
@@ -77,7 +81,9 @@ class FleetComparison(Fleet[Transitions]):
         scenarios = [PLAIN] if workload.request else self.sides.scenarios
         found: list[tuple[int, Transition]] = []
         for position, scenario in enumerate(scenarios):
-            own = compare(*self.sides.decide(workload, scenario, inventory, assumed))
+            old, new = self.sides.decide(workload, scenario, inventory, assumed)
+            self._edits.note_matches(new)
+            own = compare(old, new)
             seen = any(own.repeats(each) and scenario.includes(scenarios[at]) for at, each in found)
             if not found or (own.impact and not seen):
                 found.append((position, own))
@@ -118,6 +124,15 @@ class Edits:
         rules = before | after
         edited = () if self._reach_all else {rules[key].when for key in before.keys() ^ after.keys()}
         self._conditions = [compile_condition(when, new.context) for when in edited]
+        own = (rule for key, rule in after.items() if key not in before and not rule.builtin)
+        self.unmatched = {rule.id: compile_condition(rule.when, new.context) for rule in own}
+
+    def note_matches(self, decision: Decision) -> None:
+        """Take the rules that may match one of a decision's candidates out of `unmatched`."""
+        for name, condition in list(self.unmatched.items()):
+            candidates = evaluation_of(decision).candidates
+            if any(condition.given(each.facts, "ep.primary".__ne__) is not False for each in candidates):
+                del self.unmatched[name]
 
     def reach(self, inventory: Inventory) -> Callable[[Model], bool]:
         """Return a test that is false for a model whose plan is sure to stay the same on this host."""
@@ -144,7 +159,7 @@ def _is_settled(fact: str) -> bool:
 def _by_content(ruleset: Ruleset) -> dict[object, Rule]:
     sections = ruleset.models, ruleset.backends, ruleset.devices, ruleset.variants, ruleset.options
     return {
-        (section, rule.builtin, digest(to_plain(rule, sparse=True, without=_PLACES))): rule
+        (section, rule.builtin, content_of(rule)): rule
         for section, rules in enumerate(sections)
         for rule in rules
     }
