@@ -42,7 +42,7 @@ class SavedPlan(Plan):
 
 @immutable
 class ExportedPlan(SavedPlan):
-    """What `ortpolicy export --format json` prints, and `ortpolicy exec` hands to its program."""
+    """`ortpolicy export --format json` prints this, and `ortpolicy exec` hands it to its program."""
 
     _: KW_ONLY
     version: Literal[1]
@@ -53,7 +53,7 @@ class ExportedPlan(SavedPlan):
 
 @dataclass
 class SavedDecision:
-    """What `ortpolicy decide --json` prints."""
+    """`ortpolicy decide --json` prints this."""
 
     version: Literal[1]
     kind: Literal["decision"]
@@ -68,7 +68,7 @@ class SavedDecision:
 
 @immutable
 class SavedAttempt(CandidateId):
-    """What came of one plan."""
+    """This is what came of one plan."""
 
     plan_id: str
     outcome: Literal["applied", "failed", "skipped"]
@@ -83,7 +83,7 @@ class SavedAttempt(CandidateId):
 
 @dataclass
 class SavedApplied:
-    """What `ortpolicy apply --json` prints."""
+    """`ortpolicy apply --json` prints this."""
 
     version: Literal[1]
     kind: Literal["applied"]

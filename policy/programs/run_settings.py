@@ -35,7 +35,7 @@ _NAMING_FILES = ("ORTPOLICY_TRUST", "ORTPOLICY_CACHE", "ORTPOLICY_AUDIT_KEY_FILE
 
 @immutable
 class RunSettings:
-    """What `run` or `install` was given. No path is relative, since a program may change its directory."""
+    """Holds what `run` or `install` was given. Paths are absolute, as a program may change directory."""
 
     live: SharedPolicy = field(repr=False)
     sources: list[str]
