@@ -59,7 +59,8 @@ fi
 uv pip install --quiet --python-version 3.11 --python-platform x86_64-pc-windows-msvc \
   --target "$python/Lib/site-packages" --reinstall-package ortpolicy "$WHEEL[directml,test]"
 
-[ $# != 0 ] || set -- -n auto
+# The real model would be downloaded a second time, and DuckDB needs the mount manager, which is off below.
+[ $# != 0 ] || set -- -q -n 3 -k 'not minilm and not duckdb'
 wineserver --kill || true
 WINEDLLOVERRIDES+=';mountmgr.sys=d' # Every `stat` would ask it, and take three times as long.
 wineserver --persistent

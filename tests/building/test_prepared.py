@@ -34,11 +34,11 @@ as_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reaso
 
 
 @pytest.fixture(autouse=True)
-def _lasting_and_large(monkeypatch):
+def _lasting_and_large(monkeypatch, tmp_path_factory):
     """The test's folder is not a temporary one, and every model is worth preparing."""
     monkeypatch.setattr(privacy, "_TEMPORARY", ())
     monkeypatch.setattr(privacy, "_TEMPORARY_VARIABLES", ())
-    monkeypatch.setattr("tempfile.tempdir", None)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("temp")))
     monkeypatch.setattr(prepared, "LARGE_BYTES", 0)
 
 

@@ -1,5 +1,6 @@
 """Policies and decisions as users hold them: arguments, ids, pickles, and that nothing changes."""
 
+import os
 import pickle
 from dataclasses import fields, is_dataclass
 
@@ -28,7 +29,7 @@ def test_a_wrong_request_is_an_error(request_, words):
 
 def test_the_variables_give_defaults(monkeypatch):
     write("site.yaml", "version: 1\ndevices: [{id: a, when: {device.type: npu}, deny: off}]")
-    monkeypatch.setenv("ORTPOLICY_POLICY", "site.yaml:builtin:default")
+    monkeypatch.setenv("ORTPOLICY_POLICY", f"site.yaml{os.pathsep}builtin:default")
     monkeypatch.setenv("ORTPOLICY_CONTEXT", "goal=efficiency")
     assert default(*LAPTOP).plan.device == "gpu:0"
     assert default(*LAPTOP, context={"goal": "performance"}).plan.device == "gpu:1"

@@ -91,7 +91,7 @@ def test_the_whole_json(decision):
         (key, each) for key, value in data.items() for each in (value if type(value) is list else [value])
     ]
     text = "".join(json.dumps({key: each}, sort_keys=True) + "\n" for key, each in entries)
-    check("decision.jsonl", text.replace(str(Path.cwd()), "."))
+    check("decision.jsonl", text.replace(json.dumps(f"{Path.cwd()}{os.sep}")[1:-1], "./"))
 
 
 def test_rules_that_an_earlier_release_stored_give_the_plan_id_that_it_recorded(decision):

@@ -124,6 +124,7 @@ class TestAPartOfTheFleetIsNoAnswer:
         host("plain")
         write("models/m.json", model_data())
 
+    @pytest.mark.unix
     def test_a_link_to_a_folder_that_is_not_mounted(self, folder):
         Path(folder, "eu").symlink_to("../gone")
         assert f"`{Path(folder, 'eu')}` is a link that leads nowhere" in refusal("", "")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -79,7 +80,7 @@ def test_every_way_of_loading_refuses(signed, forgery):
     for name, load in LOADERS.items():
         with pytest.raises(ortpolicy.InputError) as caught:
             load(*sources)
-        assert words in str(caught.value).replace(f"{Path.cwd()}/", ""), name
+        assert words in str(caught.value).replace(f"{Path.cwd()}{os.sep}", ""), name
 
 
 @pytest.mark.parametrize(
