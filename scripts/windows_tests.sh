@@ -2,7 +2,7 @@
 # Runs the tests on Windows Python and the DirectML wheel of ONNX Runtime, under Wine on x86-64 Linux.
 #
 #   scripts/windows_tests.sh                      what CI runs
-#   scripts/windows_tests.sh tests/storage -x     any arguments of pytest
+#   scripts/windows_tests.sh tests -n 3           all but the slow tests, or any other arguments of pytest
 #
 # It needs micromamba, uv, and Debian's wine, wine64 and gcc-mingw-w64-x86-64-win32.
 # What it installs stays in build/windows, or in $WINDOWS_HOME, for the next time.
@@ -59,8 +59,11 @@ fi
 uv pip install --quiet --python-version 3.11 --python-platform x86_64-pc-windows-msvc \
   --target "$python/Lib/site-packages" --reinstall-package ortpolicy "$WHEEL[directml,test]"
 
+# A process starts several times as slowly here, so CI runs the tests that depend most on the system.
+[ $# != 0 ] || set -- -q -n 3 tests/{building,cli,discovery,models,programs,sessions,storage,trials} \
+  tests/audit/test_{pruning,usage,writer}.py tests/rules/test_amdgpu.py tests/tuning/test_bench.py
 # The real model would be downloaded a second time, and DuckDB needs the mount manager, which is off below.
-[ $# != 0 ] || set -- -q -n 3 -k 'not minilm and not duckdb'
+set -- -k 'not minilm and not duckdb' "$@"
 wineserver --kill || true
 WINEDLLOVERRIDES+=';mountmgr.sys=d' # Every `stat` would ask it, and take three times as long.
 wineserver --persistent

@@ -15,6 +15,7 @@ SEARCH_SOURCES = ("variable", "path", "module", "genai", "onnxruntime", "executa
 
 class OptionSpec(Spec):
     type: Annotated[str, OneOf(*OPTION_TYPES)] = "text"
+    """A `pointer` is an address in the program's memory, so it reaches no cache key and no child process."""
     values: list[Text] = Field(default=[])
     config: Name | None = None
     """The session config key under which the EP reads it, if it ignores the provider option."""
@@ -39,7 +40,7 @@ class AddressSpec(Spec):
     ordinal: Annotated[str, OneOf("cuda", "hip", "dxgi")] | None = None
     """Its value is the device's number in this runtime."""
     by_type: TextMap = Field(default={})
-    """Or its value is a word for the device's type."""
+    """Or it is a word for the device's type. Several of a type get `.0` and `.1`, integrated first."""
     several: Name | None = None
     """Its value under `with_devices`. `{}` stands for the devices' words, with commas between them."""
 
@@ -138,7 +139,9 @@ class GenaiSpec(Spec):
 
 class EpSpec(Spec):
     aliases: Several[Name] = Field(default=[])
+    """Rules may also call it by these names."""
     vendor: Name | None = None
+    """This is the fact `ep.vendor`."""
     hardware: Several[DrivesSpec] = Field(default=[])
     """What the EP can drive."""
     booleans: Annotated[list[Text], Field(min_length=2, max_length=2)] = Field(default=["1", "0"])

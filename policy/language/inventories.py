@@ -86,6 +86,7 @@ class EpDeviceSpec(Spec):
 class PluginStatusSpec(Spec):
     ep: Name
     stage: Annotated[str, OneOf("not_found", "found", "registered", "has_device")]
+    """A plugin that is only `found` did not load, and one that is only `registered` sees no hardware."""
     library: Name | None = None
 
 
@@ -97,6 +98,8 @@ class UnclaimedSpec(Spec):
 
 class ObstacleSpec(Spec):
     kind: Annotated[str, OneOf("plugin", "wheels", "driver", "library", "access")]
+    """A `plugin` does not load; `wheels` clash or do not suit the card; the `driver` is absent,
+    silent or too old; a `library` is missing; or the process lacks `access` to the device's file."""
     cause: Text
     ep: Name | None = None
     device: Name | None = None
