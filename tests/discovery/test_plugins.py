@@ -211,20 +211,24 @@ WINDOWS_ML = """
 """
 
 
+@pytest.fixture
+def windows_ml(monkeypatch):
+    """Installs a `windowsml` whose catalog holds what an expression gives."""
+    yield lambda providers: module(monkeypatch, "windowsml", WINDOWS_ML.format(providers))
+    sys.modules.pop("windowsml", None)
+
+
 @pytest.mark.isolated
-def test_windows_ml_supplies_the_plugins_that_it_has_installed_and_fetches_none(stand_in, monkeypatch):
+def test_windows_ml_supplies_the_plugins_that_it_has_installed_and_fetches_none(stand_in, windows_ml):
     ep = stand_in(name="NvTensorRTRTXExecutionProvider")
     offered = f"provider('NvTensorRtRtxExecutionProvider', 1, {str(ep.path)!r})"
-    write("site/windowsml.py", WINDOWS_ML.format(f"[provider('QNNExecutionProvider', 2, ''), {offered}]"))
-    monkeypatch.syspath_prepend("site")
+    windows_ml(f"[provider('QNNExecutionProvider', 2, ''), {offered}]")
     inventory = ortpolicy.discover(policy(with_plugins()))
     assert [each.library for each in inventory.ep_devices if each.ep == ep.name] == [str(ep.path)]
     assert sys.modules["windowsml"].readied == ["NvTensorRtRtxExecutionProvider"]
 
 
-@pytest.mark.isolated
-def test_a_broken_windows_ml_is_a_problem_and_no_crash(monkeypatch):
-    write("site/windowsml.py", WINDOWS_ML.format("1 / 0"))
-    monkeypatch.syspath_prepend("site")
+def test_a_broken_windows_ml_is_a_problem_and_no_crash(windows_ml):
+    windows_ml("1 / 0")
     problems = ortpolicy.discover(policy(with_plugins())).problems
     assert any("Windows ML's catalog failed: division by zero" in each for each in problems)
