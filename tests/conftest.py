@@ -37,11 +37,16 @@ def warm_up():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark a quick test `each_ort` if it loads a plugin, or if its layer reaches ONNX Runtime."""
+    """Mark a quick test `each_ort` if it loads a plugin, or if its layer reaches ONNX Runtime.
+
+    One that loads the real OpenVINO plugin is also `isolated`.
+    """
     for item in items:
         loads_plugin = not {"standin_library", "openvino"}.isdisjoint(item.fixturenames)
         if (loads_plugin or item.path.parent.name in ORT_FOLDERS) and not item.get_closest_marker("slow"):
             item.add_marker("each_ort")
+        if "openvino" in item.fixturenames and not item.get_closest_marker("slow"):
+            item.add_marker("isolated")
 
 
 def pytest_runtest_setup(item):
@@ -63,6 +68,13 @@ def _own_surroundings(tmp_path, monkeypatch):
     if usage := sys.modules.get("ortpolicy.audit.usage"):  # End its thread and files, as an exit would.
         for publisher in list(usage._publishers.values()):
             publisher.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_plugin_for_later_tests(request, monkeypatch):
+    """A quick test that shares its process does not find OpenVINO, which would stay for later tests."""
+    if not any(map(request.node.get_closest_marker, ("isolated", "slow"))):
+        monkeypatch.setitem(sys.modules, "onnxruntime_ep_openvino", None)
 
 
 @pytest.fixture(scope="session")

@@ -215,6 +215,7 @@ def outcomes(run, rounds):
     return results / rounds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["site.yaml", "rows.csv", "host.json"])
 def test_fuzzed_rules_tables_and_inventories(name):
     devices = CPU, gpu(eps=["CUDA", "AMDGPU", "New"], driver="1.1", memory="1GiB"), npu(eps=["New"])

@@ -354,6 +354,7 @@ WORKERS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.unix
 def test_nothing_is_lost_while_writers_and_prunes_are_killed_and_the_key_is_rotated(monkeypatch):
     pairs, chance = [key_texts(name) for name in "abc"], random.Random(17)

@@ -223,7 +223,8 @@ def checked(inventories, models, policies, assumed):
     return fleet
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_grouping_never_changes_an_answer(seed):
     rng = random.Random(seed)
     inventories = near_twins({axis: rng.choice(values) for axis, values in AXES.items()})
@@ -245,6 +246,7 @@ SMALL, LARGE = ({"id": way, "order": {"device.memory": way}} for way in ("lowest
 SMALL_BEHIND = {"ep.primary": False, "device.memory": {"lt": "1GiB"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "facts"),
     [

@@ -148,6 +148,7 @@ def test_the_report_has_the_grid_and_a_table_that_the_filter_narrows(shown):
     assert shown.texts("dialog pre")[0].startswith("vision -> CUDA on gpu:0")
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_report(shown):
     odd_fleet()
     report("--html", "out/d.html", "--by", "host.name")
