@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -21,10 +22,19 @@ ORT_FOLDERS = {"api", "building", "discovery", "models", "ort", "programs", "ses
 
 
 def pytest_configure(config):
+    heed_signals()
     config.pluginmanager.register(Isolation(warm_up))
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     intel_cpu.install(Path(folder.name))
+
+
+def heed_signals():
+    """A shell's `&` and `nohup` have signals ignored. The programs that tests signal would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def warm_up():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,20 +26,16 @@ _answers: dict[object, Any] = {}  # These spare a process whose cache is read-on
 
 
 def cache_root() -> Path | None:
-    """Return the cache folder, or None for a user who has no home folder and has not named another.
-
-    It is where `platformdirs` would put it. Importing that costs a warm start more than loading the policy.
-    """
+    """Return the cache folder, or None for a user who has no home folder and has not named another."""
     if chosen := variable("ORTPOLICY_CACHE"):
         return expand_home(chosen, "ORTPOLICY_CACHE").absolute()
-    if sys.platform == "win32":
-        root = Path(variable("LOCALAPPDATA") or "~/AppData/Local", "ortpolicy", "Cache")
-    else:
-        usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-        root = Path(variable("XDG_CACHE_HOME") or usual, "ortpolicy")
-    with suppress(RuntimeError):
-        root = root.expanduser()
-    return root if root.is_absolute() else None
+    from platformdirs import user_cache_path
+
+    try:
+        root = user_cache_path("ortpolicy", appauthor=False)
+    except RuntimeError:
+        return None
+    return root if root.is_absolute() else None  # Older releases of platformdirs leave the `~`.
 
 
 def recall(*key: Any) -> Any:

@@ -224,6 +224,9 @@ def test_a_start_script_finds_pythonpath_as_it_was(value, monkeypatch):
 @pytest.mark.parametrize("folder", [".", "on-the-path"])
 def test_the_programs_own_modules_may_have_standard_names(folder, monkeypatch):
     site(rules="options: [{id: in-a-child, probe: true}]")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ["ORTPOLICY_CACHE"])
+    if sys.platform == "linux":  # Finding the usual cache folder imports more.
+        monkeypatch.delenv("ORTPOLICY_CACHE")
     names = ["json", "string", "random", "select", "queue", "logging", "hashlib", "dataclasses", "zlib"]
     for name in names:
         write(f"{folder}/{name}.py", "OWN = True")

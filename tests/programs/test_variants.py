@@ -120,8 +120,9 @@ def test_a_program_gets_the_model_that_was_compiled_for_openvino_and_the_source_
     """)
     assert said(governed(script)) == [[3]]
     assert "unchecked" not in applied()[0]
-    matmul(own, scale=4)  # The compiled model is now of other weights, and its guard goes by the program's.
-    assert said(governed(script)) == [[4]]
+    # The compiled model is now of other weights. A new cache cannot know that, but the guard finds out.
+    matmul(own, scale=4)
+    assert said(governed(script, env=os.environ | {"ORTPOLICY_CACHE": "new-cache"})) == [[4]]
     matmul(own, scale=3)
 
     proto = onnx.load(compiled)

@@ -168,7 +168,7 @@ def test_removing_what_check_calls_dead_changes_no_decision():
         sources = [str(write("site.yaml", random_policy(rng, facts)))]
         found = check(sources, date.min)
         assert not [each for each in found if each.level == "error"], seed
-        dead = [each for each in found if each.rule]
+        dead = [each for each in found if each.rule and each.code != "odd-value"]  # That one only suspects.
         seen.update((each.code, Path(each.diagnostic.file).suffix) for each in dead)
         ruleset, world = parse_policy(sources).ruleset, list(worlds(facts))
         assert outcomes(without(ruleset, dead), world) == outcomes(ruleset, world), seed
