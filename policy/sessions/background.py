@@ -15,7 +15,7 @@ from ..storage.threads import start_unlisted
 
 _Check = Callable[[], None]
 
-_SHARE = 0.01  # Checks may take this much of one core.
+_SHARE = 0.005  # Checks may take 1% of a core. Half of that is left for the caches that they turn cold.
 _GRACE = 1  # An exit or a fork waits this many seconds for a check, and then cuts it short.
 
 
