@@ -110,6 +110,7 @@ class Guard(Wrapper):
     def _answer(self, call: Call) -> Any:
         placement = self._placement
         if placement.state is State.SERVING:
+            due = self._checker.due_for(call)
             try:
                 answer = call.on(self.inner)
             except Exception as error:
@@ -118,7 +119,7 @@ class Guard(Wrapper):
                 elif placement.state is State.SERVING:
                     raise
             else:
-                answer = self._checker.vouch_for(call, answer)
+                answer = self._checker.vouch_for(call, answer, due)
                 if placement.state is State.SERVING:  # This check, or another thread, may have ended that.
                     return answer
         return call.on(self._mover.successor(placement, self._role))
@@ -128,6 +129,14 @@ class Guard(Wrapper):
         if (call.options and call.options.terminate) or breaks_signature(self.inner.inputs_meta, call.feed):
             return False
         return self._checker.reference_takes(call)
+
+
+class _Due(NamedTuple):
+    """Says why a call may have to be checked."""
+
+    shapes: Shapes
+    wide: bool
+    urgency: Urgency
 
 
 class _Answered(NamedTuple):
@@ -160,7 +169,21 @@ class _Checker:
         self._numbers, self._latest = count(1), 0
         self._pending: tuple[Urgency, _Answered | None] = Urgency.NONE, None
 
-    def vouch_for(self, call: Call, answer: Any) -> Any:
+    def due_for(self, call: Call) -> _Due | None:
+        """Return None if a call's answer will need no check.
+
+        This comes before the run, after which the CPU's caches are cold and it would take twice as long.
+        """
+        try:
+            shapes, wide = call.shapes(), call.has_wide_integer(self._dtypes, self._narrowed)
+        except Exception:  # noqa: BLE001 (An input may be any object, which is for ONNX Runtime to judge.)
+            shapes, wide = (), bool(self._narrowed)
+        urgency = self._schedule.urgency(self._latest + 1, shapes, time.monotonic())
+        if wide or (self._comparing and (urgency > self._pending[0] or self._schedule.may_wait(call.names))):
+            return _Due(shapes, wide, urgency)
+        return None
+
+    def vouch_for(self, call: Call, answer: Any, due: _Due | None) -> Any:
         """Return the answer that may go out, if the plan is still serving afterwards.
 
         A call with a wide integer gets the reference's answer, or its error. No comparison could vouch for
@@ -170,9 +193,11 @@ class _Checker:
             ApplyError: The answer is wrong, and no plan is left.
             AuditError: The move could not be recorded.
         """
-        wide = bool(self._narrowed) and call.has_wide_integer(self._dtypes, self._narrowed)
-        agreed = self._examine(call, answer, wide) if self._comparing else None
-        if not wide:
+        self._latest = number = next(self._numbers)
+        if due is None:
+            return answer
+        agreed = self._examine(number, call, answer, due) if self._comparing else None
+        if not due.wide:
             return answer
         if agreed and call.ort_values:  # Its inputs may lie on a device that the reference cannot read.
             return _answer_if_any(self.reference.held(), call) or answer
@@ -188,18 +213,13 @@ class _Checker:
     def drop_pending(self) -> None:
         self._pending = Urgency.NONE, None
 
-    def _examine(self, call: Call, answer: Any, wide: bool) -> Any:
+    def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> Any:
         """Compare a call now, later or never. Return the reference's answer if that has just agreed."""
-        schedule, shapes = self._schedule, call.shapes()
-        self._latest = number = next(self._numbers)
-        urgency = schedule.urgency(number, shapes, time.monotonic())
-        keep = urgency > self._pending[0]
-        if not (wide or keep or schedule.may_wait(call.names)):
-            return None
+        schedule, (shapes, wide, urgency) = self._schedule, due
         try:
             answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
             if not (wide or schedule.must_wait(call.names, answered.call.fingerprint)):
-                if keep:
+                if urgency > self._pending[0]:
                     self._keep(urgency, answered)
                 return None
             verdict, theirs = self._compare_now(answered, wide)
