@@ -59,7 +59,7 @@ def grow(folder, seed, events, size):
 
 
 def append_times(folders, event):
-    """The median for each folder, taking turns so that all meet the same disk."""
+    """Return the median for each folder. They take turns, so that all meet the same disk."""
     times = {folder: [] for folder in folders}
     for folder in folders * APPENDS:
         started = time.perf_counter()
@@ -70,7 +70,7 @@ def append_times(folders, event):
 
 
 def cost(command, *folders):
-    """Peak resident bytes and CPU seconds."""
+    """Return peak resident bytes and CPU seconds."""
     arguments = [sys.executable, "-m", "ortpolicy", "audit", *command, *folders]
     printed = subprocess.check_output([sys.executable, "-c", MEASURE, *arguments])
     return tuple(map(float, printed.split()))

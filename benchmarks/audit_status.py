@@ -32,11 +32,11 @@ FORMS = (["--json"], ["--degraded"], ["--format", "prometheus"])
 
 
 def write_patterns(scratch):
-    """The real logs of a healthy host, and of one with each incident."""
+    """Make the real logs of a healthy host, and of one with each incident."""
     sys.path.insert(0, str(ROOT / "tests"))
     from audit_support import record_run
 
-    logging.basicConfig(filename=os.devnull)  # for the warnings of the fallbacks
+    logging.basicConfig(filename=os.devnull)  # The fallbacks would warn.
     policy = ortpolicy.load_policy(FLEET / "site.yaml")
     models = [ortpolicy.load_model(path) for path in sorted(FLEET.glob("models/*.yaml"))]
     well = ortpolicy.load_inventory(FLEET / "inventories" / "server-01.yaml")

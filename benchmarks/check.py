@@ -1,4 +1,4 @@
-"""How `ortpolicy check` grows with a policy's rules, in the shapes that teams write most."""
+"""How does `ortpolicy check` grow with a policy's rules, in the shapes that teams write most?"""
 
 import time
 from datetime import date

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a scratch folder, MiniLM, interleaved timing and a Markdown table."""
+"""The benchmarks share a scratch folder, MiniLM, interleaved timing and a Markdown table."""
 
 import os
 import statistics
@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
 
 
 @contextmanager
 def scratch():
-    """A folder to work in, with a cache of its own, and the OpenVINO plugin on any x86-64 CPU."""
+    """Give a folder to work in, with a cache of its own, and the OpenVINO plugin on any x86-64 CPU."""
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
     from standin import intel_cpu
 
@@ -38,7 +38,7 @@ def seconds(function, *arguments):
 
 
 def in_turns(contenders, rounds):
-    """Each contender's figure in each round. They take turns, so that drift hits all alike."""
+    """Return each contender's figure in each round. They take turns, so that drift hits all alike."""
     figures = {name: [] for name in contenders}
     for number in range(rounds):
         for name, measure in contenders.items():
@@ -47,12 +47,12 @@ def in_turns(contenders, rounds):
 
 
 def interleaved(contenders, rounds):
-    """The median of each contender's figure."""
+    """Return the median of each contender's figure."""
     return {name: statistics.median(each) for name, each in in_turns(contenders, rounds).items()}
 
 
 def median_ratio(one, other):
-    """Of two contenders' figures, round by round, which takes out what the machine did to both."""
+    """Divide two contenders' figures round by round, which takes out what the machine did to both."""
     return statistics.median(mine / theirs for mine, theirs in zip(one, other, strict=True))
 
 

@@ -1,4 +1,4 @@
-"""`decide` on a table of AMD's size, against general policy engines. All must give the same answers."""
+"""Time `decide` on a table of AMD's size against general policy engines, which must give the same answers."""
 
 import rivals
 import routing

@@ -1,4 +1,4 @@
-"""Time and memory of `ortpolicy diff` on a made-up fleet, and on one ten times its size.
+"""Measure the time and memory of `ortpolicy diff` on a made-up fleet, and on one ten times its size.
 
     python benchmarks/fleet_diff.py [--hosts 10000] [--models 100] [--keep DIR]
 
@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 GIB = 2**30
-FLAGS = ["avx", "avx2", "f16c", "fma", *(f"flag{number}" for number in range(100))]  # as many as Linux lists
+FLAGS = ["avx", "avx2", "f16c", "fma", *(f"flag{number}" for number in range(100))]  # Linux lists as many.
 CPUS = [FLAGS, [*FLAGS, "avx_vnni"], [*FLAGS, "avx512_vnni", "avx512_bf16"]]
 
 AMD = ["32.0.13031.3015", "32.0.21013.1000", "32.0.21025.1024", "32.0.22021.1009"]
@@ -30,7 +30,7 @@ INTEL = ["32.0.101.6325", "32.0.101.6881", "32.0.101.7076"]
 NPU = ["32.0.100.3104", "32.0.100.3967", "32.0.100.4023", "32.0.100.4239"]
 NVIDIA = ["535.183.01", "550.54.14", "570.86.15", "581.80"]
 
-# Type, vendor, name, architecture, GiB (None: half of the host's), drivers, EPs.
+# Each has a type, vendor, name, architecture, GiB (None is half of the host's), drivers and EPs.
 R890M = ("gpu", "amd", "Radeon 890M", "gfx1150", None, AMD, ["AMDGPU", "Dml"])
 R780M = ("gpu", "amd", "Radeon 780M", "gfx1103", None, AMD, ["AMDGPU", "Dml"])
 R8060S = ("gpu", "amd", "Radeon 8060S", "gfx1151", None, AMD, ["AMDGPU", "Dml"])
@@ -44,7 +44,7 @@ T4 = ("gpu", "nvidia", "Tesla T4", "sm_75", 16, NVIDIA, ["CUDA", "Tensorrt"])
 A100 = ("gpu", "nvidia", "A100", "sm_80", 80, NVIDIA, ["CUDA", "Tensorrt"])
 HEXAGON = ("npu", "qualcomm", "Hexagon", "v73", None, ["30.0.220.3000"], ["QNN"])
 
-# Share of the fleet, operating system, devices.
+# Each has its share of the fleet, an operating system and devices.
 MACHINES = [
     (25, "windows", [R890M, XDNA]),
     (10, "windows", [R780M]),
@@ -96,7 +96,7 @@ MORE_OPTIONS = """\
 def inventory(number, rng):
     _, system, parts = rng.choices(MACHINES, [share for share, _, _ in MACHINES])[0]
     name = f"host-{number:06}"
-    memory = rng.choice([16, 32, 64]) * GIB - rng.randrange(2**18) * 1024  # firmware keeps some
+    memory = rng.choice([16, 32, 64]) * GIB - rng.randrange(2**18) * 1024  # Firmware keeps some.
     ort = rng.choice(["1.24.4", "1.27.0", "1.32.0"])
     host = {
         "name": name,
@@ -160,7 +160,7 @@ def save(path, text):
 
 
 def measure(folder):
-    """Seconds on the clock and on the CPU, peak megabytes, and the last line printed."""
+    """Return seconds on the clock and on the CPU, peak megabytes, and the last line printed."""
     command = [sys.executable, "-m", "ortpolicy", "diff", "old.yaml", "new.yaml"]
     command += [
         "--inventories",
@@ -188,7 +188,7 @@ def measure(folder):
 
 
 def report(title, hosts, folder, runs):
-    """One row, of the runs' means."""
+    """Return one row, of the runs' means."""
     seconds, cpu, megabytes = (statistics.mean(run[column] for run in runs) for column in range(3))
     page = (folder / "diff.html").stat().st_size / 1e6
     figures = f"{seconds:.1f} s | {cpu:.1f} s | {seconds / hosts * 1000:.2f} ms | {megabytes:.0f} MB"

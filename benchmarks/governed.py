@@ -1,4 +1,4 @@
-"""What `ortpolicy run` adds to each session, for a program that builds one for every query.
+"""What does `ortpolicy run` add to each session, for a program that builds one for every query?
 
 Each contender is a process of its own that builds and drops a session whenever it is told to, so
 that they can take turns. The first session, which loads the policy and discovers the machine, is left out.

@@ -1,4 +1,4 @@
-"""What a guard costs MiniLM on the real OpenVINO plugin: over 5,000 calls of varied lengths, and at a start.
+"""What does a guard cost MiniLM on the real OpenVINO plugin, over 5,000 varied calls and at a start?
 
 A guarded and an unguarded process take turns. The one that waits is suspended, so the guard's background
 checks never slow its rival. They come up to twice as often as alone, since the guard's rests pass meanwhile.

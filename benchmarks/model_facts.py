@@ -1,4 +1,4 @@
-"""Reading the facts of a 1.5 GB model whose hash is cached, against `onnx.load`."""
+"""Time reading the facts of a 1.5 GB model whose hash is cached, against `onnx.load`."""
 
 import tracemalloc
 from pathlib import Path
@@ -28,7 +28,7 @@ def write_model(path):
 
 def main(folder):
     write_model(path := folder / "large.onnx")
-    while not (hash_notes := set((cache_root() / NOTES).glob("*"))):  # a file just written is not cached
+    while not (hash_notes := set((cache_root() / NOTES).glob("*"))):  # A new file is not cached.
         file_sha256(path)
 
     def as_a_new_process(_):

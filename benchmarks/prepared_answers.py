@@ -1,4 +1,4 @@
-"""Whether a prepared model and its source agree to the bit, on ONNX's backend tests.
+"""Do a prepared model and its source agree to the bit, on ONNX's backend tests?
 
     python benchmarks/prepared_answers.py [--data DIR] [--every N]
 

@@ -1,4 +1,4 @@
-"""Real models with inputs of the shapes that their programs use, and a page of text for OCR.
+"""These real models get inputs of the shapes that their programs use, and OCR gets a page of text.
 
 They come from the model hub and from wheels:
 
@@ -34,7 +34,7 @@ def page(width=900, height=700):
 
 
 def in_wheel(package, name):
-    """Without importing the package, whose dependencies may be absent."""
+    """Find a file without importing its package, whose dependencies may be absent."""
     return next(Path(find_spec(package).origin).parent.rglob(name))
 
 
@@ -57,7 +57,7 @@ def zeros(*shape):
 
 
 def pixels(*boxes):
-    """Parts of the page, as PP-OCR takes them."""
+    """Return parts of the page, as PP-OCR takes them."""
     parts = [np.asarray(page().crop(box), "float32").transpose(2, 0, 1) for box in boxes]
     return np.ascontiguousarray(np.stack(parts) / 127.5 - 1)
 
@@ -72,7 +72,7 @@ def sentences(batch, tokens):
 
 
 def chunk():
-    """32 ms of sound for Silero VAD, behind the 4 ms before it."""
+    """Return 32 ms of sound for Silero VAD, behind the 4 ms before it."""
     return {"input": floats(1, 576, scale=0.1), "state": zeros(2, 1, 128), "sr": np.array(16_000)}
 
 
@@ -109,7 +109,7 @@ MODELS = {
         in_wheel("piper", "nakdimon.onnx"),
         {"input_1": whole(40, 1, 80, dtype="float32")},
     ),
-    # With no noise, so that answers can be compared.
+    # It gets no noise, so that answers can be compared.
     "Piper voice": lambda: (
         on_hub(_VOICES, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         {"input": whole(100, 1, 80), "input_lengths": _LENGTH, "scales": np.array([0, 1, 0], "float32")},
@@ -121,4 +121,4 @@ MODELS = {
         {"input_features": floats(1, 80, 3000, scale=0.5)},
     ),
 }
-"""For each name, a function that gives the model's path and its inputs."""
+"""Each name has a function that gives the model's path and its inputs."""

@@ -1,4 +1,4 @@
-"""ONNX's backend tests and some real models, with the OpenVINO plugin installed: who answers rightly?
+"""With the OpenVINO plugin installed, who answers rightly on ONNX's backend tests and some real models?
 
     python benchmarks/right_answers.py [--data DIR] [--every N] [--also REGEX] [--no-real | --only-real]
 
@@ -33,11 +33,11 @@ DEFAULT, UNGUARDED, GUARDED, PROBED = POLICIES
 PLAIN = "plain"
 ON_OPENVINO, ON_CPU = "right on OpenVINO", "right on the CPU EP"
 OUTCOMES = [ON_OPENVINO, ON_CPU, "right but for infinities", "off by under 3%", "wrong", "raised", "crashed"]
-PROBED_EVERY = 20  # a probe costs a process, so of the models that OpenVINO gets right only a sample has one
+PROBED_EVERY = 20  # A probe costs a process, so only some of the models that OpenVINO gets right have one.
 
 
 def cases(data):
-    """By name: the model's bytes, its inputs and its expected outputs."""
+    """Return each model's bytes, inputs and expected outputs, by name."""
     import onnx
     from onnx.backend.test.case.node import collect_testcases
 
@@ -78,7 +78,7 @@ def as_arrays(value):
 
 
 def matches(actual, expected, *, finite_only=False):
-    """Element by element, and so by another measure than the guard's."""
+    """Compare element by element, and so by another measure than the guard's."""
     if isinstance(expected, list):
         pairs = zip(actual, expected, strict=False)
         return len(actual) == len(expected) and all(matches(*two, finite_only=finite_only) for two in pairs)
@@ -121,7 +121,7 @@ def outcome(policy, inventory, path):
 
 
 def work(rules):
-    """The worker's side: an outcome on stdout for each path on stdin."""
+    """Do the worker's side: print an outcome for each path on stdin."""
     import ortpolicy
 
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -133,7 +133,7 @@ def work(rules):
 
 
 def outcomes(folder, label, names):
-    """By name. A worker that dies is started again, behind the model that killed it."""
+    """Return the outcomes by name. A worker that dies is started again, behind the model that killed it."""
     rules, found = PLAIN if label == PLAIN else policy_file(folder, label), {}
     while left := [name for name in names if name not in found]:
         paths = "".join(f"{folder / name}.onnx\n" for name in left)
@@ -152,7 +152,7 @@ def policy_file(folder, label):
 
 
 def backend_tests(folder, data, every, also):
-    """By policy, then by model: the outcomes of the cases that plain ONNX Runtime passes."""
+    """Return the outcomes of the cases that plain ONNX Runtime passes, by policy and then by model."""
     found = cases(data)
     names = [name for position, name in enumerate(found) if position % every == 0 or re.search(also, name)]
     for name in names:

@@ -1,4 +1,4 @@
-"""AMD's routing in three general policy engines. Each takes a flat request, and gives the backend."""
+"""Three general policy engines do AMD's routing here. Each takes a flat request, and gives the backend."""
 
 import json
 
@@ -21,7 +21,7 @@ else := "directx" if input.os == "windows"
 else := "migraphx"
 """
 
-# Before and after the table: conditions on arch (a prefix), key, framework and family, then the backend.
+# These rules surround the table. Each tests arch (a prefix), key, framework and family, and gives a backend.
 FIRST = [("", "", "webnn", "", "directx")]
 LAST = [
     ("gfx1151", "", "", "llm", "hip"),
@@ -34,7 +34,7 @@ FIELDS = ("arch", "key", "framework", "family")
 
 
 def opa(folder, rows):
-    """With the table as indexed data."""
+    """Give it the table as indexed data."""
     table = {}
     for arch, key, backend in rows:
         table.setdefault(arch, {})[key] = backend
@@ -49,7 +49,7 @@ def _rules(rows):
 
 
 def zen_engine(rows, *, trace):
-    """As a decision table, first hit."""
+    """Give it a decision table, in which the first hit wins."""
 
     def rule(number, arch, *cells):
         tests = [arch and f'startsWith($, "{arch}")', *(cell and f'"{cell}"' for cell in cells)]
@@ -74,7 +74,7 @@ def zen_engine(rows, *, trace):
 
 
 def cedar(rows):
-    """A `permit` for each rule. Cedar only permits, so the first policy that matched gives the backend."""
+    """Make each rule a `permit`. Cedar only permits, so the first policy that matched gives the backend."""
     rules = _rules(rows)
 
     def permit(arch, *cells):

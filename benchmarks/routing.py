@@ -1,4 +1,4 @@
-"""A made-up routing table, and requests against it that never repeat."""
+"""This module makes up a routing table, and requests against it that never repeat."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ class Request(NamedTuple):
     inventory: ortpolicy.Inventory
     model: ortpolicy.Model
     framework: str
-    flat: dict  # the same for the other engines, with the route key worked out for them
+    flat: dict  # The other engines get this, with the route key worked out for them.
 
 
 def sha256(number):
@@ -39,7 +39,7 @@ def rows(count):
 
 
 def write_policies(folder, count):
-    """The routing rules alone, as the other engines get them; and with all of `builtin:default` too."""
+    """Give the routing rules alone, as the other engines get them, and with all of `builtin:default` too."""
     folder.mkdir()
     with (folder / "table.csv").open("w") as table:
         table.write("device.arch:prefix,model.amd_route_key,backend\n")

@@ -1,4 +1,4 @@
-"""What a program gains with no rules: starts, memory and runs, against plain ONNX Runtime.
+"""What does a program gain over plain ONNX Runtime with no rules, in starts, memory and runs?
 
     python benchmarks/start.py [--release PYTHON] [--rounds N] [ROW...]
 

@@ -1,4 +1,4 @@
-"""`decide` on tables of driver ranges and of globs: 10,000 rows against 10."""
+"""Time `decide` on tables of driver ranges and of globs: 10,000 rows against 10."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""How `decide`, loading and memory grow with a table's rows."""
+"""How do `decide`, loading and memory grow with a table's rows?"""
 
 import json
 import os
@@ -13,7 +13,7 @@ import ortpolicy
 
 SIZES, ROUNDS, BATCH = (routing.AMD_ROWS, 100_000, 1_000_000), 15, 200
 
-# Until the first decision, which builds the index. Memory is what the process gained, at its peak.
+# A load includes the first decision, which builds the index. Memory is what the process gained, at its peak.
 LOAD = """
 import json, sys, time, ortpolicy
 def peak():
@@ -26,7 +26,7 @@ print(json.dumps([time.perf_counter() - started, peak() - before]))
 
 
 def load(policy, request):
-    """Time and memory of a first load and of a cached one: each the median of three."""
+    """Return the time and memory of a first load and of a cached one, each the median of three."""
     model, inventory = policy.with_name("model.json"), policy.with_name("inventory.json")
     model.write_text(json.dumps(request.model.to_dict()))
     inventory.write_text(json.dumps(request.inventory.to_dict()))

@@ -1,4 +1,4 @@
-"""Fifteen real models, run back to back: the default policy and a tuned one against ONNX Runtime alone.
+"""Run fifteen real models back to back, on ONNX Runtime alone, under the default policy and a tuned one.
 
     python benchmarks/tuned_models.py [NAME]...
 
@@ -21,7 +21,7 @@ from common import in_turns, interleaved, median_ratio, print_table, scratch
 from real_models import MODELS
 
 # isort: split
-# After `common`, which turns its telemetry off.
+# It comes after `common`, which turns its telemetry off.
 import onnxruntime
 
 import ortpolicy
@@ -35,7 +35,7 @@ SPINNING = {
     "spinning stopped": {"session.force_spinning_stop": "1"},
     "no spinning": {"session.intra_op.allow_spinning": "0"},
 }
-SETTLE = 0.06  # seconds, for the threads of the last session to stop spinning
+SETTLE = 0.06  # In these seconds, the threads of the last session stop spinning.
 
 
 def on_cpu(threads, spinning, arena):
@@ -78,7 +78,7 @@ def every_configuration():
 
 
 def error(session, inputs, expected):
-    """Of the worst output, relative to the expected one; infinite if it cannot be compared."""
+    """Return the worst output's relative error, which is infinite if it cannot be compared."""
     if session is None:
         return np.inf
     try:
@@ -107,7 +107,7 @@ def timer(session, inputs, seconds):
 
 
 def try_all(path, inputs, expected, flags):
-    """The two fastest sessions that answer rightly, and OpenVINO's lowest error."""
+    """Return the two fastest sessions that answer rightly, and OpenVINO's lowest error."""
     sessions, errors = {}, {}
     for name, options in every_configuration():
         session = built(path, options)
@@ -132,7 +132,7 @@ def measure(name, out, flags):
     print(f"{name}: {report['summary']}", file=sys.stderr)
     sessions = {
         "plain": onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]),
-        "default": ortpolicy.create_session(path),  # which registers the plugin, for the others too
+        "default": ortpolicy.create_session(path),  # This registers the plugin for the others too.
         "tuned": ortpolicy.create_session(path, policy=out / "rules.yaml"),
         "max": built(path, max_performance()),
     }
@@ -141,7 +141,7 @@ def measure(name, out, flags):
     if max(errors["default"], errors["tuned"]) > TOLERANCE:
         sys.exit(f"{name}: the answers differ: {errors}")
     if errors["max"] == np.inf:
-        sessions["max"] = sessions["plain"]  # as a user who met that would
+        sessions["max"] = sessions["plain"]  # A user who met that would do the same.
     best, openvino_error = try_all(path, inputs, expected, flags)
     timers = {each: timer(session, inputs, flags.seconds) for each, session in (sessions | best).items()}
     times = in_turns(timers, flags.rounds)
@@ -170,7 +170,7 @@ def measure(name, out, flags):
 
 
 def report(rows):
-    """Print the table. True if the targets are met."""
+    """Print the table, and tell whether the targets are met."""
     ratios = ("default", "over plain", "over max", "to best")
     means = [statistics.geometric_mean(row[name] for row in rows) for name in ratios]
     header = ["Model", "Plain", "Default's gain", "Tuned gain", "Over `MAX_PERFORMANCE`", "Time to the best"]

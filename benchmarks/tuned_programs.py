@@ -1,4 +1,4 @@
-"""Programs that know nothing of ortpolicy: alone, under `ortpolicy run`, and after `tune -- PROGRAM`.
+"""Time programs that know nothing of ortpolicy: alone, under `ortpolicy run`, and after `tune -- PROGRAM`.
 
     python benchmarks/tuned_programs.py [ocr] [vad]
 
@@ -48,12 +48,12 @@ for _ in range(int(sys.argv[2])) if sys.argv[2:] else sys.stdin:
 """
 ORTPOLICY = [sys.executable, "-m", "ortpolicy"]
 PLAIN, GOVERNED, TUNED = "Plain", "Under `run`, no rules", "After `tune -- PROGRAM`"
-PIECES = 5  # that `tune` sees
-SETTLE = 0.1  # seconds, for the threads of the last piece to stop spinning
+PIECES = 5  # `tune` sees this many.
+SETTLE = 0.1  # In these seconds, the threads of the last piece stop spinning.
 
 
 def tuned(program, out, *flags):
-    """What starts the program under the rules that `tune` wrote for it."""
+    """Return the command that starts the program under the rules that `tune` wrote for it."""
     started = time.perf_counter()
     command = [*ORTPOLICY, "tune", "--out", out, *flags, "--", *program, str(PIECES)]
     subprocess.run(command, stdout=sys.stderr, check=True)
@@ -62,7 +62,7 @@ def tuned(program, out, *flags):
 
 
 def compare(title, program, tuned_ways, targets, rounds):
-    """Print a table. True if the targets are met."""
+    """Print a table, and tell whether the targets are met."""
     ways, answers = {PLAIN: [], GOVERNED: [*ORTPOLICY, "run", "--"], **tuned_ways}, []
     with ExitStack() as processes:
         turns = {}

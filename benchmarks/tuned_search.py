@@ -1,4 +1,4 @@
-"""A whole program that searches with chromadb's embedder: alone, under `run`, and after `tune --check`.
+"""Time a whole program that searches with chromadb: alone, under `run`, and after `tune --check`.
 
     python benchmarks/tuned_search.py
 

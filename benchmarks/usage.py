@@ -1,4 +1,4 @@
-"""What measuring costs and how right it is: time added to a call, memory, and counts across workers."""
+"""What does measuring add to a call and to memory, and are its counts right across workers?"""
 
 import json
 import multiprocessing

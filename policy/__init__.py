@@ -9,7 +9,7 @@ from .engine.release import VERSION
 
 __version__ = VERSION
 
-TYPE_CHECKING = False  # `python -m ortpolicy` must import nothing before `__main__` has set the path
+TYPE_CHECKING = False  # `python -m ortpolicy` must import nothing before `__main__` has set the path.
 if TYPE_CHECKING:
     from .api.inventories import discover as discover
     from .api.inventories import load_inventory as load_inventory

@@ -1,4 +1,4 @@
-"""The published JSON Schemas, made from the types. `python -m ortpolicy.formats` writes them."""
+"""`python -m ortpolicy.formats` makes the published JSON Schemas from the types, and writes them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from .tuning.report import Merged, ProgramTuning, Tuning
 
 @immutable
 class SavedPlan(Plan):
-    """All that a program needs to build and check the sessions."""
+    """A plan holds all that a program needs to build and check the sessions."""
 
     _: KW_ONLY
     id: str = field()
@@ -117,11 +117,11 @@ FORMATS: dict[str, Any] = {
     "audit-replay": Replay,
     "plan": ExportedPlan,
 }
-"""The type of each `kind` of file."""
+"""Each `kind` of file has one of these types."""
 
 
 def generate(kind: str) -> str:
-    """The text of `schemas/<kind>.schema.json`."""
+    """Return the text of `schemas/<kind>.schema.json`."""
     schema = TypeAdapter(FORMATS[kind]).json_schema()
     tidied = _tidied(schema)
     if "x-defined" in json.dumps(schema):
@@ -131,7 +131,7 @@ def generate(kind: str) -> str:
 
 
 def _tidied(schema: Any) -> Any:
-    """Without the titles that pydantic makes of field names, and with `specs.defined` resolved."""
+    """Drop the titles that pydantic makes of field names, and resolve `specs.defined`."""
     if isinstance(schema, list):
         return [_tidied(item) for item in schema]
     if not isinstance(schema, dict):

@@ -26,8 +26,8 @@ SMI_FIELDS = "uuid,name,driver_version,compute_cap,memory.total"
 
 def pack(folder: Path, python_version: str, loader: Path | None) -> int:
     wheels, pip = folder / "wheels", [sys.executable, "-m", "pip", "--quiet"]
-    wheels.mkdir(parents=True)  # a folder that exists might hold the wheels of an older release
-    with tempfile.TemporaryDirectory() as scratch:  # in the checkout, `build/` may hold files that are gone
+    wheels.mkdir(parents=True)  # A folder that exists might hold the wheels of an older release.
+    with tempfile.TemporaryDirectory() as scratch:  # The checkout's `build/` may hold files that are gone.
         source = shutil.copytree(
             HERE.parent, f"{scratch}/source", ignore=shutil.ignore_patterns(".*", "build")
         )
@@ -74,7 +74,7 @@ def run(results: Path) -> int:
 
 
 def nvml_faults(devices: list[dict]) -> list[str]:
-    """Where discovery differs from `nvidia-smi`."""
+    """List where discovery differs from `nvidia-smi`."""
     if not shutil.which("nvidia-smi"):
         print("there is no `nvidia-smi` here, so NVML was not tried")
         return []

@@ -1,1 +1,1 @@
-"""The public functions. Each wires the layers before it together, and imports only what it needs."""
+"""Each public function wires the layers before it together, and imports only what it needs."""

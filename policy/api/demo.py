@@ -1,4 +1,4 @@
-"""A model small enough to ship: one layer, y = relu(x @ w + b)."""
+"""`apply --demo` runs a model that is small enough to ship: y = relu(x @ w + b)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Getting an inventory: of this machine, or from a file."""
+"""An inventory is discovered on this machine, or read from a file."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def load_inventory(path: StrPath) -> Inventory:
     from ..language.inventories import read_inventory
 
     inventory = frozen(read_inventory(as_path("path", path)))
-    _ = targets_of(inventory)  # as for a model
+    _ = targets_of(inventory)  # Its facts are normalised now, so that no decision waits for that.
     return inventory
 
 
@@ -54,14 +54,14 @@ def discover(
         raise wrong_type("models", "what `load_model` returns", strangers[0])
     if context is not None and not isinstance(context, Mapping):
         raise wrong_type("context", "a dict", context)
-    read_context(context or {}, ruleset_of(policy).context)  # a slip shows even where no plugin is asked
+    read_context(context or {}, ruleset_of(policy).context)  # A slip shows even if no plugin is asked.
     return ask_eps(discover_inventory(ruleset_of(policy).catalog), policy, models, context)
 
 
 def ask_eps(
     inventory: Inventory, policy: Policy, models: Sequence[Model], context: ContextValues | None = None
 ) -> Inventory:
-    """This machine's inventory with the EPs' answers about these models, without discovering it again."""
+    """Add the EPs' answers about these models to this machine's inventory, without discovering it again."""
     from ..discovery.opinions import with_choices, with_verdicts
 
     judged = with_verdicts(inventory, policy, models, context)

@@ -1,4 +1,4 @@
-"""Loading a model's facts."""
+"""These functions load a model's facts."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def load_model(
 
 
 def load_opened_model(path: ModelSource, *, weights_folder: str | None = None) -> Model:
-    """The model that a governed program gave to `InferenceSession`; see `read_opened`."""
+    """Read the model that a governed program gave to `InferenceSession`."""
     return _ready(read_opened(_source(path), weights_folder))
 
 
@@ -89,5 +89,5 @@ def _source(path: ModelSource) -> Path | bytes:
 
 
 def _ready(model: Model) -> Model:
-    variant_facts_of(frozen(model))  # normalise its facts now, so that no decision waits for it
+    variant_facts_of(frozen(model))  # Its facts are normalised now, so that no decision waits for that.
     return model

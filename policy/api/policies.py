@@ -79,7 +79,7 @@ class LivePolicy:
             except InputError as error:
                 repeated = self.error is not None and self.error.diagnostics == error.diagnostics
                 self.error = error
-                if not repeated:  # a service that polls meets the same mistake until someone mends it
+                if not repeated:  # A service that polls meets the same mistake until someone mends it.
                     report("reload_failed", WARNING, error=error.summary, **old)
                 return False
             changed, mended = _identity(policy) != old, self.error is not None
@@ -112,16 +112,17 @@ def as_policy(source: PolicySource) -> Policy:
 
 def named_sources(source: PolicySource) -> list[str]:
     """Return what another process would load to get this policy. Raises InputError if that is not known."""
+    if source is None or isinstance(source, list | tuple):
+        return policy_sources(source or ())
     if not isinstance(source, Policy | LivePolicy):
-        several = source is None or isinstance(source, list | tuple)
-        return policy_sources((source or ()) if several else [source])  # type: ignore[arg-type, list-item]  # it refuses all but paths
+        return policy_sources([source])
     if (sources := _sources.get(as_policy(source))) is None:
         help = "pass its files, or what `load_policy` returned in this process"
         raise bad_input("worker processes could not load this policy, whose files are not known", help)
     return sources
 
 
-def policy_sources(given: Iterable[StrPath]) -> list[str]:
+def policy_sources(given: Iterable[object]) -> list[str]:
     """Return what to load: the given sources, else those of the variable, else the default policy."""
     named = [as_name("policy", source) for source in given]
     return named or _split(variable("ORTPOLICY_POLICY") or "") or ["builtin:default"]
@@ -156,6 +157,6 @@ def _identity(policy: Policy) -> dict[str, str]:
 
 
 def _announce(event: str, policy: Policy, signer: str | None, **more: object) -> None:
-    if listener(INFO):  # else the digest may never be needed
+    if listener(INFO):  # Otherwise the digest may never be needed.
         signed = {"signed_by": signer} if signer else {}
         report(event, INFO, **_identity(policy), **signed, sources=_sources[policy], **more)

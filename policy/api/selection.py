@@ -1,4 +1,4 @@
-"""Choosing among candidates in the form of the plugin ABI's `SelectBestModelCandidate`."""
+"""A policy chooses among candidates as the plugin ABI's `SelectBestModelCandidate` does."""
 
 from __future__ import annotations
 

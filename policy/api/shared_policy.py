@@ -24,7 +24,7 @@ from .policies import LivePolicy
 
 
 class SharedPolicy(LivePolicy):
-    """A live policy that saves each version that loads, for the other processes of its service.
+    """This live policy saves each version that loads, for the other processes of its service.
 
     The saved copy also spares them the parser, whose libraries the program may have in other versions.
 
@@ -48,7 +48,7 @@ class SharedPolicy(LivePolicy):
     ) -> None:
         self._file = None if list(sources) == ["builtin:default"] else _file_for(service, sources)
         self._context, self._loaded, self._inherited = context, loaded, inherited
-        self._origin: Note = {}  # the note of `current`, less its ruleset
+        self._origin: Note = {}  # This is the note of `current`, less its ruleset.
         super().__init__(*sources)
 
     def _load_first(self) -> tuple[Policy, str | None]:
