@@ -92,7 +92,7 @@ class OptionsRule:
     """This is an `options` rule, with what it offers: always the same, or by the row of its table."""
 
     def __init__(self, rule: Rule, context: Context) -> None:
-        self.matcher, self._context = Matcher(rule, context, _rows(rule, deny=False)), context
+        self.matcher, self._context = Matcher(rule, context, rule.rows("options")), context
         self._offers: dict[int, list[Offer]] = {}
 
     def finder(self, target: Target) -> Callable[[Facts], int | None]:
@@ -142,14 +142,14 @@ class Evaluator:
         given = {name: key.read(key.default) for name, key in self.context.items() if key.default is not None}
         self.defaults = context_facts(given)
         self.models = [Matcher(rule, self.context) for rule in ruleset.models]
-        self.backends = [Matcher(rule, self.context, _rows(rule, deny=False)) for rule in ruleset.backends]
+        self.backends = [Matcher(rule, self.context, rule.rows("backend")) for rule in ruleset.backends]
         self.denies: list[Matcher] = []
         self.keys: list[SortKey] = []
         for rule in ruleset.devices + ruleset.variants:
-            if (rows := _rows(rule, deny=True)) or rule.effect == "deny":
-                self.denies.append(Matcher(rule, self.context, rows))
-            if (rows := _rows(rule, deny=False)) or rule.effect not in ("deny", "table"):
-                self.keys.append(_sort_key(Matcher(rule, self.context, rows), self.context))
+            if "deny" in rule.effects:
+                self.denies.append(Matcher(rule, self.context, rule.rows("deny")))
+            if rule.effects - {"deny"}:
+                self.keys.append(_sort_key(Matcher(rule, self.context, rule.rows(*_POSITIONS)), self.context))
         self.options = [OptionsRule(rule, self.context) for rule in ruleset.options]
         # Threads that race put equal values in these.
         self.merges: dict[object, Merge] = {}
@@ -163,11 +163,6 @@ class Evaluator:
 
 def _is_of_target(name: str) -> bool:
     return name.startswith(("host.", "ep.", "device.")) and name not in _SET_BY_REQUEST
-
-
-def _rows(rule: Rule, *, deny: bool) -> list[int]:
-    effects = rule.table.effects if rule.table else ()
-    return [row for row, effect in enumerate(effects) if (effect == "deny") is deny]
 
 
 def _sort_key(matcher: Matcher, context: Context) -> SortKey:

@@ -86,6 +86,15 @@ class Rule:
     def builtin(self) -> bool:
         return self.file.startswith(BUILTIN)
 
+    @property
+    def effects(self) -> set[str]:
+        """Return the rule's effect, or those of its table's rows."""
+        return set(self.table.effects) if self.table else {self.effect}
+
+    def rows(self, *effects: str) -> list[int]:
+        """Return the rows of its table that have one of these effects."""
+        return [row for row, own in enumerate(self.table.effects if self.table else ()) if own in effects]
+
     def tests(self) -> Iterator[Condition]:
         """Yield every test that the rule makes. A table's column is one test, with its distinct cells."""
         entries = self.order.entries if self.order else ()

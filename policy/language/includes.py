@@ -68,7 +68,7 @@ class Includes:
             elif self._inputs.snapshot.is_folder(path):
                 self._follow_folder(path)
             else:
-                self._read(path, str(path))
+                self._read(path)
         except InputError:
             self.complete = False
             raise
@@ -82,15 +82,16 @@ class Includes:
         mistakes: list[Diagnostic] = []
         for path in reversed(paths):
             try:
-                self._read(path, str(path))
+                self._read(path)
             except InputError as error:
                 mistakes += error.diagnostics
         if mistakes:
             raise InputError(*mistakes)
 
-    def _read(self, path: Path, name: str) -> None:
+    def _read(self, path: Path, builtin: str | None = None) -> None:
+        name = builtin or (f"./{path}" if str(path).startswith(BUILTIN) else str(path))
         text = self._inputs.text(path, size_limit(path))
-        identity = name if name.startswith(BUILTIN) else os.path.normcase(self._inputs.snapshot.resolve(path))
+        identity = builtin or os.path.normcase(self._inputs.snapshot.resolve(path))
         if identity in self._open:
             chain = [*self._open.values(), name][list(self._open).index(identity) :]
             raise bad_input(f"the includes form a cycle: {' -> '.join(chain)}")

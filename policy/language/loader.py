@@ -24,7 +24,7 @@ from .rules import SECTIONS, RuleParser
 from .sheets import Sheet, count_lines
 from .sources import FilesRead, trust_file
 from .vocabulary import Vocabulary
-from .when import WhenParser
+from .when import WhenParser, scope_of
 
 _FULL_TABLES = 4  # A policy's rules may read as much as this many of the largest tables.
 
@@ -85,9 +85,12 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
     for section, file in product(SECTIONS, files):
         parser = RuleParser(file, section, vocabulary, sheets)
         for node in file.root.at(section).each():
-            sections[section].append(rule := parser.rule(node))
-            if rule.id and (first := nodes.setdefault(rule.id, node)) is not node:
+            rule = parser.rule(node)
+            if (first := nodes.setdefault(rule.id, node)) is node:
+                sections[section].append(rule)
+            elif rule.id:
                 _report_repeated_id(rule, first, node)
+    sections = {section: locked_first(rules, nodes) for section, rules in sections.items()}
     disables = [
         (name.strip(), node)
         for file in files
@@ -96,13 +99,14 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
     ]
     rules = {rule.id: rule for rules in sections.values() for rule in rules}
     disabled, exempt = _disabled(disables, rules, vocabulary)
-    check_locks(list(rules.values()), files, vocabulary.catalog, nodes)
+    report.raise_any()
+    check_locks(sections, files, vocabulary.catalog, nodes)
     report.raise_any()
 
     removed = {each.id for each in disabled if not each.partly}
     kept: dict[str, Any] = {}
     for section, listed in sections.items():
-        left = (rule for rule in locked_first(listed) if rule.id not in removed)
+        left = (rule for rule in listed if rule.id not in removed)
         kept[section] = tuple(replace(rule, exempt=exempt.get(rule.id, ())) for rule in left)
     catalog = vocabulary.catalog
     ruleset = Ruleset(vocabulary.context, catalog=catalog, disabled=disabled, edition=EDITION, **kept)
@@ -124,9 +128,11 @@ def _disabled(
     disabled = []
     exempt: dict[str, tuple[Condition, ...]] = {}
     for id, node in disables:
+        rule = rules.get(id)
         if partly := not node.scalar and "when" in node.value:
-            exempt[id] = (*exempt.get(id, ()), WhenParser(vocabulary).optional(node))
-        if (rule := rules.get(id)) is None:
+            parser = WhenParser(vocabulary, scope_of(rule.effects if rule else ()))
+            exempt[id] = (*exempt.get(id, ()), parser.optional(node))
+        if rule is None:
             continue
         disabled.append(Disabled(id, node.document.name, node.line, partly))
         if rule.locked:

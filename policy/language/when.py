@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from ..engine.conditions import ALWAYS, Condition, all_of, reference
@@ -26,7 +26,7 @@ class Scope(NamedTuple):
             raise bad_input(f"{self.reader} cannot read `{name}`", self.help)
 
 
-_OF_THE_REQUEST = ("model.name", "model.arch", "model.version", "caller.package")
+_OF_THE_REQUEST = ("model.name", "model.arch", "model.version", "caller.package", "caller.optimization")
 
 ANYWHERE = Scope(lambda _: True)
 BEFORE_BACKEND = Scope(lambda name: name != "backend", "a `backends` rule", "these rules are what chooses it")
@@ -45,6 +45,11 @@ BEFORE_PLUGINS = Scope(
     "a plugin's `when`",
     "it is judged on host facts, before any EP is loaded",
 )
+
+
+def scope_of(effects: Collection[str]) -> Scope:
+    """Return what is known of a candidate by the time that a rule with these effects is judged."""
+    return OF_A_FILE if "supply" in effects else BEFORE_BACKEND if "backend" in effects else ANYWHERE
 
 
 class WhenParser:

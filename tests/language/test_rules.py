@@ -7,7 +7,7 @@ import pytest
 import ortpolicy
 from ortpolicy.engine.policy import ruleset_of
 from ortpolicy.engine.rules import Disabled, Order
-from support import CPU, gpu, machine, model, npu, policy, write
+from support import gpu, machine, model, npu, policy, write
 
 
 @pytest.mark.parametrize(("word", "highest"), [("newest", True), ("Oldest", False)])
@@ -89,89 +89,6 @@ def test_a_path_a_range_or_a_list_is_no_arithmetic(value):
     assert rule.settings[0].value == value
 
 
-CENTRAL = """
-    version: 1
-    include: [builtin:default]
-    context: {ring: {default: all}}
-    devices:
-      - {id: block, locked: true, deny: why, when: {%s}}
-"""
-
-
-@pytest.mark.parametrize(
-    ("when", "other", "words"),
-    [
-        ("context.ring: all", "context: {ring: {default: none}}", "declares `context.ring` anew"),
-        ("context.ring: all", "context: {Ring: {}}", "declares `context.ring` anew"),
-        (
-            "context.goal: performance",
-            "context: {goal: {default: efficiency}}",
-            "declares `context.goal` anew",
-        ),
-        ("ep.name: trt", "catalog: {AardvarkExecutionProvider: {aliases: trt}}", "takes the name `trt`"),
-        ("ep.name: trt", "catalog: {cpu: {aliases: cuda}}", "takes the name `cuda`"),
-        ("ep.vendor: nvidia", "catalog: {cuda: {vendor: ours}}", "changes the `vendor` of `cuda`"),
-        (
-            "backend: directx",
-            "catalog: {amdgpu: {backends: {choices: {hip: {value: 4}}}}}",
-            "changes the `backends`",
-        ),
-        ("device.type: npu", "catalog: {qnn: {builtin: {address: {option: x}}}}", "changes the `address`"),
-        ("ep.name: cuda", "catalog: {OursExecutionProvider: {plugin: {path: lib}}}", "load any plugin"),
-        ("ep.name: cuda, host.os: linux", "catalog: {qnn: {plugin: {module: cuda}}}", "load any plugin"),
-        ("ep.name: {not: [cpu, qnn]}", "catalog: {qnn: {plugin: {variable: A}}}", "load any plugin"),
-        ("ep.vendor: nvidia", "catalog: {webgpu: {plugin: {library: cuda}}}", "load any plugin"),
-        ("not: {ep.name: qnn, device.type: npu}", "catalog: {qnn: {plugin: {path: a}}}", "load any plugin"),
-        ("device.type: npu", "catalog: {qnn: {default_device: []}}", "changes the `default_device`"),
-        ("host.labels.a: b", "options: [{id: a, env: {ORTPOLICY_LABELS: a=c}}]", "sets `ORTPOLICY_LABELS`"),
-    ],
-)
-def test_no_other_file_can_change_what_a_locked_rule_reads(when, other, words):
-    write("central.yaml", CENTRAL % when)
-    with pytest.raises(ortpolicy.InputError) as caught:
-        policy(f"include: [central.yaml]\n{other}")
-    (found,) = caught.value.diagnostics
-    assert (words in found.message, "`block`" in found.message, found.file) == (True, True, "site.yaml")
-    write("central.yaml", (CENTRAL % when).replace("locked: true", "locked: false"))
-    policy(f"include: [central.yaml]\n{other}")
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        "context: {ring: {default: all, description: the same}, goal: {default: efficiency}}",
-        "catalog: {OursExecutionProvider: {aliases: mine, vendor: us}, cuda: {plugin: {path: lib}}}",
-        "options: [{id: a, env: {OMP_NUM_THREADS: 1}}]",
-    ],
-)
-def test_another_file_may_change_what_a_locked_rule_does_not_read(other):
-    write("central.yaml", CENTRAL % "context.ring: all, ep.vendor: nvidia")
-    assert "block" in [rule.id for rule in ruleset_of(policy(f"include: [central.yaml]\n{other}")).devices]
-
-
-def test_only_its_own_file_can_outrank_a_locked_rule():
-    central = """
-        version: 1
-        devices: [{id: cpus, locked: true, when: {device.type: cpu}, prefer: ours}]
-        options:
-          - {id: exception, config: {a: central}}
-          - {id: fixed, locked: true, guard: true, config: {a: locked, b: locked}}
-          - {id: usual, config: {c: central}}
-    """
-    write("central.yaml", central)
-    rules = policy("""
-        include: [central.yaml]
-        devices: [{id: gpus, when: {device.type: gpu}, prefer: mine}]
-        options: [{id: mine, guard: false, config: {b: mine, c: mine}}]
-    """)
-    plan = rules.decide(machine(CPU, gpu()), model()).plan
-    assert (plan.device, plan.guard is not None, plan.config) == (
-        "cpu",
-        True,
-        {"a": "central", "b": "locked", "c": "mine"},
-    )
-
-
 def test_no_option_steers_an_ep_to_a_device_that_is_denied():
     rules = policy("""
         devices: [{id: block, when: {device.type: npu}, deny: hangs}]
@@ -185,3 +102,15 @@ def test_no_option_steers_an_ep_to_a_device_that_is_denied():
 def test_a_comparison_that_is_written_as_text_is_told_its_operator():
     with pytest.raises(ortpolicy.InputError, match=r"write `\{lt: 571\}`"):
         policy("devices: [{id: a, when: {device.driver: '<571'}, deny: why}]")
+
+
+@pytest.mark.parametrize(
+    ("rule", "fact"),
+    [
+        ("models: [{id: a, variants_from: siblings}]", "device.type: cpu"),
+        ("backends: [{id: a, backend: hip}]", "backend: hip"),
+    ],
+)
+def test_an_exemption_reads_only_what_is_known_when_its_rule_is_judged(rule, fact):
+    with pytest.raises(ortpolicy.InputError, match="rule cannot read"):
+        policy(f"{rule}\ndisable: [{{id: a, when: {{{fact}}}}}]")

@@ -41,14 +41,14 @@ def dead_rules(policy: CheckedPolicy) -> Iterator[Finding]:
 
     # A table gives way where its first matching row names a backend of another EP.
     owners = [_umbrellas(ruleset.catalog, rule, whole=bool(rule.table)) for rule in ruleset.backends]
-    routes = [_rows(rule, "backend") for rule in ruleset.backends]
+    routes = [rule.rows("backend") for rule in ruleset.backends]
     backends = PriorRules(prover, list(map(PriorRule, ruleset.backends, routes, owners)))
     for position, rule in enumerate(ruleset.backends):
         yield from _RuleProof(policy, rule, backends, position, _umbrellas(ruleset.catalog, rule)).findings()
 
     # Every `deny` comes before every rule that ranks, wherever it stands.
     rules = ruleset.devices + ruleset.variants
-    denying = [PriorRule(r, rows) for r in rules if (rows := _rows(r, "deny")) or r.effect == "deny"]
+    denying = [PriorRule(rule, rule.rows("deny")) for rule in rules if "deny" in rule.effects]
     denies, positions = PriorRules(prover, denying), {each.rule.id: n for n, each in enumerate(denying)}
     for rule in rules:
         count = positions.get(rule.id, 0 if rule.order else len(denying))
@@ -64,10 +64,6 @@ def _umbrellas(catalog: Catalog, rule: Rule, *, whole: bool = False) -> list[str
     enough = all if whole else any
     owners = (ep for ep in catalog.eps if ep.backends and enough(b in ep.backends.choices for b in named))
     return [ep_key(ep.name) for ep in owners]
-
-
-def _rows(rule: Rule, effect: str) -> list[int]:
-    return [row for row, own in enumerate(rule.table.effects if rule.table else ()) if own == effect]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _IDENTIFIERS = ("device.id", "device.pci", "device.uuid")  # The alphabet is the
 
 
 def ranks(rule: Rule) -> bool:
-    return any(effect != "deny" for effect in (rule.table.effects if rule.table else [rule.effect]))
+    return bool(rule.effects - {"deny"})
 
 
 def idle_sort_keys(policy: CheckedPolicy) -> Iterator[Finding]:
