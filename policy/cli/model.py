@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ..api.models import load_model
+from ..api.models import load_as_opened, load_model
 from ..engine.facts import FACTS
 from ..engine.model import VariantFacts, variant_facts_of
 from ..engine.text import columns, counted, printable
@@ -36,7 +36,10 @@ def command(path: Path, arch: str | None, component: str | None, as_json: bool) 
         show_json(model.to_dict())
         return
     variants = ([printable(f"variant {v.variant.name}"), *columns(_rows(v))] for v in variant_facts_of(model))
-    show(printable(f"{model.name}: {counted(len(model.variants), 'variant')}"), *variants)
+    title = f"{model.name}: {counted(len(model.variants), 'variant')}"
+    if (governed := load_as_opened(path, component=component).name) != model.name:
+        title += f"; under `run`, its `model.name` is {governed}"
+    show(printable(title), *variants)
 
 
 def _rows(described: VariantFacts) -> Iterator[list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from .candidates import FIT, Candidate, list_candidates, request_facts
 from .ep_settings import Surroundings
@@ -75,7 +76,7 @@ class Evaluation:
     def unmet_preferences(self) -> Iterator[tuple[Rule, Candidate | None]]:
         """Yield the user's rules that prefer a kind of variant of which none can run here.
 
-        Each comes with a variant of that kind that does not fit, if there is one.
+        Each comes with a variant that does not fit and is of that kind, or cannot be read and so may be.
         """
         for key in self.evaluator.keys:
             rule = key.matcher.rule
@@ -91,12 +92,14 @@ class Evaluation:
             truths = (preferred.given(facts, lambda name: name not in _OF_A_VARIANT) for facts in left)
             matching = [each for each in self.candidates if preferred.holds(each.facts)]
             if any(truth is not False for truth in truths) and all(each.variant.misfit for each in matching):
-                yield rule, next(iter(matching), None)
+                misfits = (each for each in self.candidates if each.variant.misfit)
+                unread = (each for each in misfits if not (each.variant.digest or each.variant.precision))
+                yield rule, next(chain(matching, unread), None)
 
     def _withdraw_unless_supplied(self, source: str | None) -> None:
         """Remove the variants that were supplied under another policy, if this one would not supply them."""
         supply = self.models_rule and self.models_rule.rule.supply
-        if self.request.caller is not None and source != (supply and supply.source):
+        if self.request.caller is not None and source != (supply and supply.origin):
             for candidate in (each for each in self.candidates if each.variant_facts.position):
                 candidate.unfit, candidate.denied_by = (FIT, "no `models` rule supplies it"), None
 

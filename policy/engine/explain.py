@@ -128,7 +128,7 @@ def _variants(evaluation: Evaluation) -> Iterator[str]:
         start = f"  `{rule.id}` ({rule.file}:{rule.line}) prefers a variant that"
         if not source:
             yield f"{start} only a `models` rule could supply{_why_unsupplied(evaluation)}"
-        elif misfit is None:
+        elif misfit is None and len(model.variants) > 1:  # Otherwise a warning says that it has none.
             yield f"{start} is not among them"
 
 

@@ -119,7 +119,7 @@ class Supplied:
     """This says that a `models` rule made a model out of one file, which is the model's first variant."""
 
     opened: Model  # This is the file as the program opened it, which `models` rules read.
-    source: str | None = None  # This is the rule's `variants_from`.
+    source: str | None = None  # This is the `origin` of the rule's supply.
     problem: str | None = None  # This says why that gave no variants.
 
 

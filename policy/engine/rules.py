@@ -57,6 +57,11 @@ class Supply:
     folder: str = ""  # Relative paths start here.
     bundled: Model | None = None  # This is what `source` held when the bundle was made.
 
+    @property
+    def origin(self) -> str | None:
+        """Return where the variants come from, as a record and an explanation name it."""
+        return f"{self.source} ({self.component})" if self.component else self.source
+
 
 @immutable
 class Rule:

@@ -56,7 +56,7 @@ def _lost_variants(evaluation: Evaluation) -> Iterator[str]:
         yield f"{start}: there is none but its own file; download or make one, or narrow the `models` rule"
     for rule, misfit in evaluation.unmet_preferences():
         if misfit is not None:
-            yield f"rule `{rule.id}` prefers `{misfit.variant.files[0].path}`, but {misfit.variant.misfit}"
+            yield f"rule `{rule.id}` cannot have `{misfit.variant.files[0].path}`: {misfit.variant.misfit}"
 
 
 def _idle_pins(evaluation: Evaluation) -> Iterator[str]:

@@ -20,20 +20,20 @@ from .variant_options import OptionVetter, session_value
 from .variants import complete, is_saved
 
 
-def realise(model: Model, folder: Path, manifest: Node | None = None) -> Model:
+def realise(model: Model, folder: Path, manifest: Node | None = None, lenient: bool = False) -> Model:
     """Complete a declared model. Report mistakes at their places in the `manifest`, or raise the first."""
     budget, variants = Budget(), []
     common = list(manifest.at("samples").each()) if manifest else []
     for position, variant in enumerate(model.variants):
         if not budget.spent:
             node = manifest and manifest.at("variants").at(position)
-            usable = _usable(variant, folder, node, budget)
+            usable = _usable(variant, folder, node, budget, lenient)
             listed = [*common, *node.at("samples").each()] if node else []
             variants.append(replace(usable, samples=_samples(usable, is_saved(variant), folder, listed)))
     return replace(model, variants=tuple(variants))
 
 
-def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget) -> Variant:
+def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget, lenient: bool) -> Variant:
     def at(*route: str) -> AbstractContextManager[None]:
         return blaming(reduce(Node.at, route, node), key=True) if node else nullcontext()
 
@@ -48,7 +48,7 @@ def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget) -
     variant = replace(variant, files=files, **options)
     if node is None or node.flawless:
         with at("files"):
-            return complete(variant, budget)
+            return complete(variant, budget, lenient)
     return variant
 
 

@@ -40,7 +40,7 @@ class GenaiConfig(NamedTuple):
         return next((self.eps[role] for role in roles if role in self.eps), None)
 
 
-def read_folder(folder: Path, component: str | None) -> Model:
+def read_folder(folder: Path, component: str | None, lenient: bool) -> Model:
     home = folder.parent if folder.name == "onnx" else folder  # It has the model's name and config.
     genai = read_genai(folder / GENAI_CONFIG) if is_file(folder / GENAI_CONFIG) else None
     if genai:
@@ -61,7 +61,7 @@ def read_folder(folder: Path, component: str | None) -> Model:
         variant = Variant(name, parts, ep=genai.only_ep(roles) if genai else None, metadata={**metadata})
         distinct.setdefault(tuple(files[role] for role in roles), variant)
     budget = Budget()
-    variants = sorted((complete(each, budget) for each in distinct.values()), key=_preference)
+    variants = sorted((complete(each, budget, lenient) for each in distinct.values()), key=_preference)
     return Model(folder_name(home), tuple(variants), arch)
 
 

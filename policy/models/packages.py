@@ -38,7 +38,7 @@ def is_package(root: Node) -> bool:
     return isinstance(root.value, dict) and not root.value.keys().isdisjoint({"schema_version", "components"})
 
 
-def read_package(root: Node, manifest: Path, component: str | None) -> Model:
+def read_package(root: Node, manifest: Path, component: str | None, lenient: bool) -> Model:
     report, paths = root.document.report, PackagePaths(root, manifest)
     name = (_text(root, "package_name") or "").strip() or folder_name(manifest.parent)
     version, nodes = _text(root, "package_version"), _components(root.at("components"))
@@ -53,7 +53,7 @@ def read_package(root: Node, manifest: Path, component: str | None) -> Model:
         raise bad_input(f"the package `{manifest.parent}` has no variant for ONNX Runtime")
     variants = next(iter(components.values())) if len(components) == 1 else _as_roles(components)
     variants = reader.inheriting(root, variants)
-    completed = tuple(complete(each, reader.budget) for each in variants)
+    completed = tuple(complete(each, reader.budget, lenient) for each in variants)
     return Model(name, completed, reader.arch, model_version=version)
 
 

@@ -20,7 +20,7 @@ from .file_names import PLAIN, identify
 from .integrity import CHECKSUM, parse_checksum
 from .paths import is_file, is_folder
 from .variant_options import WEIGHTS_FOLDER
-from .variants import complete, complete_leniently
+from .variants import complete, complete_opened
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
 _MANIFESTS = [stem + suffix for stem in ("manifest", "model") for suffix in _DOCUMENTS]
@@ -35,15 +35,19 @@ def read_model(
     arch: str | None = None,
     sha256: str | None = None,
     component: str | None = None,
+    lenient: bool = False,
 ) -> Model:
-    """Read an ONNX file or its bytes, a manifest, an ORT model package, or a folder of ONNX files."""
+    """Read an ONNX file or its bytes, a manifest, an ORT model package, or a folder of ONNX files.
+
+    If `lenient`, a variant whose files cannot be read is a misfit, and does not keep the others from loading.
+    """
     if isinstance(source, bytes):
         model = _file(InMemory(source), sha256, component)
     elif is_folder(path := source.absolute()) or path.suffix.lower() in _DOCUMENTS:
         if sha256 is not None:
             help = "give each file its `sha256` in a manifest"
             raise bad_input(f"`sha256` is for one ONNX file, which `{path}` is not", help)
-        model = _folder(path, component) if is_folder(path) else _document(path, component)
+        model = (_folder if is_folder(path) else _document)(path, component, lenient)
     else:
         model = _file(str(path), sha256, component)
     return replace(model, name=name or model.name, arch=model.arch if arch is None else arch)
@@ -60,7 +64,7 @@ def read_opened(source: Path | bytes, weights_folder: str | None = None) -> Mode
     if not isinstance(source, bytes):
         name, variant_name = identify(Path(os.path.normpath(path)))
     config = {WEIGHTS_FOLDER: str(Path(weights_folder).absolute())} if weights_folder else {}
-    variant = complete_leniently(Variant(variant_name, (ModelFile(path),), config=config))
+    variant = complete_opened(Variant(variant_name, (ModelFile(path),), config=config))
     return Model(name or _own_name(variant.files[0]), (variant,))
 
 
@@ -81,7 +85,7 @@ def _own_name(file: ModelFile) -> str:
     return Path(file.path).stem.strip() or PLAIN
 
 
-def _folder(folder: Path, component: str | None) -> Model:
+def _folder(folder: Path, component: str | None, lenient: bool) -> Model:
     from .folders import read_folder
 
     candidates = filter(is_file, (folder / name for name in _MANIFESTS))
@@ -89,27 +93,27 @@ def _folder(folder: Path, component: str | None) -> Model:
     if len(found) > 1:
         names = " and ".join(f"`{path.name}`" for path in found)
         raise bad_input(f"`{folder}` holds {names}", "name the one that you mean")
-    return _document(found[0], component) if found else read_folder(folder, component)
+    return _document(found[0], component, lenient) if found else read_folder(folder, component, lenient)
 
 
-def _document(path: Path, component: str | None) -> Model:
+def _document(path: Path, component: str | None, lenient: bool) -> Model:
     from ..language.documents import Document, Report
     from .folders import GENAI_CONFIG, read_folder
     from .packages import is_package, read_package
 
     if path.name == GENAI_CONFIG and is_file(path):
-        return read_folder(path.parent, component)
+        return read_folder(path.parent, component, lenient)
     text = read_text(path, limits.DOCUMENT_BYTES)
     if path.suffix.lower() == ".json":
         root = Document(str(path), text, Report(), json_first=True).root
         if is_package(root):
-            return read_package(root, path, component)
+            return read_package(root, path, component, lenient)
     if component is not None:
         raise bad_input(f"`{path}` is a manifest, so it has no component `{component}`")
-    return _manifest(path, text)
+    return _manifest(path, text, lenient)
 
 
-def _manifest(path: Path, text: str) -> Model:
+def _manifest(path: Path, text: str, lenient: bool) -> Model:
     """Read a manifest, and look at the files that it names.
 
     What its text declares is cached, which spares a warm start pydantic and the YAML parser.
@@ -120,14 +124,14 @@ def _manifest(path: Path, text: str) -> Model:
     key, content = ("manifest", str(path)), digest(text)
     if (entry := recall(*key)) and entry["content"] == content:
         with suppress(InputError):  # It is then read again, for every mistake and its place.
-            return realise(from_plain(Model, entry["declared"]), path.parent)
+            return realise(from_plain(Model, entry["declared"]), path.parent, None, lenient)
 
     from .manifests import parse_declared
 
     report = Report()
     root = Document(str(path), text, report, json_first=text.lstrip().startswith("{")).root
     declared = parse_declared(root)
-    model = declared and realise(declared, path.parent, root)
+    model = declared and realise(declared, path.parent, root, lenient)
     report.raise_any()
     assert model is not None
     remember({"content": content, "declared": to_plain(declared, sparse=True)}, *key)

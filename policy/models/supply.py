@@ -55,7 +55,7 @@ def with_variants(
     evaluation = evaluation_of(policy.decide(inventory, opened, **request))
     if (matcher := evaluation.models_rule) is None or (supply := matcher.rule.supply) is None:
         return opened
-    if model.supplied and model.supplied.source == supply.source and supply.bundled is None:
+    if model.supplied and model.supplied.source == supply.origin and supply.bundled is None:
         return model
     listed, problem = _listed(opened, supply)
     own, others = _apart(opened.variants[0], listed.variants)
@@ -64,7 +64,7 @@ def with_variants(
     samples = tuple(below(Path(supply.folder), path) for path in supply.samples)
     variants = [replace(each, samples=samples + each.samples) for each in _named_apart([own, *others])]
     arch, version = opened.arch or listed.arch, opened.model_version or listed.model_version
-    supplied = Supplied(opened, supply.source, problem)
+    supplied = Supplied(opened, supply.origin, problem)
     return frozen(Model(opened.name, tuple(variants), arch, version, supplied=supplied))
 
 
@@ -84,7 +84,7 @@ def watched_paths(decision: Decision) -> list[str]:
     return [*source, *files, *set(map(os.path.dirname, files))]
 
 
-def read_supply(supply: Supply) -> Model:
+def read_supply(supply: Supply, *, lenient: bool = False) -> Model:
     """Read the manifest, package or folder that a rule names, unless a bundle has it. Raises InputError."""
     folder = Path(supply.folder)
 
@@ -93,7 +93,11 @@ def read_supply(supply: Supply) -> Model:
 
     if supply.bundled is not None:
         return _with_paths(supply.bundled, located)
-    return read_model(Path(below(folder, supply.source or "")), component=supply.component)
+    path = Path(below(folder, supply.source or ""))
+    model = read_model(path, component=supply.component, lenient=lenient)
+    if model.variants[0].files[0].path == str(path):  # One ONNX file has no name for its variant but its own.
+        return replace(model, variants=(replace(model.variants[0], name=model.name),))
+    return model
 
 
 def portable(supply: Supply) -> Model:
@@ -134,9 +138,9 @@ def _listed(opened: Model, supply: Supply) -> tuple[Model, str | None]:
     if supply.source is None:
         return nothing, None
     try:
-        return _siblings(opened) if supply.source == SIBLINGS else read_supply(supply), None
+        return _siblings(opened) if supply.source == SIBLINGS else read_supply(supply, lenient=True), None
     except InputError as error:
-        return nothing, error.diagnostics[0].message
+        return nothing, error.summary
 
 
 def _siblings(opened: Model) -> Model:
@@ -155,10 +159,7 @@ def _siblings(opened: Model) -> Model:
     variants = [replace(own, name=own_name) if own.name == DEFAULT_VARIANT else own]
     for file, name in names.items():
         variant = Variant(name, (ModelFile(str(file)),), metadata=cpu_metadata(name))
-        try:
-            variants.append(complete(variant, budget))
-        except InputError as error:
-            variants.append(replace(variant, misfit=error.diagnostics[0].message))
+        variants.append(complete(variant, budget, lenient=True))
     variants.sort(key=lambda each: (each.files != own.files, -precision_bits(each.precision)))
     return replace(opened, variants=tuple(variants))
 
@@ -212,7 +213,7 @@ def _fitted(own: Variant, others: Sequence[Variant], recorded: Sequence[Variant]
     if _is_here(own):
         return [replace(v, misfit=v.misfit or _misfit(own, v), present=_exists(v)) for v in others]
     misfits = {each.digest: each.misfit for each in recorded}
-    return [replace(each, misfit=misfits.get(each.digest)) for each in others]
+    return [replace(each, misfit=each.misfit or misfits.get(each.digest)) for each in others]
 
 
 def _misfit(own: Variant, other: Variant) -> str | None:
@@ -228,7 +229,7 @@ def _misfit(own: Variant, other: Variant) -> str | None:
             return "the program's file has changed and this one has not; make it again, or touch it"
         mine, theirs = (read_interface(each.files[0].path) for each in (own, other))
     except InputError as error:
-        return error.diagnostics[0].message
+        return error.summary
     if mine is None or theirs is None:
         return "the inputs and outputs of the two cannot be compared"
     return difference(mine, theirs)

@@ -19,16 +19,24 @@ from .paths import exists
 _RESERVED = ("num_models", "role")  # They would change the meaning of a key-value candidate.
 
 
-def complete(variant: Variant, budget: Budget) -> Variant:
-    """Read what a variant does not declare. All the variants of a model share one `budget`."""
+def complete(variant: Variant, budget: Budget, lenient: bool = False) -> Variant:
+    """Read what a variant does not declare. All the variants of a model share one `budget`.
+
+    If its files cannot be read, raise InputError or, if `lenient`, give the reason as its `misfit`.
+    """
     if variant.present is not False and not is_saved(variant):
-        variant = _read(variant, budget)
+        try:
+            variant = _read(variant, budget)
+        except InputError as error:
+            if budget.spent or not lenient:
+                raise
+            return replace(variant, misfit=error.summary)
     # The role is part of the name of each of a sub-model's facts.
     budget.spend(sum(len(file.role or "") * len(file.metadata) for file in variant.files))
     return variant
 
 
-def complete_leniently(variant: Variant) -> Variant:
+def complete_opened(variant: Variant) -> Variant:
     """Complete one file that ORT is to judge. Only one that cannot be opened is an error.
 
     A program may hand ORT the external weights itself. The `size` and `digest` are then unknown.

@@ -13,9 +13,11 @@ from bundle_support import bundle
 from model_support import LFS_POINTER, as_hub_cache, matmul
 from ortpolicy.api.models import load_opened_model
 from ortpolicy.cli import main
+from ortpolicy.engine.policy import evaluation_of
+from ortpolicy.engine.warnings import alarms
 from ortpolicy.models.supply import decide_as_run
 from session_support import graph
-from support import CPU, inventory_data, machine, policy, write
+from support import CPU, inventory_data, machine, model_data, policy, write
 
 OTHER = "variants: [{id: other, when: {model.as_asked: false}, prefer: any will do}]\n"
 SIBLINGS = "models: [{id: ours, variants_from: siblings}]\n" + OTHER
@@ -95,7 +97,7 @@ def test_a_variant_fits_only_with_the_same_inputs_and_outputs(signature, reason)
     else:
         assert misfit(decision) == reason
         assert (
-            f"rule `other` prefers `{Path('model_int8.onnx').absolute()}`, but {reason}" in decision.warnings
+            f"rule `other` cannot have `{Path('model_int8.onnx').absolute()}`: {reason}" in decision.warnings
         )
 
 
@@ -112,6 +114,43 @@ def test_a_sibling_is_as_untrusted_as_any_model(make, reason):
     own = matmul("tiny/model.onnx")
     make("tiny/model_int8.onnx")
     assert reason in misfit(decide(own))
+
+
+def test_a_sibling_whose_precision_cannot_be_read_is_warned_of():
+    own, _ = matmul("model.onnx"), write("model_int8.onnx", LFS_POINTER)
+    decision = decide(own, SIBLINGS.replace("model.as_asked: false", "model.precision: int8"))
+    (warning,) = alarms(evaluation_of(decision))
+    assert "a Git LFS pointer" in warning
+
+
+@pytest.mark.parametrize("source", ["store", "store/listed.yaml", "store/package.json"])
+def test_a_damaged_variant_does_not_cost_the_others(source):
+    own, _ = matmul("own.onnx"), matmul("store/model_int8.onnx", scale=2)
+    write("store/model_fp16.onnx", LFS_POINTER)
+    paths = {name: f"model_{name}.onnx" for name in ("fp16", "int8")}
+    write("store/listed.yaml", model_data(*({"name": n, "files": [{"path": p}]} for n, p in paths.items())))
+    packaged = {
+        n: {"variant_directory": ".", "executor_info": {"ort": {"model_file": p}}} for n, p in paths.items()
+    }
+    write("store/package.json", {"schema_version": "1.0", "components": {"all": {"variants": packaged}}})
+    for _ in ("cold", "cached"):
+        decision = decide(own, SIBLINGS.replace("siblings", source))
+        assert decision.plan.variant == "int8"
+        assert "a Git LFS pointer" in decision.candidates[-1].reason
+    checked = CliRunner().invoke(main, ["check", "--strict", "site.yaml"])
+    assert (checked.exit_code, "a Git LFS pointer" in checked.output) == (1, True)
+
+
+def test_a_mistake_in_the_manifest_keeps_its_place():
+    write("listed.yaml", MANIFEST.replace("name: half", "nmae: half"))
+    decision = decide(matmul("model.onnx"), SIBLINGS.replace("siblings", "listed.yaml"))
+    assert "listed.yaml:5:6: unknown key `nmae`" in decision.warnings[0]
+    assert "listed.yaml:5:6" in CliRunner().invoke(main, ["check", "site.yaml"]).output
+
+
+def test_one_file_is_a_variant_of_its_own_name():
+    own, _ = matmul("model.onnx"), matmul("store/small.onnx", scale=2)
+    assert decide(own, SIBLINGS.replace("siblings", "store/small.onnx")).plan.variant == "small"
 
 
 def test_a_sibling_is_not_used_once_its_source_is_replaced_until_it_is_made_again():
@@ -149,7 +188,12 @@ def test_a_component_stands_in_for_one_file_of_several():
     assert {each.reason for each in decide(own, rule % "").candidates if not each.rank} == {
         "it has several sub-models, and the rule names no `component`"
     }
-    assert files(decide(own, rule % ", component: encoder_model"))["int8"] == "encoder_model_int8.onnx"
+    recorded = decide(own, rule % ", component: encoder_model")
+    assert files(recorded)["int8"] == "encoder_model_int8.onnx"
+    edited = decide_as_run(
+        policy(rule % ", component: decoder_model"), machine(CPU), recorded.model, caller={}
+    )
+    assert Path(edited.plan.files[0].path).name == "decoder_model.onnx"
 
 
 @pytest.mark.parametrize("included", [False, True])
@@ -208,3 +252,18 @@ def test_decide_with_a_caller_names_the_model_and_applies_the_rules_as_run_would
         "default",
         "default",
     ]
+
+
+def test_the_commands_say_what_a_models_rule_needs():
+    matmul("tiny/onnx/model.onnx"), policy(SIBLINGS), write("host.json", inventory_data(CPU))
+    assert "its `model.name` is tiny" in CliRunner().invoke(main, ["model", "tiny/onnx/model.onnx"]).output
+    case = {
+        "name": "a",
+        "inventory": "host.json",
+        "model": "tiny/onnx/model.onnx",
+        "expect": {"variant": "int8"},
+    }
+    write("a.test.yaml", {"version": 1, "policy": "site.yaml", "cases": [case]})
+    assert "a case that has a `caller`" in CliRunner().invoke(main, ["test"]).output
+    policy(SIBLINGS.replace("siblings", "sibling"))
+    assert "did you mean `siblings`" in CliRunner().invoke(main, ["check", "site.yaml"]).output

@@ -11,8 +11,8 @@ from pathlib import Path
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
-from ...engine.errors import InputError
-from ...engine.rules import SIBLINGS
+from ...engine.errors import Diagnostic, InputError, suggest
+from ...engine.rules import SIBLINGS, Rule
 from ...language.sources import packaged
 from ...models.paths import below, exists, is_absolute
 from ...models.supply import read_supply
@@ -57,9 +57,16 @@ def missing_variants(policy: CheckedPolicy) -> Iterator[Finding]:
             try:
                 read_supply(supply)
             except InputError as error:
-                for each in error.diagnostics:
-                    yield policy.at_rule("unreadable", rule, each.message, each.help, ("variants_from",))
+                yield from (_unreadable(policy, rule, each) for each in error.diagnostics)
         for position, sample in enumerate(supply.samples):
             if not is_absolute(sample) and not exists(below(Path(supply.folder), sample)):
                 message = f"there is no sample `{sample}`"
                 yield policy.at_rule("unreadable", rule, message, None, ("samples", position))
+
+
+def _unreadable(policy: CheckedPolicy, rule: Rule, mistake: Diagnostic) -> Finding:
+    """Point at a mistake in a manifest, and at the rule for one that has no place."""
+    if mistake.file is not None:
+        return Finding("unreadable", mistake, rule.id)
+    help = mistake.help or suggest(policy.node(rule).at("variants_from").text, [SIBLINGS], or_all=False)
+    return policy.at_rule("unreadable", rule, mistake.message, help, ("variants_from",))

@@ -61,15 +61,18 @@ class KnownNames:
             ids = (device.id for each in self.inventories for device in each.devices)
             return _among(name, (*DEVICE_TYPES, *ids), "the inventory has no device")
         if key == "variant":
-            return _among(name, (variant.name for variant in self.variants), "the model has no variant")
+            unsupplied = self.policy.ruleset.models and len({each.name for each in self.variants}) == 1
+            help = "a `models` rule adds variants only if it matches, in a case that has a `caller`"
+            names = (variant.name for variant in self.variants)
+            return _among(name, names, "the model has no variant", help if unsupplied else None)
         if name not in self.policy.nodes:
             near = suggest(name, self.policy.nodes, or_all=False)
             raise bad_input(f"the policy has no rule `{name}`", near)
         return name
 
 
-def _among(name: str, names: Iterable[str], complaint: str) -> str:
+def _among(name: str, names: Iterable[str], complaint: str, help: str | None = None) -> str:
     known = list(names)
     if fold(name) not in map(fold, known):
-        raise bad_input(f"{complaint} `{name}`", suggest(name, known))
+        raise bad_input(f"{complaint} `{name}`", help or suggest(name, known))
     return fold(name)
