@@ -7,6 +7,7 @@ catalog:
     hardware: {type: gpu, vendor: amd}
     address: {option: device_id, ordinal: hip}
     several_devices: false
+    narrows_int64: true  # as MIGraphX does, which is one of its backends
     plugin:
       variable: AMDGPU_EP_PATH
       module: onnxruntime_ep_amdgpu
@@ -58,6 +59,7 @@ catalog:
     hardware: {type: gpu, vendor: amd, os: linux}
     address: {option: device_id, ordinal: hip}
     several_devices: false
+    narrows_int64: true  # MIGraphX computes int64 in float32: all operators in older releases, a few in newer ones
     genai: {name: MIGraphXExecutionProvider}
     cache_variables: *migraphx-variables
     tune: {option: migraphx_exhaustive_tune, values: true}
@@ -107,6 +109,10 @@ catalog:
         static_pad_outputs: text
         static_pad_seq: boolean
         static_pad_seq_len: integer
+        has_user_compute_stream: pointer
+        user_compute_stream: pointer
+        migraphx_has_user_compute_stream: pointer
+        migraphx_user_compute_stream: pointer
 
   # ONNX Runtime dropped it in favour of MIGraphX, so only others' builds have it.
   ROCMExecutionProvider:

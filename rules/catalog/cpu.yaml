@@ -22,7 +22,7 @@ catalog:
     hardware: {type: cpu}
     several_devices: false
     builtin: {}
-    options: {use_arena: boolean}
+    options: {use_arena: boolean, threadpool_args: pointer}
 
   XnnpackExecutionProvider:
     vendor: google

@@ -1,4 +1,4 @@
-# DirectML, on any Windows GPU with Direct3D 12.
+# DirectML, on any Windows GPU with Direct3D 12. It narrows no int64: it has computed in 64 bits since its release 1.8.
 version: 1
 catalog:
   DmlExecutionProvider:

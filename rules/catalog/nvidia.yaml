@@ -23,6 +23,7 @@ catalog:
       enable_cuda_graph: boolean
       enable_cudnn: boolean
       enable_skip_layer_norm_strict_mode: boolean
+      external_data_loader_reading_threads: integer
       fuse_conv_bias: boolean
       gpu_mem_limit: size
       prefer_nhwc: boolean
@@ -67,6 +68,8 @@ catalog:
       trt_engine_cache_enable: boolean
       trt_engine_cache_path: folder
       trt_engine_cache_prefix: text
+      trt_engine_decryption_enable: boolean
+      trt_engine_decryption_lib_path: text
       trt_engine_hw_compatible: boolean
       trt_ep_context_embed_mode: integer
       trt_ep_context_file_path: text
@@ -78,6 +81,7 @@ catalog:
       trt_int8_enable: boolean
       trt_int8_use_native_calibration_table: boolean
       trt_layer_norm_fp32_fallback: boolean
+      trt_load_user_initializer: boolean
       trt_max_partition_iterations: integer
       trt_max_workspace_size: size
       trt_min_subgraph_size: integer
@@ -116,18 +120,24 @@ catalog:
       nv_detailed_build_log: boolean
       nv_dump_subgraphs: boolean
       nv_enable_profiling: boolean
+      nv_length_aux_stream_array: integer
       nv_max_shared_mem_size: size
       nv_max_workspace_size: size
       nv_multi_profile_enable: boolean
+      nv_multi_rotary_cache_concat_offset: integer
       nv_op_types_to_exclude: text
+      nv_persistent_context_memory: boolean
       nv_profile_max_shapes: text
       nv_profile_min_shapes: text
       nv_profile_opt_shapes: text
       nv_profiling_output_file: text
       nv_runtime_cache_path: folder
+      nv_target_sm: text
       nv_use_external_data_initializer: boolean
       nv_use_sync_gpu_allocator: boolean
       nv_weight_streaming_budget: text
+      nv_weight_stripped_engine_enable_experimental: boolean
       has_user_compute_stream: pointer
       user_compute_stream: pointer
       user_aux_stream_array: pointer
+      VkExternalComputeQueueDataParamsNV_data: pointer

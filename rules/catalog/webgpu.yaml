@@ -1,4 +1,4 @@
-# WebGPU, on any GPU with Vulkan, Direct3D 12 or Metal. Only `powerPreference` sways which one it takes.
+# WebGPU, on any GPU with Vulkan, Direct3D 12 or Metal. It picks its own GPU, which `powerPreference` sways.
 version: 1
 catalog:
   WebGpuExecutionProvider:
@@ -19,13 +19,29 @@ catalog:
     genai: {name: WebGPU}
     tune: {option: preferredLayout, values: NCHW}
     options:
+      adapterIndex: integer  # it counts Dawn's adapters, whose order discovery cannot see
       dawnBackendType: [D3D12, Vulkan]
-      dawnProcTable: pointer
+      defaultBufferCacheMode: &cache-modes [disabled, lazyRelease, simple, bucket]
+      deviceId: integer  # it numbers a context, not a GPU
       enableGraphCapture: boolean
       enableInt64: boolean
+      enableMatmulFp32Accumulation: boolean
+      enablePIXCapture: boolean
+      enableRobustness: boolean
       forceCpuNodeNames: text
+      kvCacheQuantizationBits: ["0", "4", "8"]
+      maxNumPendingDispatches: integer
+      maxStorageBufferBindingSize: size
+      maxStorageBuffersPerShaderStage: integer
+      multiRotaryCacheConcatOffset: integer
       powerPreference: [high-performance, low-power]
       preferredLayout: [NCHW, NHWC]
+      preserveDevice: boolean
+      queryResolveBufferCacheMode: *cache-modes
+      sessionBufferPoolGenerations: integer
+      storageBufferCacheMode: *cache-modes
+      uniformBufferCacheMode: *cache-modes
       validationMode: [disabled, wgpuOnly, basic, full]
+      dawnProcTable: pointer
       webgpuDevice: pointer
       webgpuInstance: pointer
