@@ -47,9 +47,14 @@ def genai_exporter(source: Path | None = None) -> Exporter:
     def chosen(output: Path | None) -> Path | None:
         return source or (output if has_content(output) else None)
 
+    def write(decision: Decision, plan: Plan, output: Path | None) -> Export:
+        if source and output and has_content(output):
+            _read(output)  # A merge from `source` replaces no file of another kind.
+        return _merged(decision, plan, chosen(output))
+
     return Exporter(
         "a genai_config.json with the plan in it",
-        lambda decision, plan, output: _merged(decision, plan, chosen(output)),
+        write,
         lambda decision, output: with_the_files_backend(decision, chosen(output)),
     )
 
@@ -125,18 +130,16 @@ def _configuration(path: Path | None, plan: Plan) -> Iterator[tuple[Path, Any]]:
     """Yield the file and its content. If the block finds content of another shape, raise InputError."""
     if path is None:
         require_regular(path := _models_own(plan))
-    config = _read(path)
-    allow_update(path)
     try:
-        yield path, config
+        yield path, _read(path)
     except (LookupError, TypeError, AttributeError):
-        help = "it needs the map `model.decoder`, whose `provider_options`, if any, are a list of maps"
-        raise bad_input("this is not a GenAI configuration", help, file=path) from None
+        raise _not_genai(path) from None
 
 
 def _read(path: Path) -> Any:
+    """Return a configuration, which the command may then replace. Raises InputError."""
     try:
-        return json.loads(read_text(path, limits.DOCUMENT_BYTES))
+        config = json.loads(read_text(path, limits.DOCUMENT_BYTES))
     except json.JSONDecodeError as error:
         source = error.doc.split("\n")[error.lineno - 1]
         raise InputError(
@@ -144,6 +147,16 @@ def _read(path: Path) -> Any:
         ) from None
     except (ValueError, RecursionError):
         raise bad_input("the file nests too deep, or holds a number that is too long", file=path) from None
+    match config:
+        case {"model": {"decoder": dict()}}:
+            allow_update(path)
+            return config
+    raise _not_genai(path)
+
+
+def _not_genai(path: Path) -> InputError:
+    help = "it needs the map `model.decoder`, whose `provider_options`, if any, are a list of maps"
+    return bad_input("this is not a GenAI configuration", help, file=path)
 
 
 def _providers(options: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:

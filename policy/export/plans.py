@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,7 +88,7 @@ def inexpressible(tool: str, keys: Iterable[Key]) -> list[str]:
 
 
 def as_json(decision: Decision, plan: Plan, path: Path | None = None) -> Export:
-    """Return the winner's whole plan, with the plans to try if it fails. It replaces an old file."""
+    """Return the winner's whole plan, with the plans to try if it fails. Keys that a user added stay."""
     fallbacks = [each.to_dict() for each in decision.fallbacks]
     document = {
         "version": 1,
@@ -96,4 +97,15 @@ def as_json(decision: Decision, plan: Plan, path: Path | None = None) -> Export:
         **plan.to_dict(),
         "fallbacks": fallbacks,
     }
-    return Export(json.dumps(document, indent=2) + "\n")
+    return Export(json.dumps(_old_plan(path) | document, indent=2) + "\n")
+
+
+def _old_plan(path: Path | None) -> dict[str, Any]:
+    """Refuse any other file: this is the default format, so a forgotten `--format` would destroy it."""
+    if not (text := old_text(path)).strip():
+        return {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(old := json.loads(text), dict) and old.get("kind") == "plan":
+            return old
+    help = "name its format with `--format`, or write to another file"
+    raise bad_input("this file is not an exported plan, so it is left as it is", help, file=path)

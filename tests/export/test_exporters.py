@@ -113,3 +113,24 @@ def test_genai_keeps_the_settings_of_a_file_that_is_not_the_models_own():
     export("genai", None, ["-o", path])
     merged = json.loads(path.read_bytes())
     assert (merged["search"], "session_options" in merged["model"]["decoder"]) == ({"top_k": 7}, True)
+
+
+@pytest.mark.parametrize("flags", [("json",), ("genai", "--genai-config", "genai_config.json")])
+@pytest.mark.parametrize("text", ["max_batch_size: 8\n", '{"search": {"top_k": 7}}', '["plan"]'])
+def test_a_file_of_another_kind_is_not_replaced(flags, text):
+    path = write("mine.txt", text)
+    result = export(flags[0], flags=[*flags[1:], "-o", "mine.txt"])
+    assert (result.exit_code, path.read_text(), "mine.txt" in result.stderr) == (2, text, True)
+
+
+def test_a_plan_is_written_over_an_older_one_and_keeps_the_keys_that_were_added():
+    export("json", SETTINGS["env"], flags=["-o", "plan.json"])
+    write("plan.json", json.loads(Path("plan.json").read_bytes()) | {"owner": "ops"})
+    export("json", flags=["-o", "plan.json"])
+    assert json.loads(Path("plan.json").read_bytes()) == json.loads(export("json").stdout) | {"owner": "ops"}
+
+
+def test_a_merge_from_an_original_can_be_repeated_onto_the_models_own_file():
+    write("original.json", {"model": {"decoder": {}}, "search": {"top_k": 7}})
+    export("genai", flags=["--genai-config", "original.json", "-o", "genai_config.json"])
+    assert json.loads(Path("genai_config.json").read_bytes())["search"] == {"top_k": 7}
