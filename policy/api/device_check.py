@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..engine.inventory import EpDevice, Inventory
-from ..engine.plan import Plan, default_tolerance
+from ..engine.plan import Plan
 from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.release import VERSION
 from ..engine.request import ContextValues
@@ -19,7 +19,7 @@ from ..trials.causes import why_left_out
 from ..trials.child import CrashError, HangError, in_child
 from ..trials.samples import Sample
 from ..trials.trial import Trial
-from ..trials.verdict import Verdict
+from ..trials.verdict import Verdict, tolerance_of
 from .models import load_model
 
 CHECK_MODEL = Path(__file__).with_name("check.onnx")
@@ -85,7 +85,7 @@ def _check(decision: Decision, entry: EpDevice, timeout: float) -> TargetCheck:
     # The EP stands alone, or one behind it could answer in its place.
     plan = replace(decision.plan, providers=decision.plan.providers[:1], compile=False, min_node_share=None)
     device_type = evaluation_of(decision).ranked[0].target.device.type
-    tolerance = plan.guard.tolerance if plan.guard else default_tolerance("fp32", device_type)
+    tolerance = tolerance_of(plan, "fp32", device_type)
     try:
         verdict, observed = in_child(_run, plan, tolerance, timeout=timeout, env=plan.env)
     except CrashError as error:
@@ -109,8 +109,8 @@ def _run(plan: Plan, tolerance: float) -> tuple[Verdict, Observation]:
     patches = np.lib.stride_tricks.sliding_window_view(wave(X), KERNEL[2:], axis=(2, 3))  # type: ignore[call-overload,unused-ignore]
     convolved = np.einsum("nchwij,ocij->nohw", patches, wave(KERNEL))
     right = np.maximum(convolved, 0).reshape(1, -1) @ wave(MATRIX)
-    trial = Trial(plan, tolerance)
-    return trial.run(Sample({"x": wave(X)}, {"y": right})), trial.built.observed
+    trial = Trial(plan)
+    return trial.run(Sample({"x": wave(X)}, {"y": right}), tolerance), trial.built.observed
 
 
 def wave(shape: tuple[int, ...]) -> Any:

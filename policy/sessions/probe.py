@@ -9,16 +9,15 @@ from typing import Any
 
 from ..engine.errors import InputError, bad_input
 from ..engine.model import Variant
-from ..engine.plan import Plan, default_tolerance, without_pointers
-from ..ort.library import brief
+from ..engine.plan import Plan, without_pointers
 from ..ort.recorder import Setup
 from ..ort.session import PlanError
 from ..trials.child import SilenceError, begin, in_child
 from ..trials.inputs import BadFeedError, made_up_inputs
 from ..trials.reference import open_reference, why_no_reference
 from ..trials.samples import Sample, read_arrays, split
-from ..trials.trial import Trial, outputs_of
-from ..trials.verdict import Outputs
+from ..trials.trial import RunError, Trial, outputs_of
+from ..trials.verdict import Outputs, tolerance_of
 
 # The free dimensions get these sizes in turn. Nobody asked for these shapes, so one failure proves nothing.
 _SIZES = (1, 48, 64)
@@ -34,7 +33,7 @@ def probe(plan: Plan, variant: Variant, device_type: str, setup: Setup) -> tuple
         InputError: A sample does not fit the model.
     """
     assert plan.probe is not None
-    tolerance = plan.guard.tolerance if plan.guard else default_tolerance(variant.precision, device_type)
+    tolerance = tolerance_of(plan, variant.precision, device_type)
     sizes, compared = list(_SIZES), True
     while True:
         try:
@@ -58,8 +57,8 @@ def _examine(
     plan: Plan, variant: Variant, tolerance: float, setup: Setup, sizes: Sequence[int], compared: bool
 ) -> tuple[str, ...] | InputError:
     """Do the child's side of a probe."""
-    trial = Trial(plan, tolerance, setup)
-    probes = {role: _RoleProbe(trial, role, why_no_reference(plan, variant)) for role in trial.built.sessions}
+    trial, why_not_compared = Trial(plan, setup), why_no_reference(plan, variant)
+    probes = {role: _RoleProbe(trial, role, tolerance, why_not_compared) for role in trial.built.sessions}
     for role, each in probes.items() if compared else ():
         begin(_REFERENCE)
         with suppress(PlanError):
@@ -84,9 +83,9 @@ def _examine(
 class _RoleProbe:
     """Probes one of a trial's sessions. `caveat` says what a pass did not show."""
 
-    def __init__(self, trial: Trial, role: str, why_not_compared: str | None) -> None:
+    def __init__(self, trial: Trial, role: str, tolerance: float, why_not_compared: str | None) -> None:
         self._trial, self._role, self._why_not_compared = trial, role, why_not_compared
-        self._session = trial.built.sessions[role]
+        self._session, self._tolerance = trial.built.sessions[role], tolerance
         self.reference: Any = None
         self.caveat: str | None = None
 
@@ -129,7 +128,7 @@ class _RoleProbe:
         if not sample.outputs and not self._why_not_compared:
             sample = sample._replace(outputs=expected)
         again = (lambda: self._expected(sample.inputs)) if sample.outputs is expected else None
-        verdict = self._trial.run(sample, self._role, again)
+        verdict = self._trial.run(sample, self._tolerance, self._role, again)
         if verdict.outcome == "failed":
             return f"the first run failed {where}: {verdict.reason}"
         if verdict.outcome == "wrong":
@@ -145,8 +144,8 @@ class _RoleProbe:
         begin(_REFERENCE)
         try:
             return outputs_of(self.reference, inputs)
-        except Exception as error:
-            raise BadFeedError(f"the model refuses these inputs on the CPU EP: {brief(error)}") from error
+        except RunError as error:
+            raise BadFeedError(f"the model refuses these inputs on the CPU EP: {error}") from error
 
     def _failure(self, fault: str) -> PlanError:
         return PlanError(fault).about(self._role if len(self._trial.built.sessions) > 1 else None)

@@ -1,7 +1,4 @@
-"""`devices --check`, probes, guards and `tune` all go by this one verdict on an answer.
-
-They all take their tolerance from `default_tolerance`, unless a rule or a flag gives another.
-"""
+"""`devices --check`, probes, guards and `tune` all go by this one verdict on an answer."""
 
 from __future__ import annotations
 
@@ -10,6 +7,7 @@ from dataclasses import field
 from typing import Any, Literal
 
 from ..engine.immutable import immutable
+from ..engine.plan import Plan, default_tolerance
 from .compare import Agreement, compare
 
 Outputs = Mapping[str, Any]  # The values are arrays.
@@ -30,6 +28,11 @@ class Verdict:
     outcome: Literal["right", "wrong", "failed", "unknown"]
     reason: str | None = None
     agreement: Agreement = field(default_factory=Agreement)
+
+
+def tolerance_of(plan: Plan, precision: str | None, device_type: str) -> float:
+    """Return the error that the plan's guard forgives, or would if it had one."""
+    return plan.guard.tolerance if plan.guard else default_tolerance(precision, device_type)
 
 
 def judge(

@@ -101,7 +101,7 @@ def test_a_small_model_is_prepared_only_if_it_is_slow_to_build(monkeypatch, seco
 
 def test_a_trial_neither_prepares_nor_counts_as_a_build():
     plan = decide_here(rules=AT_ONCE, path=matmul("m.onnx")).plan
-    assert [Trial(plan, 0).built.notes for _ in range(2)] == [(), ()]
+    assert [Trial(plan).built.notes for _ in range(2)] == [(), ()]
     assert start() == ""
 
 
