@@ -1,4 +1,4 @@
-# builtin:amdgpu-routing: how AMD's umbrella EP picks its backend under `auto`, stated as rules.
+# builtin:amdgpu-routing states as rules how AMD's umbrella EP picks its backend under `auto`.
 #
 # It lacks one step: the table of measured models inside the EP. Choosing a backend here bypasses
 # that table, so put your own in front (`ortpolicy table import` reads AMD's header):
@@ -20,14 +20,14 @@ backends:
     backend: directx
   - id: builtin.amdgpu-halo-llm
     when: {ep.name: amdgpu, device.arch: {prefix: gfx1151}, model.arch: llm, context.framework: {not: webnn}}
-    backend: [hip, migraphx]  # releases before 2610 have no HIP
+    backend: [hip, migraphx]  # Releases before 2610 have no HIP.
   - id: builtin.amdgpu-gfx117
     when: {ep.name: amdgpu, host.os: windows, device.arch: {prefix: gfx117}}
     backend: directx
   - id: builtin.amdgpu-gfx11-gfx12
     when: {ep.name: amdgpu, device.arch: {prefix: [gfx11, gfx12]}}
     backend: migraphx
-  # The EP knows its GPU's architecture even where discovery does not: then it stays on `auto`.
+  # The EP knows its GPU's architecture even where discovery does not, so it then stays on `auto`.
   - id: builtin.amdgpu-other-gpus
     when: {ep.name: amdgpu, host.os: windows, device.arch: {known: true}}
     backend: directx

@@ -1,4 +1,4 @@
-# builtin:default: what ortpolicy does until you say otherwise.
+# builtin:default is what ortpolicy does until you say otherwise.
 #
 # Your own rules come before these, and within a section the earlier rule wins.
 # To drop one of these, name it under `disable:`.
@@ -8,7 +8,7 @@ context:
   goal: {values: [performance, efficiency], default: performance, description: What to rank devices for}
 
 devices:
-  # `deny` removes a candidate: one EP, on one device, with one variant of the model.
+  # A `deny` removes candidates. A candidate is one EP, on one device, with one variant of the model.
   - id: builtin.virtual-device
     when: {device.virtual: {known: true, not: false}}
     deny: a virtual device can compile a model, but not run it
@@ -16,7 +16,7 @@ devices:
     when: {device.type: gpu, device.vendor_id: 0x1414, device.product_id: 0x008c}
     deny: Microsoft's Basic Render Driver is software, not a GPU
   - id: builtin.server-display
-    when: {device.type: gpu, device.vendor_id: [0x1a03, 0x102b]}  # ASPEED, Matrox
+    when: {device.type: gpu, device.vendor_id: [0x1a03, 0x102b]}  # These are ASPEED and Matrox.
     deny: a server's display chip cannot run models
   - id: builtin.ryzenai-own-models
     when: {ep.name: ryzenai, model.ep: {known: false}}
@@ -59,11 +59,12 @@ devices:
     when: {ep.name: qnn, device.type: cpu}
     avoid: QNN lists the CPU, but runs there only if it is given a backend
 
-# These rank after `devices`, so the kind of device is chosen first, and your own `variants` rules come next.
-# What still ties goes by the manifest's order.
+# These rules rank after those under `devices`, so the kind of device is chosen first.
+# Your own `variants` rules come before these. Variants that still tie keep the order of their manifest.
 variants:
-  # Without VNNI, ONNX Runtime's fastest int8 kernels overflow. `builtin.exact-int8` avoids them, by a graph
-  # optimisation. Before 1.30 that misses weights with no zero point, or aborts the process on them.
+  # On a CPU without VNNI, ONNX Runtime's fastest int8 kernels can overflow. `builtin.exact-int8` avoids them
+  # through a graph optimisation, which a program can turn off. Before ONNX Runtime 1.30, that optimisation
+  # also misses weights that have no zero point, or aborts the process on them.
   - id: builtin.int8-overflow
     when:
       ep.name: cpu
@@ -91,7 +92,7 @@ variants:
   - id: builtin.cpu-ep
     when: {device.type: cpu, ep.name: {not: cpu}, model.ep: {known: false}}
     avoid: not measured against the CPU EP; `ortpolicy tune` shows whether it is right and faster
-  # The device vendor's own EP, then another vendor's, then the generic ones that come with ONNX Runtime.
+  # The EP of the device's own vendor comes first, then another vendor's, and then ONNX Runtime's generic ones.
   - id: builtin.vendor-ep
     order:
       - {ep.vendor: "${device.vendor}"}
@@ -118,15 +119,15 @@ options:
   - id: builtin.threads
     description: ONNX Runtime counts the machine's cores, not the container's or the worker's share.
     when: {host.cpus_limited: true}
-    yields_to: config.session.intra_op_thread_affinities  # ONNX Runtime insists on one for each thread.
+    yields_to: config.session.intra_op_thread_affinities  # ONNX Runtime needs one affinity for each thread.
     session: {intra_op_num_threads: "${host.threads}"}
 
   # After a run, ONNX Runtime's threads spin for tens of milliseconds, on cores that the program needs.
   - id: builtin.brief-spinning
     description: Waking threads would cost a small model more than its run.
     when: {model.size: {lt: 4MiB}, host.ort_version: {gte: 1.26}}
-    yields_to: &spinning [config.session.*spin*]  # any word on spinning, from the program or a rule of yours
-    config: {session.intra_op.spin_duration_us: 100}  # on some CPUs the spin lasts six times as long
+    yields_to: &spinning [config.session.*spin*]  # Any such setting of the program's, or of yours, stands.
+    config: {session.intra_op.spin_duration_us: 100}  # On some CPUs the spin lasts six times as long.
   - id: builtin.stop-spinning
     when: {model.size: {gte: 4MiB}}
     yields_to: *spinning
@@ -184,8 +185,9 @@ options:
     provider_options: {model_arch: "${model.signature}"}
 
   # ${cache_dir} changes with the weights, EP, driver and options, so a cache is never stale.
+  # A cache holds the weights. A model that was given as bytes may have been decrypted, so it gets none.
   - id: builtin.tensorrt-cache
-    when: {ep.name: tensorrt}
+    when: {ep.name: tensorrt, model.in_memory: false}
     yields_to:
       # Another folder is not named after the weights, so an engine in it could go stale.
       - provider_options.trt_engine_cache_path
@@ -200,22 +202,24 @@ options:
       trt_timing_cache_enable: true
       trt_timing_cache_path: ${cache_dir}
   - id: builtin.tensorrt-rtx-cache
-    when: {ep.name: nvtensorrtrtx}
+    when: {ep.name: nvtensorrtrtx, model.in_memory: false}
     provider_options: {nv_runtime_cache_path: "${cache_dir}"}
   - id: builtin.openvino-cache
-    when: {ep.name: openvino, device.type: [gpu, npu]}
+    when: {ep.name: openvino, device.type: [gpu, npu], model.in_memory: false}
     yields_to: provider_options.cache_dir
     provider_options: {load_config: {GPU: {CACHE_DIR: "${cache_dir}"}, NPU: {CACHE_DIR: "${cache_dir}"}}}
   - id: builtin.migraphx-wheel-cache
-    when: {ep.name: migraphx, ep.plugin: false}
+    when: {ep.name: migraphx, ep.plugin: false, model.in_memory: false}
     provider_options: {migraphx_model_cache_dir: "${cache_dir}"}
   - id: builtin.amd-cache
-    when: {any: [{ep.name: [amdgpu, vitisai]}, {ep.name: migraphx, ep.plugin: true}]}
-    yields_to: provider_options.cacheDir  # VitisAI's older spelling
+    when:
+      any: [{ep.name: [amdgpu, vitisai]}, {ep.name: migraphx, ep.plugin: true}]
+      model.in_memory: false
+    yields_to: provider_options.cacheDir  # This is VitisAI's older spelling.
     provider_options: {cache_dir: "${cache_dir}"}
   - id: builtin.vitisai-cache-on-disk
-    when: {ep.name: vitisai}
+    when: {ep.name: vitisai, model.in_memory: false}
     provider_options: {enable_cache_file_io_in_mem: false}
   - id: builtin.coreml-cache
-    when: {ep.name: coreml}
+    when: {ep.name: coreml, model.in_memory: false}
     provider_options: {ModelCacheDirectory: "${cache_dir}"}

@@ -1,4 +1,5 @@
-# builtin:guarded: builtin:default, with a probe and a guard for every EP but the CPU's, even one that a program asked for.
+# builtin:guarded adds a probe and a guard to builtin:default, for every EP but the CPU EP.
+# It checks even the EP that a program asked for.
 version: 1
 include: [builtin:default]
 

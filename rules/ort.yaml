@@ -1,4 +1,4 @@
-# builtin:ort: ONNX Runtime's own selection policies, as a place to start from.
+# builtin:ort states ONNX Runtime's own selection policies as rules, as a place to start from.
 #
 # Like ONNX Runtime, it does not look at the model, at memory or at whether a device is real.
 # It picks the same first EP and device. Unlike ONNX Runtime, it breaks ties between one EP's devices by id,

@@ -91,6 +91,7 @@ FACTS: Mapping[str, Fact] = {
     "model.roles": Fact(TEXT, "The roles of the variant's sub-models", many=True),
     "model.compiled": Fact(BOOLEAN, "Whether the variant is compiled for one EP"),
     "model.present": Fact(BOOLEAN, "Whether the variant's files are on this machine"),
+    "model.in_memory": Fact(BOOLEAN, "Whether the model was given as bytes, and not as a file"),
     "model.compatibility": Fact(TEXT, "The EP's verdict on the variant", values=VERDICTS),
     "model.ep_choice": Fact(BOOLEAN, "Whether the EP itself picked this variant", optional=True),
     "model.sha256": Fact(HEX64, "Of the variant's first ONNX file, as sha256sum prints it"),

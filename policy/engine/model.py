@@ -20,6 +20,7 @@ from .plan import PlanFile
 COMPATIBILITY_KEY = "ep_compatibility_info"
 COUNT_KEY = "num_models"
 
+_BYTES = "<bytes>"
 _HEADROOM = 256 * 2**20  # An accelerator's own context takes about this, whatever the model.
 
 
@@ -29,7 +30,7 @@ class InMemory(str):
     content: bytes
 
     def __new__(cls, content: bytes) -> InMemory:
-        self = super().__new__(cls, "<bytes>")
+        self = super().__new__(cls, _BYTES)
         self.content = content
         return self
 
@@ -93,6 +94,7 @@ class Variant:
             "model.no_zero_point": self.no_zero_point,
             "model.compiled": self.compiled,
             "model.present": self.present,
+            "model.in_memory": self.files[0].path == _BYTES,
             "model.sha256": sha256,
             "model.signature": sha256 and sha256[:16],
             "model.digest": self.digest,

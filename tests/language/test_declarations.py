@@ -33,6 +33,18 @@ def test_the_default_policy_sets_only_options_that_the_ep_heeds(name, plugin):
     assert (made.cache_dir in made.folders) == (name in CACHING.split())
 
 
+@pytest.mark.parametrize("plugin", [False, True], ids=["built in", "plugin"])
+@pytest.mark.parametrize("name", CACHING.split())
+def test_no_ep_is_told_to_cache_a_model_that_was_given_as_bytes(name, plugin):
+    inventory = machine(gpu(eps=[{"ep": name, "plugin": plugin}]))
+    in_memory = ortpolicy.load_model(onnx_file().read_bytes())
+    made = policy(default=True).decide(inventory, in_memory).plan
+    assert (made.cache_dir, made.folders) == (None, ())
+    assert "enable_cache_file_io_in_mem" not in made.providers[0].options
+    asked = policy("options: [{id: mine, provider_options: {cache_dir: '${cache_dir}'}}]", default=True)
+    assert asked.decide(inventory, in_memory).plan.cache_dir is not None
+
+
 @pytest.mark.parametrize(
     ("name", "option", "written", "sent"),
     [
