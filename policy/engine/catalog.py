@@ -155,7 +155,7 @@ class Ep:
     needs: Mapping[str, str] = field(default_factory=dict)  # A system may need a library of its own.
     cache_variables: tuple[str, ...] = ()  # These variables change what it compiles.
     default_device: tuple[DefaultDevice, ...] = ()
-    narrows_int64: bool = False  # It may compute 64-bit integers in 32 bits.
+    integer_bits: int | None = None  # It may get an integer wrong that needs more bits.
     genai: GenaiDialect | None = None  # Without it, GenAI reaches only the devices that ORT lists.
 
     def form(self, plugin: bool | None) -> Form:

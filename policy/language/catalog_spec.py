@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ..engine.facts import DEVICE_TYPES, OPERATING_SYSTEMS
-from .specs import Boolean, Name, OneOf, Several, Spec, Text, TextMap, defined
+from .specs import Boolean, Integer, Name, OneOf, Several, Spec, Text, TextMap, defined
 
 OPTION_TYPES = ("text", "integer", "number", "size", "boolean", "file", "folder", "json", "pointer")
 SEARCH_SOURCES = ("variable", "path", "module", "genai", "onnxruntime", "executable", "windowsml", "cwd")
@@ -171,7 +171,7 @@ class EpSpec(Spec):
     """By system, a library that is installed apart from its wheel. To lack it is no fault."""
     cache_variables: Several[Name] = Field(default=[])
     """Environment variables that change what it compiles."""
-    narrows_int64: Boolean = False
-    """Whether it may compute 64-bit integers in 32 bits. A guard checks each call with a wider one."""
+    integer_bits: Integer | None = None
+    """The bits of an integer that it keeps: 31 in int32, 24 in float32. A guard checks each wider one."""
     genai: GenaiSpec | None = None
     """How onnxruntime-genai names it and spells its options."""

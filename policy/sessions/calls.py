@@ -48,15 +48,16 @@ class Call(NamedTuple):
     def shapes(self) -> Shapes:
         return tuple([(name, shape_of(value)) for name, value in self.feed.items()])
 
-    def has_wide_integer(self, dtypes: Mapping[str, Any], inputs: Iterable[str]) -> bool:
-        """Tell whether one of these inputs holds an integer that needs more than 31 bits."""
+    def bits(self, dtypes: Mapping[str, Any], inputs: Iterable[str]) -> dict[str, int]:
+        """Return how many bits the largest integer in each of these inputs needs, beside its sign."""
+        bits = {}
         for name in inputs:
             if type(value := self.feed.get(name)) is np.ndarray:  # The usual input takes the short way.
-                if _is_wide(value):
-                    return True
-            elif any(_is_wide(array) for _, array in arrays(name, _on_host(_as_array(value, dtypes[name])))):
-                return True
-        return False
+                bits[name] = _bits(value)
+            else:
+                parts = arrays(name, _on_host(_as_array(value, dtypes[name])))
+                bits[name] = max((_bits(array) for _, array in parts), default=0)
+        return bits
 
     def is_all_zero(self) -> bool:
         """Tell whether a plain call is a warm-up on zeros, which proves little."""
@@ -76,11 +77,13 @@ class Call(NamedTuple):
         return list(named_arrays(self.feed, map(_on_host, self.feed.values())).values())
 
 
-def _is_wide(array: Any) -> bool:
-    """Look at each value once, unless one is negative or wide."""
-    if array.dtype.kind not in "iu" or 0 <= np.bitwise_or.reduce(array, axis=None) < 2**31:
-        return False
-    return bool(array.max() >= 2**31 or array.min() < -(2**31))
+def _bits(array: Any) -> int:
+    """Look at each value once, unless one is negative."""
+    if array.dtype.kind not in "iu":
+        return 0
+    if (joined := int(np.bitwise_or.reduce(array, axis=None))) >= 0:
+        return joined.bit_length()
+    return max(int(array.max()), ~int(array.min())).bit_length()
 
 
 def _as_array(value: Any, dtype: Any) -> Any:

@@ -135,7 +135,8 @@ class _Due(NamedTuple):
     """Says why a call may have to be checked."""
 
     shapes: Shapes
-    wide: bool
+    bits: Mapping[str, int]  # The inputs that the EP narrows hold integers of these lengths.
+    wide: bool  # One of them has more bits than the EP keeps.
     urgency: Urgency
 
 
@@ -160,8 +161,9 @@ class _Checker:
         self.reference = _Reference(role, placement, mover)
         inputs = [*native.inputs_meta, *native.overridable_initializers]
         self._dtypes = {wire.name: dtype_of(wire) for wire in inputs}
-        wide = [wire.name for wire in inputs if "int64" in wire.type or "uint32" in wire.type]
-        self._narrowed = wide if placement.narrows_int64 else []
+        self._kept_bits = placement.integer_bits or 64
+        integers = [wire.name for wire in inputs if "int64" in wire.type or "int32" in wire.type]
+        self._narrowed = integers if placement.integer_bits else []
         self._takes_adapters = bool(native.overridable_initializers)
         self._check = f"guard of {role}, within {self._tolerance}"
         self._schedule = Schedule(placement.guard.compare, *placement.passes.recall(self._check) or ())
@@ -175,13 +177,13 @@ class _Checker:
         This comes before the run, after which the CPU's caches are cold and it would take twice as long.
         """
         try:
-            shapes, wide = call.shapes(), call.has_wide_integer(self._dtypes, self._narrowed)
+            shapes, bits = call.shapes(), call.bits(self._dtypes, self._narrowed)
         except Exception:  # noqa: BLE001 (An input may be any object, which is for ONNX Runtime to judge.)
-            shapes, wide = (), bool(self._narrowed)
-        urgency = self._schedule.urgency(self._latest + 1, shapes, time.monotonic())
-        if wide or (self._comparing and (urgency > self._pending[0] or self._schedule.may_wait(call.names))):
-            return _Due(shapes, wide, urgency)
-        return None
+            shapes, bits = (), dict.fromkeys(self._narrowed, 64)
+        schedule, wide = self._schedule, bool(bits) and max(bits.values()) > self._kept_bits
+        urgency = schedule.urgency(self._latest + 1, shapes, time.monotonic())
+        wanted = urgency > self._pending[0] or schedule.may_wait(call.names) or schedule.is_outgrown_by(bits)
+        return _Due(shapes, bits, wide, urgency) if wide or (wanted and self._comparing) else None
 
     def vouch_for(self, call: Call, answer: Any, due: _Due | None) -> Any:
         """Return the answer that may go out, if the plan is still serving afterwards.
@@ -215,14 +217,17 @@ class _Checker:
 
     def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> Any:
         """Compare a call now, later or never. Return the reference's answer if that has just agreed."""
-        schedule, (shapes, wide, urgency) = self._schedule, due
+        schedule, (shapes, bits, wide, urgency) = self._schedule, due
         try:
             answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
-            if not (wide or schedule.must_wait(call.names, answered.call.fingerprint)):
+            unproven = schedule.must_wait(call.names, answered.call.fingerprint)
+            if not (unproven or wide or schedule.is_outgrown_by(bits)):
                 if urgency > self._pending[0]:
                     self._keep(urgency, answered)
                 return None
-            verdict, theirs = self._compare_now(answered, wide)
+            verdict, theirs = self._compare_now(answered, due)
+            if unproven and not (wide or schedule.waits):  # Long integers tend to come again.
+                self.reference.release()
         except Exception as error:  # noqa: BLE001 (No trouble of ours may cost the program its answer.)
             schedule.compared_now(call.names, number, telling=False)
             self._pass_over(number, shapes, error)
@@ -230,16 +235,16 @@ class _Checker:
         self._act_on(verdict, answered, last_out=number - 1)
         return theirs if verdict.outcome == "right" else None
 
-    def _compare_now(self, answered: _Answered, wide: bool) -> tuple[Verdict, Any]:
+    def _compare_now(self, answered: _Answered, due: _Due) -> tuple[Verdict, Any]:
         schedule, call = self._schedule, answered.call
         verdict, theirs = self._judge(answered, self.reference.held())
         telling = verdict.outcome == "right" and could_show_fault(call.outputs(theirs), self._tolerance)
         before = schedule.progress
         schedule.compared_now(call.names, call.fingerprint(), telling=telling and not call.is_all_zero())
+        if verdict.outcome == "right" and not due.wide:
+            schedule.grow(due.bits)
         if schedule.progress != before and self._placement.trusted:
             self._placement.passes.remember(self._check, schedule.progress)
-        if not (wide or schedule.waits):
-            self.reference.release()
         return verdict, theirs
 
     def _keep(self, urgency: Urgency, answered: _Answered) -> None:

@@ -90,9 +90,10 @@ class Placement:
         return replace(plan, files=(replace(file, path=own.path, sha256=own.sha256),), config=config)
 
     @property
-    def narrows_int64(self) -> bool:
-        find = ruleset_of(self._decision.policy).catalog.find
-        return any(ep and ep.narrows_int64 for ep in (find(each.name) for each in self.plan.providers))
+    def integer_bits(self) -> int | None:
+        """Return how many bits of an integer the plan's EPs keep, or None if they keep all."""
+        eps = (ruleset_of(self._decision.policy).catalog.find(each.name) for each in self.plan.providers)
+        return min((ep.integer_bits for ep in eps if ep and ep.integer_bits), default=None)
 
     @lazy
     def passes(self) -> Passes:

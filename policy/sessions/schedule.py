@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from enum import IntEnum
+
+from ..engine.plain import EMPTY
 
 _PATIENCE = 10  # This many calls that prove nothing are waited for, for each call that should.
 _RARER = 1.25  # A routine check comes after this many times as many calls as the one before it.
@@ -26,24 +28,28 @@ class Schedule:
         compare: How many calls must agree before answers stop waiting.
         proofs: How many agreed in earlier sessions, of which each may have served only one call.
         proven: The outputs of those calls.
+        bits: How large an integer has agreed in each input, on an EP that narrows them.
 
     Attributes:
         checked: The number of the last call that was checked.
     """
 
-    def __init__(self, compare: int, proofs: int = 0, proven: Collection[str] = ()) -> None:
+    def __init__(
+        self, compare: int, proofs: int = 0, proven: Collection[str] = (), bits: Mapping[str, int] = EMPTY
+    ) -> None:
         self.checked = 0
         self._compare = compare
         self._comparisons = self._proofs = proofs
         self._compared, self._proven = set(proven), set(proven)
+        self._bits = dict(bits)
         self._inputs: set[Hashable] = set()
         self._shapes: set[Hashable] = set()
         self._checked_at = 0.0
 
     @property
-    def progress(self) -> tuple[int, list[str]]:
-        """Return the `proofs` and `proven` of the next session's schedule."""
-        return min(self._proofs, self._compare), sorted(self._proven)
+    def progress(self) -> tuple[int, list[str], dict[str, int]]:
+        """Return the `proofs`, `proven` and `bits` of the next session's schedule."""
+        return min(self._proofs, self._compare), sorted(self._proven), self._bits
 
     @property
     def passed(self) -> bool:
@@ -64,6 +70,18 @@ class Schedule:
         """Tell whether an answer must wait for the reference. Inputs that come again prove nothing new."""
         first = self._comparisons < self._compare or not self._compared.issuperset(outputs)
         return self.may_wait(outputs) and (first or fingerprint() not in self._inputs)
+
+    def is_outgrown_by(self, bits: Mapping[str, int]) -> bool:
+        """Tell whether an answer must wait because an input has a longer integer than any that agreed.
+
+        An integer that the EP can hold may still outgrow it inside the model, as in a hash.
+        """
+        if bits == self._bits or not self._compare:
+            return False
+        return any(count > self._bits.get(name, 0) for name, count in bits.items())
+
+    def grow(self, bits: Mapping[str, int]) -> None:
+        self._bits = {name: max(count, self._bits.get(name, 0)) for name, count in bits.items()}
 
     def compared_now(self, outputs: Collection[str], fingerprint: Hashable, *, telling: bool) -> None:
         self._comparisons += 1

@@ -11,7 +11,7 @@ catalog:
       - {option: MLComputeUnits, matches: CPUAndNeuralEngine, takes: npu}
       - {takes: gpu}
     several_devices: true
-    narrows_int64: true  # the EP converts int64 inputs and weights to int32
+    integer_bits: 31  # the EP converts int64 inputs and weights to int32
     builtin: {package: onnxruntime}
     genai: {name: CoreMLExecutionProvider}
     tune:

@@ -45,7 +45,7 @@ catalog:
     hardware: {type: gpu, vendor: nvidia}
     address: {option: device_id, ordinal: cuda}
     several_devices: false
-    narrows_int64: true  # the EP casts int64 inputs to int32 when it is built for TensorRT 8
+    integer_bits: 31  # the EP casts int64 inputs to int32 when it is built for TensorRT 8
     booleans: ["True", "False"]  # it refuses `1`
     builtin: {package: onnxruntime-gpu}
     needs: {linux: libnvinfer.so.10, windows: nvinfer_10.dll}

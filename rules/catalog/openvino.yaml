@@ -9,7 +9,7 @@ catalog:
       - {type: npu, vendor: intel}
     booleans: ["true", "false"]
     several_devices: true
-    narrows_int64: true  # 1700000000000 + 1 gives -807049215
+    integer_bits: 24  # It casts int64 to int32, and computes Mod and Div in float32.
     group_name: OpenVINOExecutionProvider.AUTO
     genai: {name: OpenVINO}
     threads: load_config.CPU.INFERENCE_NUM_THREADS

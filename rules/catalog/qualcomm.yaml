@@ -13,7 +13,7 @@ catalog:
       - {option: backend_path, matches: "*QnnCpu.*", takes: cpu}
       - {takes: npu}
     several_devices: false
-    narrows_int64: true  # the EP casts int64 tensors to int32
+    integer_bits: 31  # the EP casts int64 tensors to int32
     builtin:
       address: {option: backend_type, by_type: {npu: htp, gpu: gpu}}
     plugin:

@@ -9,7 +9,7 @@ catalog:
       - {option: powerPreference, matches: low-power, takes: low-power}
       - {takes: high-performance}
     several_devices: false
-    narrows_int64: true  # its shaders read only the low half
+    integer_bits: 31  # its shaders read only the low half
     builtin: {package: onnxruntime-webgpu}
     plugin:
       package: onnxruntime-ep-webgpu

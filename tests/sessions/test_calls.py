@@ -139,7 +139,7 @@ def test_a_program_that_has_numpy_raise_on_underflow_is_guarded(stand_in, way_to
 def test_only_a_wide_integer_makes_a_later_call_wait(stand_in, monkeypatch, declared, default, small, wide):
     monkeypatch.setattr(background, "submit", lambda check: None)
     ep = stand_in(fault="wrong")
-    catalog = with_plugins(ep).replace('["path"]}', '["path"]}, "narrows_int64": true')
+    catalog = with_plugins(ep).replace('["path"]}', '["path"]}, "integer_bits": 31')
     path = graph(beside_relu(f"{declared} a", f"{declared} b", "b = Identity(a)", default))
     session = ortpolicy.create_session(path, policy=policy(catalog + NEVER_WAITS, default=True))
     assert session.run(None, {"x": X, "a": small})[0].tolist() != relu()

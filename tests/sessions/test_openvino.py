@@ -11,7 +11,8 @@ import onnxruntime
 import pytest
 
 import ortpolicy
-from session_support import graph
+from ortpolicy.sessions.background import background
+from session_support import CPU_EP, graph
 from support import CPU, ROOT, cli, machine, npu, onnx_file, policy
 
 OPENVINO = "OpenVINOExecutionProvider"
@@ -55,6 +56,34 @@ def test_a_wide_integer_is_right_on_any_call_whatever_has_passed(openvino, form)
         assert [session.run(None, {"user": [user]})[0].item() for user in range(42, 52)] == [*range(42, 52)]
         assert session.get_providers()[0] == OPENVINO
     assert session.run(None, {"user": form(np.array([5000000123]))})[0].item() == 123
+
+
+@pytest.mark.parametrize("kind", ["int32", "int64"])
+def test_an_integer_that_the_plugin_rounds_to_float32_is_right(openvino, monkeypatch, kind):
+    monkeypatch.setattr(background, "submit", lambda check: None)
+    path = graph(f"g ({kind}[1] user) => ({kind}[1] y) <{kind}[1] n = {{1000}}> {{y = Mod(user, n)}}")
+    session = ortpolicy.create_session(path, policy=policy(PREFERRED, default=True))
+    for user in (1, 2, 3, 2**24, 2**24 + 2, 2**24 + 1):
+        assert session.get_providers()[0] == OPENVINO
+        assert session.run(None, {"user": np.array([user], kind)})[0].item() == user % 1000
+    assert session.get_providers()[0] == CPU_EP
+
+
+def test_an_integer_that_grows_too_wide_only_inside_the_model_is_right(openvino, monkeypatch):
+    monkeypatch.setattr(background, "submit", lambda check: None)
+    path = graph("""g (int64[1] user, int64[1] item) => (int64[1] y) <int64[1] k = {1003}, int64[1] n = {997}>
+        {spread = Mul(user, k) crossed = Add(spread, item) y = Mod(crossed, n)}""")
+
+    def is_right(user, item=5_000_000):
+        (y,) = session.run(None, {"user": np.int64([user]), "item": np.int64([item])})
+        return y.item() == (user * 1003 + item) % 997
+
+    for _ in ("a first start", "a start with a remembered pass"):
+        session = ortpolicy.create_session(path, policy=policy(PREFERRED, default=True))
+        assert all(map(is_right, [1, 2, 3, 42, 1000]))
+        assert session.get_providers()[0] == OPENVINO
+    assert is_right(5_000_000)
+    assert session.get_providers()[0] == CPU_EP
 
 
 @pytest.mark.slow

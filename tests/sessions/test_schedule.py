@@ -1,5 +1,7 @@
 """Which calls a guard compares."""
 
+import json
+
 from ortpolicy.sessions.schedule import Schedule, Urgency
 
 
@@ -59,3 +61,13 @@ def test_later_checks_take_new_shapes_first_and_grow_rarer_but_never_stop():
     assert checked[-1] > 75_000
     assert schedule.urgency(checked[-1] + 1, "new", now=0) is Urgency.NEW_SHAPES
     assert schedule.urgency(checked[-1] + 1, "usual", now=601) is Urgency.ROUTINE
+
+
+def test_only_a_longer_integer_than_any_that_agreed_is_waited_for_on_any_start():
+    first = Schedule(3)
+    first.grow({"ids": 15, "mask": 1})
+    first.grow({"ids": 9, "mask": 1})
+    later = Schedule(3, *json.loads(json.dumps(first.progress)))
+    assert not later.is_outgrown_by({"ids": 14, "mask": 1})
+    assert later.is_outgrown_by({"ids": 14, "mask": 2})
+    assert not Schedule(0).is_outgrown_by({"ids": 14})
