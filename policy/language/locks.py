@@ -31,7 +31,7 @@ _MEANINGS = {
     "default_device": ("device.", "caller.rank", "caller.first_choice"),
     "group_name": ("device.",),
     "booleans": ("provider_options.",),
-    "narrows_int64": ("guard",),
+    "integer_bits": ("guard",),
 }
 _IDENTITY = frozenset({"ep.name", "ep.vendor"})
 _NOT_DECLARABLE = frozenset({"model.name", "model.as_asked", "model.sha256", "model.signature"})

@@ -351,6 +351,6 @@ def _private_memory() -> int:
     try:
         with open("/proc/self/statm", "rb") as file:  # noqa: PTH123 (it is in a call's way)
             _, resident, shared, *_ = map(int, file.read().split())
-    except (OSError, ValueError):
+    except (OSError, ValueError, NameError):  # At the interpreter's exit, even `open` may be gone.
         return 0
     return (resident - shared) * mmap.PAGESIZE

@@ -7,7 +7,7 @@ catalog:
     hardware: {type: gpu, vendor: amd}
     address: {option: device_id, ordinal: hip}
     several_devices: false
-    narrows_int64: true  # as MIGraphX does, which is one of its backends
+    integer_bits: 24  # as MIGraphX does, which is one of its backends
     plugin:
       variable: AMDGPU_EP_PATH
       module: onnxruntime_ep_amdgpu
@@ -59,7 +59,7 @@ catalog:
     hardware: {type: gpu, vendor: amd, os: linux}
     address: {option: device_id, ordinal: hip}
     several_devices: false
-    narrows_int64: true  # MIGraphX computes int64 in float32: all operators in older releases, a few in newer ones
+    integer_bits: 24  # MIGraphX computes int64 in float32: all operators in older releases, a few in newer ones
     genai: {name: MIGraphXExecutionProvider}
     cache_variables: *migraphx-variables
     tune: {option: migraphx_exhaustive_tune, values: true}

@@ -118,7 +118,7 @@ def refusal(rules):
             "same thing",
         ),
         ("models: [{%s, samples: a.npz}]", "models: [{id: a, locked: true, samples: b.npz}]", "same thing"),
-        ("options: [{%s, guard: true}]", "catalog: {openvino: {narrows_int64: false}}", "`narrows_int64`"),
+        ("options: [{%s, guard: true}]", "catalog: {openvino: {integer_bits: 64}}", "`integer_bits`"),
         (
             "options: [{%s, provider_options: {a: false}}]",
             "catalog: {cuda: {booleans: [0, 1]}}",

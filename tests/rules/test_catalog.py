@@ -9,10 +9,10 @@ from support import CPU, gpu, machine, model, policy
 
 
 def test_the_eps_that_may_narrow_whole_numbers_say_so():
-    narrowing = {
-        ep.name.removesuffix("ExecutionProvider") for ep in builtin_catalog().eps if ep.narrows_int64
-    }
-    assert narrowing == {"AMDGPU", "CoreML", "MIGraphX", "OpenVINO", "QNN", "Tensorrt", "WebGpu"}
+    bits = {ep.name.removesuffix("ExecutionProvider"): ep.integer_bits for ep in builtin_catalog().eps}
+    in_float32, in_int32 = ("AMDGPU", "MIGraphX", "OpenVINO"), ("CoreML", "QNN", "Tensorrt", "WebGpu")
+    narrowing = dict.fromkeys(in_float32, 24) | dict.fromkeys(in_int32, 31)
+    assert {name: count for name, count in bits.items() if count} == narrowing
 
 
 @pytest.mark.parametrize(
