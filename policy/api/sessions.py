@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..audit.journal import Journal
@@ -12,6 +13,7 @@ from ..engine.policy import Decision, evaluation_of
 from ..engine.request import ContextValues, Pin
 from ..models.integrity import verify
 from ..ort.recorder import Configure, ConfigureError, Setup
+from ..ort.session import PlanError
 from ..sessions.applied import Applied
 from ..sessions.attempts import Attempts, absent_files
 from ..sessions.moving import Mover
@@ -49,31 +51,27 @@ def apply(
         AuditError: A record could not be written.
         InputError: A model file does not match its checksum, or a sample does not fit the model.
     """
+    _check(decision)
+    if not (configure is None or callable(configure)):
+        raise wrong_type("configure", "a function", configure)
     return apply_into(
-        None,
-        decision,
-        fallback=fallback,
-        audit=audit,
-        audit_best_effort=audit_best_effort,
-        configure=configure,
+        None, decision, Setup(configure), fallback=fallback, audit=audit, audit_best_effort=audit_best_effort
     )
 
 
 def apply_into(
     session: InferenceSession | None,
     decision: Decision,
+    setup: Setup,
     *,
     fallback: bool = True,
+    insists: Callable[[PlanError], bool] | None = None,
     audit: StrPath | None = None,
     audit_best_effort: bool = False,
-    configure: Configure | None = None,
 ) -> Applied:
     """Do as `apply`, but let the one session live in a program's own object, if that is given."""
-    _check(decision)
-    if not (configure is None or callable(configure)):
-        raise wrong_type("configure", "a function", configure)
     folder = audit or variable("ORTPOLICY_AUDIT")
-    attempts = Attempts(decision, Setup(configure), fallback=fallback, check_hashes=bool(folder))
+    attempts = Attempts(decision, setup, fallback=fallback, check_hashes=bool(folder), insists=insists)
     if folder and _has_files(decision):  # No record may carry a hash that is not the file's.
         attempts.content(evaluation_of(decision).ranked[0].variant).verify()
     journal = Journal(
@@ -83,7 +81,7 @@ def apply_into(
         return Applied(*Mover.start(attempts, journal, session))
     except ConfigureError as error:
         cause = error.__cause__ or error
-        journal.failed(attempts.latest, Error(f"`configure` raised {cause!r}"))
+        journal.failed(attempts.latest, Error(f"{error} {cause!r}"))
     raise cause
 
 

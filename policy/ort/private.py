@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from ..engine.catalog import CPU_EP
 from ..engine.errors import bad_input
+from ..engine.immutable import immutable
 from .library import native, ort
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ _COPIED = (
     *("input_meminfos", "output_meminfos", "input_epdevices"),
 )
 _NEEDED = (*_ASKED, "_sess", "_sess_options", "_inputs_meta", "_create_inference_session", "_reset_session")
-_AFTER_CHECKS = (
-    "_register_ep_custom_ops"  # It is called between checking the providers and loading the model.
-)
+_AFTER_CHECKS = "_register_ep_custom_ops"  # It comes between checking the providers and loading the model.
 
 
 def wrapper_module() -> Any:
@@ -65,6 +63,12 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def register_operators(options: SessionOptions, providers: Mapping[str, dict[str, str]]) -> None:
+    """Give the options the operators that these EPs bring, such as TensorRT's plugins."""
+    register = getattr(wrapper_module().InferenceSession, _AFTER_CHECKS)
+    register(None, options, list(providers), list(providers.values()), list(providers))
 
 
 def new_shell(built: Any, model: str | bytes, options: SessionOptions) -> InferenceSession:
@@ -127,12 +131,13 @@ def will_retry(session: InferenceSession | None) -> bool:
     return session is not None and bool(session._enable_fallback)
 
 
-@dataclass(frozen=True)
+@immutable
 class BuildCall:
     """Holds a program's call for a native session, from the constructor, its retry, or `set_providers`."""
 
     session: InferenceSession
     original: Callable[..., None]
+    constructing: bool
     providers: Any
     provider_options: Any
     disabled_optimizers: Iterable[str] | None = None
@@ -155,8 +160,12 @@ class BuildCall:
         return bool(self.session._read_config_from_model)
 
     @property
-    def falls_back(self) -> bool:
-        return bool(self.session._enable_fallback)
+    def may_fall_back(self) -> bool:
+        return will_retry(self.session)
+
+    def falls_back_from(self, error: BaseException | None) -> bool:
+        """Tell whether ONNX Runtime answers this error by building again, as only its constructor does."""
+        return self.constructing and self.may_fall_back and isinstance(error, ValueError | RuntimeError)
 
     def checked_providers(self) -> dict[str, dict[str, str]]:
         """Let ONNX Runtime check the providers, with its own errors and warnings, and stop it there."""
@@ -198,9 +207,8 @@ def intercept(
     def create(original: Callable[..., None], session: Any, *arguments: Any, **keywords: Any) -> None:
         if vars(session).pop(_FELL_BACK, False):
             return
-        constructing = "_inputs_meta" not in vars(session)
-        error = build(BuildCall(session, original, *arguments, **keywords))
-        if isinstance(error, ValueError | RuntimeError) and constructing and will_retry(session):
+        call = BuildCall(session, original, "_inputs_meta" not in vars(session), *arguments, **keywords)
+        if (error := build(call)) is not None and call.falls_back_from(error):
             vars(session)[_FELL_BACK] = True
             raise error
 

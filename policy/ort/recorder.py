@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Configure = Callable[["SessionOptions"], object]
 
 _CHANGING = ("add_", "register_", "set_", "clear_")
+_CANCEL = "set_load_cancellation_flag"
 
 
 class Call(NamedTuple):
@@ -67,6 +68,7 @@ class Recording(NamedTuple):
 class _Log(NamedTuple):
     options: weakref.ref[Any]
     calls: list[Call]
+    stand_ins: weakref.WeakSet[Any]  # These options load a model in their place, and are cancelled with them.
 
 
 _logs: dict[int, _Log] = {}
@@ -99,7 +101,7 @@ def _own_class() -> Any:
 
     base = native().SessionOptions
     methods = {name: method(getattr(base, name), around) for name, around in _recorders().items()}
-    return type(base.__name__, (base,), methods)
+    return type(base.__name__, (base,), {"__module__": base.__module__, **methods})
 
 
 def _recorders() -> dict[str, Callable[..., Any]]:
@@ -109,7 +111,7 @@ def _recorders() -> dict[str, Callable[..., Any]]:
 
 def _start(original: Callable[..., None], options: Any, *arguments: Any, **keywords: Any) -> None:
     original(options, *arguments, **keywords)
-    _logs[id(options)] = _Log(weakref.ref(options, partial(_logs.pop, id(options))), [])
+    _logs[id(options)] = _Log(weakref.ref(options, partial(_logs.pop, id(options))), [], weakref.WeakSet())
 
 
 def _note(method: str, original: Callable[..., Any], options: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -117,7 +119,10 @@ def _note(method: str, original: Callable[..., Any], options: Any, *arguments: A
     if is_recorded(options):
         # ONNX Runtime has taken its own copy of a list or a dict, so the program is free to change it.
         copies = tuple(each.copy() if isinstance(each, list | dict) else each for each in arguments)
-        _logs[id(options)].calls.append(Call(method, copies, keywords))
+        (log := _logs[id(options)]).calls.append(Call(method, copies, keywords))
+        if method == _CANCEL:
+            for stand_in in log.stand_ins.copy():
+                stand_in.set_load_cancellation_flag(*arguments)
     return result
 
 
@@ -129,18 +134,24 @@ def _defaults() -> dict[str, Any]:
 
 
 class ConfigureError(Exception):
-    """The program's function raised its `__cause__`, which is no fault of a plan."""
+    """The program brought about its `__cause__`, which is no fault of a plan. The message says how."""
 
 
 class Setup:
-    """Makes the `SessionOptions` of one `apply`: fresh for each session, since they cannot be copied."""
+    """Makes the `SessionOptions` of one `apply`: fresh for each session, since they cannot be copied.
 
-    def __init__(self, configure: Configure | None = None) -> None:
-        self._configure = configure
+    Attributes:
+        own_ep: The EP that a governed program put first. As in ONNX Runtime, it need not take any node.
+        own_options: While this holds that program's options, to cancel their load is to cancel ours.
+    """
+
+    def __init__(self, configure: Configure | None = None, own_ep: str | None = None) -> None:
+        self._configure, self.own_ep = configure, own_ep
+        self.own_options: SessionOptions | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A child cannot import a lambda or a function of `__main__`, so it gets a recording instead."""
-        return Setup, (self._pickled,)
+        return Setup, (self._pickled, self.own_ep)
 
     def options(self) -> SessionOptions:
         """The options keep alive what `configure` lent them, and must outlive their session."""
@@ -149,7 +160,11 @@ class Setup:
             try:
                 self._configure(options)
             except Exception as error:
-                raise ConfigureError from error
+                raise ConfigureError("`configure` raised") from error
+        if log := _logs.get(id(self.own_options)):
+            log.stand_ins.add(options)
+            if Recording(calls=tuple(log.calls)).arguments(_CANCEL)[-1:] == [(True,)]:
+                options.set_load_cancellation_flag(True)
         return options
 
     def recorded(self) -> Recording:

@@ -17,7 +17,15 @@ from ..storage.locks import Lock
 from .library import brief, native
 from .listing import available_providers
 from .options import session_arguments, with_providers
-from .private import WithRunOptions, check_private_names, native_of, new_shell, set_native, wrapper_module
+from .private import (
+    WithRunOptions,
+    check_private_names,
+    native_of,
+    new_shell,
+    register_operators,
+    set_native,
+    wrapper_module,
+)
 from .recorder import ConfigureError, Setup
 
 if TYPE_CHECKING:
@@ -26,7 +34,6 @@ if TYPE_CHECKING:
 CONFIG_VARIABLE = "ORT_LOAD_CONFIG_FROM_MODEL"
 
 _SLIVER = 0.2  # An EP that takes a smaller share of the nodes gets a warning.
-_TENSORRT = "TensorrtExecutionProvider"
 
 _variable_lock = Lock()
 _hiding: list[str] = []
@@ -96,15 +103,17 @@ def open_session(
         if quiet:
             silence(arguments["sess_options"])
         session = _new_session(**arguments)
-        observed = observe(session)
+        observed = _observe(session)
     except ConfigureError:
         raise
     except Exception as error:
+        if isinstance(error, getattr(native(), "ModelLoadCanceled", ())):
+            raise ConfigureError("the program cancelled the load:") from error
         if plainer := without_refused(plan, str(error)):
             return open_session(plainer, path, setup, compiled=compiled, quiet=quiet)
         raise PlanError(brief(error)) from error
-    check(plan, observed, compiled=compiled)
-    if not compiled and (warning := sliver(plan, observed)):
+    _check(plan, observed, compiled=compiled, needs_a_node=plan.ep != setup.own_ep)
+    if not compiled and (warning := _sliver(plan, observed)):
         observed = replace(observed, warnings=(warning,))
     if plan.run_options:
         set_native(session, WithRunOptions(native_of(session), plan.run_options))
@@ -120,8 +129,7 @@ def _new_session(
 ) -> InferenceSession:
     """Do what the constructor of `InferenceSession` does, which a program may have patched."""
     by_name = dict(providers)
-    if _TENSORRT in by_name:
-        native().register_tensorrt_plugins_as_custom_ops(sess_options, by_name[_TENSORRT])
+    register_operators(sess_options, by_name)
     with _ignoring_models_settings():
         built = native().InferenceSession(sess_options, path_or_bytes, isinstance(path_or_bytes, str), False)
     built.initialize_session(list(by_name), list(by_name.values()), set(disabled_optimizers or ()))
@@ -169,7 +177,7 @@ def compile_model(plan: Plan, source: str, target: str, setup: Setup) -> None:
         compiler.compile_to_file(target)
 
 
-def observe(session: InferenceSession) -> Observation:
+def _observe(session: InferenceSession) -> Observation:
     nodes, operators = Counter[str](), Counter[str]()
     providers = tuple(native_of(session).get_providers())
     for part in native_of(session).get_provider_graph_assignment_info():
@@ -179,7 +187,7 @@ def observe(session: InferenceSession) -> Observation:
     return Observation(providers, dict(nodes), cpu_operators=dict(operators.most_common()))
 
 
-def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:
+def _check(plan: Plan, observed: Observation, *, compiled: bool, needs_a_node: bool) -> None:
     """Raise PlanError unless the plan holds. A share of a `compiled` model's few nodes means nothing."""
     for provider in plan.providers:
         if provider.name not in observed.providers and provider.ort_name not in observed.providers:
@@ -188,18 +196,17 @@ def check(plan: Plan, observed: Observation, *, compiled: bool) -> None:
     if (share := observed.share(plan)) is None:
         return
     name = short_ep(plan.ep)
-    if not share:
+    if needs_a_node and not share:
         raise PlanError(f"{name} took none of the {sum(observed.nodes.values())} nodes", observed)
     if not compiled and plan.min_node_share is not None and share < plan.min_node_share:
         message = f"{name} took {share:.1%} of the nodes, and `min_node_share` is {plan.min_node_share:g}"
         raise PlanError(message, observed)
 
 
-def sliver(plan: Plan, observed: Observation) -> str | None:
+def _sliver(plan: Plan, observed: Observation) -> str | None:
     """Return a warning if the model runs on the CPU in all but name, and no rule says what share will do."""
     share, total = observed.share(plan), sum(observed.nodes.values())
     if share is None or share >= _SLIVER or plan.min_node_share is not None:
         return None
-    return (
-        f"{short_ep(plan.ep)} took only {round(share * total)} of the {total} nodes; the CPU EP runs the rest"
-    )
+    taken = f"only {round(share * total)}" if share else "none"
+    return f"{short_ep(plan.ep)} took {taken} of the {total} nodes; the CPU EP runs the rest"

@@ -23,7 +23,7 @@ from ..ort.genai import FILTER, AskedConfig, Genai
 from ..ort.library import brief
 from ..ort.patches import calling_package
 from ..ort.session import PlanError
-from ..sessions.attempts import MAX_ATTEMPTS, why_unusable
+from ..sessions.attempts import MAX_ATTEMPTS, is_first_choice, why_unusable
 from ..sessions.handover import with_folders
 from ..sessions.outcomes import ApplyError, Attempt
 from .governor import Governor
@@ -38,7 +38,7 @@ def build(governor: Governor, genai: Genai, target: Any, asked: AskedConfig) -> 
     journal = open_journal(decision, settings.audit, best_effort=settings.audit_best_effort)
     journal.decided()
     for candidate in evaluation_of(decision).ranked[:MAX_ATTEMPTS]:
-        plan, as_asked = with_folders(decision, candidate), bool(candidate.facts.get("caller.first_choice"))
+        plan, as_asked = with_folders(decision, candidate), is_first_choice(candidate)
         if why := why_unusable(decision, plan) or (not as_asked and out_of_reach(decision, plan)):
             attempts.append(Attempt(plan, "skipped", why))
             continue

@@ -23,8 +23,11 @@ from ..ort.hidden_plugins import HiddenPlugins
 from ..ort.listing import REMOTE_EP, available_providers
 from ..ort.patches import calling_package
 from ..ort.private import BuildCall
+from ..ort.recorder import Setup
 from ..ort.request import SessionRequest
+from ..ort.session import PlanError
 from ..ort.view import SessionView
+from ..sessions.attempts import is_first_choice
 from ..sessions.content import why_gone
 from ..sessions.moving import Mover
 from ..sessions.outcomes import ApplyError
@@ -94,7 +97,7 @@ class Governor:
 
             record(call.session, decision, folder)
         mover = Mover.of(call.session)
-        if mover and mover.attempts.first_error and _is_first_choice(decision):
+        if mover and mover.attempts.first_error and _won_as_asked(decision):
             return request.as_alone(mover.attempts.first_error)
         return None
 
@@ -152,16 +155,27 @@ class Governor:
         return why_stale
 
     def _apply(self, call: BuildCall, request: SessionRequest, decision: Decision, asked: list[str]) -> None:
-        # A program that turned ONNX Runtime's fallback off wants its first provider, or an error.
-        insists = not call.falls_back and _is_first_choice(decision)
+        def insists(error: PlanError) -> bool:
+            """Tell whether the program would get this error alone. It may have a fallback of its own."""
+            if error.observed.providers:  # ONNX Runtime built the session, and would hand it out.
+                return False
+            if not call.may_fall_back:
+                return True
+            if error.__cause__ is None or any(_ruled(decision)):  # A probe or a rule may be to blame.
+                return False
+            return not call.falls_back_from(request.as_alone(error.__cause__))
+
+        own_ep = decision.plan.ep if decision.plan and _won_as_asked(decision) else None
+        setup, settings = Setup(request.configure(), own_ep), self.settings
+        setup.own_options = call.options
         try:
             apply_into(
                 call.session,
                 decision,
-                fallback=not insists,
-                audit=self.settings.audit,
-                audit_best_effort=self.settings.audit_best_effort,
-                configure=request.configure(),
+                setup,
+                insists=insists,
+                audit=settings.audit,
+                audit_best_effort=settings.audit_best_effort,
             )
         except ApplyError as error:
             # The program may expect the very error that it would get alone.
@@ -171,6 +185,8 @@ class Governor:
             elif error.__cause__ is not None and not failed.isdisjoint(asked):
                 raise request.as_alone(error.__cause__) from None
             raise
+        finally:
+            setup.own_options = None
 
     def _warn_of_what_is_lost(
         self, request: SessionRequest, asked: Sequence[AskedProvider], inventory: Inventory
@@ -202,8 +218,8 @@ def _fail_as_alone(request: SessionRequest, asked: Sequence[str] = ()) -> None:
         raise error from None
 
 
-def _is_first_choice(decision: Decision) -> bool:
-    return any(winner.facts.get("caller.first_choice") for winner in evaluation_of(decision).ranked[:1])
+def _won_as_asked(decision: Decision) -> bool:
+    return any(map(is_first_choice, evaluation_of(decision).ranked[:1]))
 
 
 def survives_fork(decision: Decision) -> bool:

@@ -30,15 +30,23 @@ MAX_ATTEMPTS = 8  # Plans that are skipped do not count.
 class Attempts:
     """Holds the plans of one decision that are still to be tried, and what came of the others.
 
+    If `insists` is true of a plan's error at the start, only a program's own first choice is tried further.
+
     Attributes:
         log: Every outcome so far, in order. It only grows: news of a plan is a further entry.
         first_error: What ONNX Runtime raised for the winner, if it did.
     """
 
     def __init__(
-        self, decision: Decision, setup: Setup = PLAIN, *, fallback: bool = True, check_hashes: bool = False
+        self,
+        decision: Decision,
+        setup: Setup = PLAIN,
+        *,
+        fallback: bool = True,
+        check_hashes: bool = False,
+        insists: Callable[[PlanError], bool] | None = None,
     ) -> None:
-        self.decision = decision
+        self.decision, self._insists = decision, insists
         self.log: list[Attempt] = []
         self.first_error: BaseException | None = None
         self._setup, self._fallback, self._check_hashes = setup, fallback, check_hashes
@@ -95,6 +103,8 @@ class Attempts:
                     causes[plan.ep == CPU_EP] = cause = copy(error.__cause__)
                     if not self.log:
                         self.first_error = cause
+                    if self._insists and is_first_choice(placement.candidate) and self._insists(error):
+                        self._waiting = list(filter(is_first_choice, self._waiting))
                 self.log.append(placement.attempt)
             self._waiting = [each for each in self._waiting if each is not placement.candidate]
         raise ApplyError(self.decision, self.latest) from causes.get(True, causes.get(False))
@@ -102,7 +112,7 @@ class Attempts:
     def settle(self, placement: Placement, sessions: Sessions) -> None:
         """Note that the upcoming plan is in use."""
         self.log.append(placement.attempt)
-        self._signatures = self._signatures or _signatures(sessions)
+        self._signatures, self._insists = self._signatures or _signatures(sessions), None
         del self._waiting[0]
         if placement.guard is None:  # Only a guard is likely to need the files again.
             for content in self._contents.values():
@@ -168,6 +178,11 @@ class Attempts:
                 why = why_gone(error)
         placement.attempt = Attempt(plan, "skipped", why)
         return None
+
+
+def is_first_choice(candidate: Candidate) -> bool:
+    """Tell whether a governed program would run there by itself."""
+    return bool(candidate.facts.get("caller.first_choice"))
 
 
 def why_unusable(decision: Decision, plan: Plan, *, files: bool = True) -> str | None:

@@ -229,6 +229,37 @@ def insists_on_a_gpu_that_does_not_load():
 
 
 @program()
+def has_its_own_way_out_of_a_gpu_that_does_not_load():
+    options, (name, _) = on_plugin("fail_create"), json.loads(sys.argv[1])["fail_create"]
+    session = ort.InferenceSession("model.onnx")
+    if not ort.__version__.startswith("1.24"):  # That release falls back, and cannot name a plugin.
+        attempt(lambda: ort.InferenceSession("model.onnx", options))
+        attempt(lambda: session.set_providers([name]))
+
+
+@program(2)
+def asks_for_a_gpu_that_takes_no_node():
+    options = on_plugin("no_nodes")
+    for fallback in (1, 0):
+        show(ort.InferenceSession("model.onnx", options, enable_fallback=fallback))
+
+
+@program()
+def cancels_a_load_that_has_begun():
+    def cancelling(devices, *_):
+        options.set_load_cancellation_flag(True)
+        return devices[:1]
+
+    options = ort.SessionOptions()
+    options.set_provider_selection_policy_delegate(cancelling)
+    try:
+        ort.InferenceSession("model.onnx", options)
+    except Exception as error:  # noqa: BLE001 (the error is what is compared)
+        print(type(error).__name__)
+    show(ort.InferenceSession("model.onnx"))
+
+
+@program()
 def profiles_and_saves_its_graph():
     (folder := Path(str(os.getpid()))).mkdir()
     model = Path("model.onnx").absolute()

@@ -46,7 +46,9 @@ def differences(alone, governed):
 
 @pytest.mark.unix
 def test_small_programs(stand_in):
-    faults = {"fail_run": Fault("fail_run", after=1), "fail_create": "fail_create", "wrong": "wrong"}
+    faults = {"fail_run": Fault("fail_run", after=1)} | {
+        kind: kind for kind in ("fail_create", "no_nodes", "wrong")
+    }
     eps = {
         name: stand_in(name=f"Gpu{number}ExecutionProvider", fault=fault, devices=[gpu(device_id=number + 1)])
         for number, (name, fault) in enumerate(faults.items())

@@ -15,6 +15,7 @@ import pytest
 import ortpolicy
 from audit_support import LOG, audit, records
 from ortpolicy.api.sessions import apply_into
+from ortpolicy.ort.recorder import PLAIN
 from ortpolicy.sessions import guard
 from ortpolicy.sessions.calls import Call
 from ortpolicy.sessions.moving import Mover
@@ -261,7 +262,7 @@ def test_a_programs_own_subclass_is_guarded_in_place(stand_in):
         def __init__(self, decision):
             onnxruntime.capi.onnxruntime_inference_collection.Session.__init__(self)
             self._model_path = "as asked"
-            self.applied = weakref.ref(apply_into(self, decision))
+            self.applied = weakref.ref(apply_into(self, decision, PLAIN))
 
         def run(self, scale):
             return super().run(None, feed(scale))[0].tolist()
