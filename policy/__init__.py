@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .engine.plan import Plan as Plan
     from .engine.policy import Decision as Decision
     from .engine.policy import Policy as Policy
-    from .programs import install as install
+    from .programs.installation import install as install
     from .sessions.applied import Applied as Applied
     from .sessions.outcomes import ApplyError as ApplyError
     from .sessions.outcomes import Attempt as Attempt
@@ -48,7 +48,7 @@ else:
             ".engine.model": ["Model"],
             ".engine.plan": ["Plan"],
             ".engine.policy": ["Decision", "Policy"],
-            ".programs": ["install"],
+            ".programs.installation": ["install"],
             ".sessions.applied": ["Applied"],
             ".sessions.outcomes": ["ApplyError", "Attempt"],
         }.items()

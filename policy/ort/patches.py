@@ -37,6 +37,8 @@ class Patches:
         """Patch a function in each module that has imported it. ortpolicy's own calls go to `extension`."""
         original = getattr(extension, name)
         patched = self._wrapped(original, around)
+        # `pickle` finds a function by these names, as when a task that uses it is sent to a worker.
+        patched.__module__, patched.__qualname__ = extension.__name__.partition(".")[0], name
         _rebind(name, original, patched, extension)
         self.on_removal(lambda: _rebind(name, patched, original, extension))
 
@@ -44,7 +46,7 @@ class Patches:
         self._undo.append(undo)
 
     def remove(self) -> None:
-        """A patch that the program has wrapped in one of its own stays there, and does nothing any more."""
+        """Take the patches off. One that the program has wrapped stays there, but does nothing any more."""
         self._removed = True
         while self._undo:
             self._undo.pop()()

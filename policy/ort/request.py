@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,13 @@ from ..models.variant_options import WEIGHTS_FOLDER
 from .hidden_plugins import HiddenPlugins
 from .library import native
 from .listing import available_providers, find, listed
-from .private import BuildCall
+from .patches import Patches
+from .private import LENT, BuildCall, wrapper_module
 from .recorder import Configure, Recording, is_recorded
 from .session import CONFIG_VARIABLE, silence
 
 ADDS_PROVIDER = _ADD_PROVIDER, _ADD_DEVICES = "add_provider", "add_provider_for_devices"
-_SELECTS = _POLICY, _DELEGATE = "set_provider_selection_policy", "set_provider_selection_policy_delegate"
+_SELECTS = "set_provider_selection_policy", "set_provider_selection_policy_delegate"
 _CONFIG, _DIMENSION = "add_session_config_entry", "add_free_dimension_override_by_name"
 _OPERATORS = "register_custom_ops_library"
 _IN_PLANS = (*SESSION_FIELDS, *ADDS_PROVIDER, *_SELECTS, _CONFIG, _DIMENSION, _OPERATORS)
@@ -62,7 +64,7 @@ class SessionRequest:
         self.options = Recording.of(call.options) if call.options else Recording()
         self.is_whole = call.options is None or is_recorded(call.options)
         self._disabled_optimizers = call.disabled_optimizers or ()
-        self.source: str | bytes = os.fsdecode(call.model) if call.is_path else call.model
+        self.source: str | bytes = _text(call.model) if call.is_path else call.model
         beside = None
         if isinstance(self.source, str) and _is_pipe(self.source):  # It can be read only once.
             pipe = Path(self.source)
@@ -85,15 +87,14 @@ class SessionRequest:
         if self._named:
             return [AskedProvider(*each) for each in self._named.items() if each[0] not in hidden]
         added = [
-            AskedProvider(os.fsdecode(first), _texts(options))
+            AskedProvider(_text(first), _texts(options))
             if method == _ADD_PROVIDER
             else _on_devices(first, _texts(options), inventory)
             for method, (first, options), _ in self._calls(ADDS_PROVIDER)
         ]
-        if added or not (selections := self._calls(_SELECTS)):
+        if added or (selection := _selection(self.options)) is None:
             return added
-        method, (selector,), _ = selections[-1]
-        selected = self._by_delegate(selector) if method == _DELEGATE else self._by_policy(selector)
+        selected = self._selected(selection)
         names = dict.fromkeys(each.ep_name for each in selected)
         return [
             _on_devices([each for each in selected if each.ep_name == name], {}, inventory) for name in names
@@ -104,9 +105,9 @@ class SessionRequest:
         options = self.options
         fields = {name: value for name, value in options.fields.items() if name in SESSION_FIELDS}
         collections = {
-            FREE_DIMENSIONS: {os.fsdecode(name): int(size) for name, size in options.arguments(_DIMENSION)},
-            DISABLED_OPTIMIZERS: sorted(set(map(os.fsdecode, self._disabled_optimizers))),
-            CUSTOM_OPS_LIBRARIES: [_located(os.fsdecode(path)) for (path,) in options.arguments(_OPERATORS)],
+            FREE_DIMENSIONS: {_text(name): int(size) for name, size in options.arguments(_DIMENSION)},
+            DISABLED_OPTIMIZERS: sorted(set(map(_text, self._disabled_optimizers))),
+            CUSTOM_OPS_LIBRARIES: [_located(_text(path)) for (path,) in options.arguments(_OPERATORS)],
         }
         session = {name: getattr(value, "name", value) for name, value in fields.items()}
         session |= {name: values for name, values in collections.items() if values}
@@ -152,13 +153,14 @@ class SessionRequest:
             Path(loaded.end_profiling()).unlink(missing_ok=True)
         return Recording(fields, tuple(self._calls((*ADDS_PROVIDER, _OPERATORS))))
 
-    def _by_delegate(self, delegate: Callable[..., Any]) -> list[Any]:
-        """Have ONNX Runtime call the delegate. It is stopped at a valid answer, and raises for others."""
+    def _selected(self, selection: Any) -> list[Any]:
+        """Have ONNX Runtime call a delegate. It is stopped at a valid answer, and raises for others."""
+        if not callable(selection):
+            return list(_select(selection, self._plugins, []))
         selected: list[Any] = []
 
         def ask(devices: list[Any], metadata: Any, runtime: Any, most: int) -> Any:
-            visible = self._plugins.visible_devices()
-            answer = delegate([each for each in devices if each in visible], metadata, runtime, most)
+            answer = _select(selection, self._plugins, devices, metadata, runtime, most)
             if isinstance(answer, Iterable):
                 answer = list(answer)
                 if len(answer) <= most and all(isinstance(each, native().OrtEpDevice) for each in answer):
@@ -176,10 +178,35 @@ class SessionRequest:
             raise
         raise bad_input("ONNX Runtime did not call the program's selection delegate")
 
-    def _by_policy(self, policy: Any) -> list[Any]:
-        devices = sorted(self._plugins.visible_devices(), key=_selection_order)
-        types = _WANTED_TYPE.get(policy.name), "CPU"
-        return [each for type in types for each in devices if each.device.type.name == type][:1]
+
+def hide_from_compilers(patches: Patches, plugins: HiddenPlugins) -> None:
+    """Have a program's own `ModelCompiler` select among the devices that it would have alone."""
+
+    def construct(
+        original: Callable[..., None], compiler: Any, sess_options: Any, *arguments: Any, **keywords: Any
+    ) -> None:
+        if plugins.names() and is_recorded(sess_options):
+            recording = Recording.of(sess_options)
+            if (selection := _selection(recording)) is not None:
+                sess_options = vars(compiler)[LENT] = recording.without(*_SELECTS).options()
+                sess_options.set_provider_selection_policy_delegate(partial(_select, selection, plugins))
+        original(compiler, sess_options, *arguments, **keywords)
+
+    patches.method(wrapper_module().ModelCompiler, "__init__", construct)
+
+
+def _selection(options: Recording) -> Any:
+    """Return the selection policy or the delegate that was set last, or None."""
+    return next((call.arguments[0] for call in reversed(options.calls) if call.method in _SELECTS), None)
+
+
+def _select(selection: Any, plugins: HiddenPlugins, devices: list[Any], *more: Any) -> Any:
+    """Answer as a delegate for a program's own policy or delegate, which sees no hidden plugin."""
+    visible = plugins.visible_devices()
+    if callable(selection):
+        return selection([each for each in devices if each in visible], *more)
+    ordered, types = sorted(visible, key=_selection_order), (_WANTED_TYPE.get(selection.name), "CPU")
+    return [each for type in types for each in ordered if each.device.type.name == type][:1]
 
 
 def _names(providers: Any) -> list[object]:
@@ -189,8 +216,12 @@ def _names(providers: Any) -> list[object]:
 
 
 def _texts(values: Mapping[Any, Any]) -> dict[str, str]:
-    """Wherever ONNX Runtime's native methods take text, they also take bytes."""
-    return {os.fsdecode(key): os.fsdecode(value) for key, value in values.items()}
+    return {_text(key): _text(value) for key, value in values.items()}
+
+
+def _text(value: str | bytes) -> str:
+    """Read text as native code does, which also takes bytes, and an enum that is a `str` for its value."""
+    return str.__str__(os.fsdecode(value))
 
 
 def _is_pipe(path: str) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,11 +24,11 @@ _START_SECONDS = 60
 
 
 class _Python(NamedTuple):
-    """A command that starts Python."""
+    """Describes a command that starts Python, with the letters of its own flags, and its script or module."""
 
     executable: str
-    flags: str  # the letters of the interpreter's own
-    name: str  # of the script or module
+    flags: str
+    name: str
 
 
 def is_python(command: Sequence[str]) -> bool:
@@ -52,8 +51,8 @@ def check_command(command: Sequence[str]) -> list[str]:
     """Return warnings about what may escape the policy. Raises InputError if the program surely would."""
     from ..engine.errors import bad_input
 
-    if (path := shutil.which(command[0])) is None:
-        return []  # starting it will say so
+    if (path := _which(command[0])) is None:
+        return []  # Starting it will say so.
     is_script = bool(_interpreter(command[0]))
     if python := _python(command):
         if flag := _flag_that_skips_hook(python):
@@ -78,7 +77,7 @@ def expands_pythonpath(command: Sequence[str]) -> bool:
     texts = [" ".join(command).encode(errors="replace")]
     for word in (word for argument in command for word in _words(argument)):
         with suppress(OSError, ValueError):
-            if (path := Path(shutil.which(word) or word)).is_file():
+            if (path := Path(_which(word) or word)).is_file():
                 with path.open("rb") as file:
                     texts.append(file.read(_SCRIPT_BYTES))
     return not is_python(command) and any(re.search(rb"\$\{?PYTHONPATH", text) for text in texts)
@@ -97,8 +96,10 @@ def _words(text: str) -> list[str]:
 
 def _interpreter(program: str) -> list[str]:
     """Return the command in a script's first line, less `env` and its arguments; or nothing."""
+    if _PYTHON.fullmatch(Path(program).name):  # It is Python, even where that is a shim such as pyenv's.
+        return []
     with suppress(OSError):
-        if (path := shutil.which(program)) and Path(path).is_file():
+        if (path := _which(program)) and Path(path).is_file():
             if _is_windows_script(path):
                 return ["python"]
             with Path(path).open("rb") as file:
@@ -110,9 +111,15 @@ def _interpreter(program: str) -> list[str]:
     return []
 
 
+def _which(program: str) -> str | None:
+    import shutil  # It is slow to import, and the quickest start has no need of it.
+
+    return shutil.which(program)
+
+
 def _is_windows_script(path: str) -> bool:
     """Tell whether pip made this program from a script: it is then a launcher with an archive at its end."""
-    if not path.lower().endswith(".exe") or _PYTHON.fullmatch(Path(path).name):
+    if not path.lower().endswith(".exe"):
         return False
     import zipfile
 

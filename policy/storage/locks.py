@@ -59,28 +59,25 @@ class FileLock:
 
     def release(self, *, remove: bool = False) -> None:
         """Give the lock back if it is held, and with `remove` delete its file."""
-        if (descriptor := _held.pop(self, None)) is None:
+        if (file := _held.pop(self, None)) is None:
             return
         if remove and sys.platform != "win32":
             self._remove()
-        try:
-            _unlock(descriptor)
-        finally:
-            os.close(descriptor)
+        file.close(unlock=True)
         if remove and sys.platform == "win32":  # Windows cannot delete an open file.
             self._remove()
 
     def _try(self) -> bool:
-        descriptor = _open(self.path, os.O_CREAT)
+        file = _File(self.path, os.O_CREAT)
         try:
             with suppress(FileNotFoundError):  # The last holder removed the file that was opened.
-                if _lock(descriptor) and os.path.samestat(os.fstat(descriptor), self.path.stat()):
-                    _held[self], self._thread = descriptor, threading.get_ident()
+                if _lock(file.descriptor) and os.path.samestat(file.status, self.path.stat()):
+                    _held[self], self._thread = file, threading.get_ident()
                     return True
             return False
         finally:
-            if _held.get(self) != descriptor:
-                os.close(descriptor)
+            if _held.get(self) is not file:
+                file.close()
 
     def _held_by_this_thread(self) -> bool:
         return any((lock.path, lock._thread) == (self.path, threading.get_ident()) for lock in list(_held))
@@ -90,7 +87,28 @@ class FileLock:
             self.path.unlink()
 
 
-_held: dict[FileLock, int] = {}  # Each lock has its file descriptor.
+class _File:
+    """Holds a lock's file open. A program that becomes a daemon may close it, and use its number again."""
+
+    def __init__(self, path: Path, flags: int) -> None:
+        flags |= getattr(os, "O_NOFOLLOW", 0)
+        try:
+            self.descriptor = os.open(path, flags | os.O_RDWR, 0o666)
+        except OSError:  # It may be another user's. Only network file systems need it open for writing.
+            self.descriptor = os.open(path, flags | os.O_RDONLY, 0o666)
+        self.status = os.fstat(self.descriptor)
+
+    def close(self, *, unlock: bool = False) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(self.descriptor), self.status):
+                try:
+                    if unlock:
+                        _unlock(self.descriptor)
+                finally:
+                    os.close(self.descriptor)
+
+
+_held: dict[FileLock, _File] = {}
 
 
 @contextmanager
@@ -111,23 +129,21 @@ def is_locked(path: Path) -> bool:
     Asking takes the lock for an instant, so whoever may be asked about should `acquire` with a short wait.
     """
     try:
-        descriptor = _open(path, 0)
+        file, free = _File(path, 0), False
     except FileNotFoundError:
         return False
     try:
-        if free := _lock(descriptor, shared=True):
-            _unlock(descriptor)
-        return not free
+        return not (free := _lock(file.descriptor, shared=True))
     finally:
-        os.close(descriptor)
+        file.close(unlock=free)
 
 
 class _Share:
     def __init__(self, path: Path) -> None:
-        self.descriptor = _open(path, os.O_CREAT)
-        finalize(self, os.close, self.descriptor)
+        file = _File(path, os.O_CREAT)
+        finalize(self, file.close)
         if sys.platform != "win32":  # On Windows, being open keeps the file from being removed.
-            _lock(self.descriptor, shared=True)
+            _lock(file.descriptor, shared=True)
 
 
 _shares: WeakValueDictionary[Path, _Share] = WeakValueDictionary()
@@ -153,14 +169,6 @@ def unshared(path: Path) -> Iterator[bool]:
             yield lock.acquire()
         finally:
             lock.release()
-
-
-def _open(path: Path, flags: int) -> int:
-    flags |= getattr(os, "O_NOFOLLOW", 0)
-    try:
-        return os.open(path, flags | os.O_RDWR, 0o666)
-    except OSError:  # It may be another user's. Only network file systems need it open for writing.
-        return os.open(path, flags | os.O_RDONLY, 0o666)
 
 
 if sys.platform == "win32":
@@ -192,6 +200,6 @@ else:
     def _leave_to_parent() -> None:
         """Close a child's copies, which would keep the locks held after its parent died."""
         while _held:
-            os.close(_held.popitem()[1])
+            _held.popitem()[1].close()
 
     os.register_at_fork(after_in_child=_leave_to_parent)

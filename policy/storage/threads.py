@@ -13,9 +13,11 @@ def start_unlisted(work: Callable[[], None]) -> None:
 
     So a program that joins all of its threads still ends.
     """
+    starter = _thread.get_native_id()
 
     def run() -> None:
-        if sys.platform != "win32":
+        # gevent and eventlet start a greenlet instead, and its mask would be the program's.
+        if sys.platform != "win32" and _thread.get_native_id() != starter:
             import signal
 
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -3,11 +3,14 @@
 python small_programs.py PLUGINS_AS_JSON
 """
 
+import enum
 import functools
 import gc
 import json
 import os
+import pickle
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -303,6 +306,37 @@ def drops_a_model_that_it_gave_as_bytes():
     for _ in range(2):
         show(ort.InferenceSession(content))
         print(sys.getrefcount(content) - before)
+
+
+@program(0)
+def sends_its_functions_to_a_worker():
+    for function in (ort.get_available_providers, ort.get_ep_devices, ort.set_seed):
+        if not ort.__version__.startswith("1.24"):  # That release cannot pickle them.
+            print(pickle.loads(pickle.dumps(function)).__name__)
+
+
+@program()
+def names_its_model_with_an_enum():
+    names = enum.Enum("Names", {"MODEL": "model.onnx", "EP": CPU}, type=str)
+    show(ort.InferenceSession(names.MODEL, providers=[names.EP]))
+
+
+@program()
+def compiles_for_the_gpu_that_a_policy_selects():
+    ort.InferenceSession("model.onnx")
+    by_policy, by_delegate = ort.SessionOptions(), ort.SessionOptions()
+    by_policy.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.PREFER_GPU)
+    by_delegate.set_provider_selection_policy_delegate(lambda devices, *_: print(len(devices)) or devices[:1])
+    for options in (by_policy, by_delegate):
+        print(b"Relu" in ort.ModelCompiler(options, "model.onnx").compile_to_bytes())
+
+
+@program()
+def starts_a_worker_in_an_environment_of_its_own():
+    kept = {name: os.environ[name] for name in ("ORT_DISABLE_TELEMETRY", "PYTHONPATH") if name in os.environ}
+    code = "import onnxruntime; print(onnxruntime.InferenceSession('model.onnx').get_providers())"
+    with subprocess.Popen([sys.executable, "-c", code], env=kept) as worker:
+        print("===== starts_a_worker_in_an_environment_of_its_own", worker.pid, file=sys.stderr)
 
 
 @program()

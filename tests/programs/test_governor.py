@@ -1,9 +1,12 @@
 """What a governed process is told, and what may happen to it in the middle of a build."""
 
+import faulthandler
 import gc
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
@@ -142,6 +145,33 @@ def test_a_fork_after_a_session_is_warned_of_once(caplog):
         subprocess.run(["true"], preexec_fn=int, check=True)
         assert "--preload" not in caplog.text
         assert [warnings_after_a_fork(), warnings_after_a_fork()] == [1, 1]
+
+
+@pytest.mark.unix
+@pytest.mark.isolated
+def test_what_a_signal_handler_raises_at_any_moment_of_a_build_reaches_the_program():
+    def time_out(*_):
+        raise TimeoutError("too slow")
+
+    def build(path, moment):
+        calls = iter(range(moment))
+
+        def count(frame, event, _):
+            if event == "call" and next(calls, None) is None:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGUSR1)
+
+        sys.setprofile(count)
+        ort.InferenceSession(path)
+
+    signal.signal(signal.SIGUSR1, time_out)
+    with Path("stacks").open("w") as stacks, ortpolicy.install(site(), audit="audit"):
+        faulthandler.register(signal.SIGUSR1, stacks, chain=True)
+        for moment in (moments := range(400, 2000, 67)):
+            with pytest.raises(TimeoutError, match="too slow"):
+                build(onnx_file(f"{moment}.onnx"), moment)
+    assert (signal.getsignal(signal.SIGUSR1), len(applied())) == (time_out, len(moments))
+    assert Path("stacks").read_text().count("Current thread") == len(moments)
 
 
 INTERRUPTED = """

@@ -95,9 +95,10 @@ def test_undoing_it_leaves_onnx_runtime_and_the_environment_as_they_were():
     assert (state(), dict(os.environ)) == (before, variables)
 
 
-def test_a_child_process_is_governed_even_from_another_folder(installed):
+def test_a_child_process_is_governed_even_in_another_folder_and_environment(installed):
     script = app(f"ort.InferenceSession({str(onnx_file().absolute())!r})").absolute()
-    subprocess.run([sys.executable, script], cwd="/", check=True)
+    others = {name: value for name, value in os.environ.items() if not name.startswith("ORTPOLICY_")}
+    subprocess.run([sys.executable, script], cwd="/", env=others, check=True)
     assert [caller(record)["package"] for record in applied()] == ["__main__"]
 
 

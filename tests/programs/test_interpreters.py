@@ -21,6 +21,7 @@ def _scripts(monkeypatch):
         "isolated": "/usr/bin/python3 -sS",
         "split": "/usr/bin/env -S A=b python3 -S",
         "start.sh": "/bin/sh",
+        "python3.99": "/usr/bin/env bash",  # pyenv's shims are such scripts.
     }
     for name, line in first_lines.items():
         write(name, f"#!{line}\n").chmod(0o755)
@@ -87,6 +88,7 @@ def test_behind_a_launcher_it_is_a_warning(command, words):
         ("python -um shop.api", "shop.api"),
         ("python shop/__main__.py", "shop"),
         ("python -c pass", "python"),
+        ("python3.99 app.py", "app"),
         ("tool serve", "tool"),
         ("./start.sh", "start"),
         ("sh -c 'cd /srv && exec python app.py'", "app"),

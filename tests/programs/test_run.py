@@ -273,3 +273,19 @@ def test_a_script_given_without_its_python_gets_a_hint():
         126 if sys.platform == "win32" else 127,  # Windows finds it in the working directory.
         "help: start it with its Python: `-- python app.py`",
     )
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_under_gevent_the_program_keeps_its_signals():
+    site()
+    code = f"""
+        from gevent import monkey
+        monkey.patch_all()
+        import onnxruntime, signal, time
+        session = onnxruntime.InferenceSession({str(onnx_file())!r})
+        time.sleep(0.01)
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    """
+    result = governed(write("app.py", code), "--reload", 1)
+    assert (result.stdout, result.stderr, len(applied())) == ("set()\n", "", 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ortpolicy.storage.locks import FileLock, is_locked, locked
+from ortpolicy.storage.locks import FileLock, is_locked, locked, share
 
 PATH = Path("lock")
 
@@ -45,3 +45,20 @@ def test_a_forked_child_neither_holds_nor_frees_the_lock_of_its_parent():
         os._exit(held)
     assert (os.waitpid(child, 0)[1], is_locked(PATH)) == (0, True)
     lock.release()
+
+
+@pytest.mark.unix
+def test_a_number_that_the_program_has_closed_and_used_again_is_left_open():
+    with Path("first").open("w") as first:
+        number = first.fileno()
+    held, lock = share(Path("shared")), FileLock(Path("lock"))
+    assert os.path.samestat(os.fstat(number), Path("shared").stat())
+    os.close(number)
+    assert lock.acquire()
+    os.close(number)
+    with Path("own").open("w") as own:
+        assert own.fileno() == number
+        del held
+        lock.release()
+        own.write("kept")
+    assert Path("own").read_text() == "kept"

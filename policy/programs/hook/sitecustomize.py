@@ -3,7 +3,7 @@
 Two routes put this folder on `sys.path`. `ortpolicy.pth` does so in each Python that has ortpolicy, whatever
 becomes of `PYTHONPATH`. `PYTHONPATH` reaches the other Pythons, which then stop rather than run ungoverned.
 
-It only waits for the import of ONNX Runtime, so a program without one pays nothing. It runs in any
+It only waits for imports, so a program without ONNX Runtime pays nothing. It runs in any
 Python 3, with or without ortpolicy: hence no new syntax, and no import that start-up has not made.
 """
 
@@ -57,6 +57,23 @@ class _Loader:
         self._action()
 
 
+def start_governed(start: "Callable[..., None]", *arguments: "Any", **keywords: "Any") -> None:
+    """Start a `Popen`. If it gets an environment that was made from scratch, add the policy's variables."""
+    env = keywords.get("env")
+    if env is not None and "ORTPOLICY_SERVICE" not in env and VARIABLE in os.environ:
+        ours = {name: value for name, value in os.environ.items() if name.startswith("ORTPOLICY_")}
+        keywords["env"] = {**ours, **env}
+    start(*arguments, **keywords)
+
+
+def _follow_children() -> None:
+    popen = getattr(sys.modules["subprocess"], "Popen", None)  # The program may have a `subprocess.py`.
+    if popen is not None:
+        start = popen.__init__
+        popen.__init__ = lambda *arguments, **keywords: start_governed(start, *arguments, **keywords)
+        popen.__init__.__wrapped__ = start
+
+
 def _protect_imports() -> None:
     """If the program has its own `json.py` or the like, let ortpolicy import the standard one all the same.
 
@@ -94,7 +111,7 @@ def _hidden_modules(folders: "list[str]") -> "set[str]":
             name, path = entry.partition(".")[0], os.path.join(folder, entry)
             if name in getattr(sys, "stdlib_module_names", ()) and name not in sys.builtin_module_names:
                 is_module = entry == name + ".py" or os.path.isfile(os.path.join(path, "__init__.py"))
-                loaded = getattr(sys.modules.get(name), "__file__", path)  # start-up may have been earlier
+                loaded = getattr(sys.modules.get(name), "__file__", path)  # Start-up may have been earlier.
                 if is_module and os.path.abspath(loaded).startswith(path):
                     hidden.add(name)
     return hidden
@@ -143,13 +160,14 @@ def _step_aside() -> None:
         if error.name != __name__:
             raise
     finally:
-        sys.modules.setdefault(__name__, this)  # the import that is under way expects to find one
+        sys.modules.setdefault(__name__, this)  # The import that is under way expects to find one.
 
 
 if __name__ == "sitecustomize":
-    _settings = os.environ.get(VARIABLE, "")  # now, since the program may change its environment
-    if _settings:
-        sys.meta_path[:0] = [ImportWatcher(name, _govern) for name in ("onnxruntime", GENAI)]
+    _settings = os.environ.get(VARIABLE, "")  # It is read now, since the program may change its environment.
+    _actions = {"onnxruntime": _govern, GENAI: _govern, "subprocess": _follow_children} if _settings else {}
+    _imported = [name for name in _actions if name in sys.modules]  # A `.pth` file was earlier.
+    sys.meta_path[:0] = [ImportWatcher(name, action) for name, action in _actions.items()]
     _step_aside()
-    if _settings and "onnxruntime" in sys.modules:  # a `.pth` file was earlier
-        _govern()
+    for _name in _imported:
+        _actions[_name]()
