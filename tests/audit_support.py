@@ -9,6 +9,7 @@ import textwrap
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 from click.testing import CliRunner
 
@@ -68,7 +69,8 @@ def record_run(policy, inventory, model, folder=LOG, *, failures=0, crash=False,
     """
     decision = policy.decide(inventory, model, **request)
     journal, attempts = Journal(decision, Path(folder)), []
-    journal.decided()
+    with patch("ortpolicy.audit.publisher.announce"):  # as if another process did it, and has ended
+        journal.decided()
     plans = [decision.plan, *decision.fallbacks] if decision.plan else []
     for plan in plans[: failures + 1]:
         journal.attempting(plan, attempts)

@@ -75,8 +75,8 @@ def _own_surroundings(tmp_path, monkeypatch):
     monkeypatch.setenv("ORTPOLICY_CACHE", str(cache))
     monkeypatch.chdir(tmp_path)
     yield
-    if usage := sys.modules.get("ortpolicy.audit.usage"):  # End its thread and files, as an exit would.
-        for publisher in list(usage._publishers.values()):
+    if module := sys.modules.get("ortpolicy.audit.publisher"):  # End its thread and files, as an exit would.
+        for publisher in list(module._publishers.values()):
             publisher.close()
 
 

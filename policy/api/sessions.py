@@ -74,9 +74,7 @@ def apply_into(
     attempts = Attempts(decision, setup, fallback=fallback, check_hashes=bool(folder), insists=insists)
     if folder and _has_files(decision):  # No record may carry a hash that is not the file's.
         attempts.content(evaluation_of(decision).ranked[0].variant).verify()
-    journal = Journal(
-        decision, as_path("audit", folder) if folder else None, best_effort=audit_best_effort, live=True
-    )
+    journal = Journal(decision, as_path("audit", folder) if folder else None, best_effort=audit_best_effort)
     try:
         return Applied(*Mover.start(attempts, journal, session))
     except ConfigureError as error:

@@ -25,7 +25,6 @@ from .events import render
 if TYPE_CHECKING:
     from ..storage.keys import PrivateKey, PublicKey
 
-_SEAL_BYTES = 400  # No seal is longer.
 _SEAL = re.compile(
     rb',"seq":(\d{1,18}),"prev":(?:null|"[0-9a-f]{64}")(,"hash":")([0-9a-f]{64})"'
     rb'(?:,"mac":"([0-9a-f]{64})"|,"key":"([0-9a-f]{16})","signature":"([0-9a-f]{128})")?\}\Z'
@@ -87,7 +86,7 @@ def sealed(fields: Mapping[str, Any], last: Link, key: bytes | PrivateKey | None
 def seal_of(line: bytes) -> Seal | None:
     """Return None if the line does not end as a record does."""
     line = bare(line)
-    if (match := _SEAL.search(line, max(0, len(line) - _SEAL_BYTES))) is None:
+    if (match := _SEAL.match(line, line.rfind(b',"seq":'))) is None:
         return None
     mac, key, signature = [part.decode() if part else None for part in match.group(4, 5, 6)]
     stated, actual = match[3].decode(), hashlib.sha256(line[: match.start(2)]).hexdigest()

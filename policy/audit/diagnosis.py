@@ -1,285 +1,201 @@
-"""A diagnosis says why a model runs where it does, and which facts and settings have changed."""
+"""A diagnosis reads a history, and says where its model runs, since when and why, and what has changed."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise, takewhile
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from ..engine.candidates import FIT, PIN
 from ..engine.catalog import CPU_EP
 from ..engine.errors import InputError
 from ..engine.explain import cause
-from ..engine.facts import Facts, find_fact, normalise
 from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep
-from ..engine.model import variant_facts_of
-from ..engine.plain import digest, to_plain
-from ..engine.plan import Plan
-from ..engine.policy import Policy, ruleset_of
-from ..engine.rules import Rule
-from ..engine.standings import Standing
+from ..engine.plan import candidate_id
+from .changes import Change, compare
+from .history import Calls, Streak, UsageSummary
 from .inputs import Archive, distrusting
-from .records import InputHashes
-from .starts import Outcome, PlanSummary
-from .tracking import Streak
-
-# These only repeat the change of another.
-_DERIVED = {
-    "host.cpus_per_worker",
-    "host.threads",
-    "host.bucket",
-    "model.signature",
-    "model.amd_route_key",
-    "cache_dir",
-}
-_RESTLESS = {"device.free_memory"}  # These differ from start to start, and are no news while all is well.
-_SHORT_DIGITS, _MOST_RULES = 12, 5
+from .starts import HEALTHY, Outcome, PlanSummary
 
 Loss = Literal["lost", "denied"]
+State = Literal[Outcome, Loss, "idle", "died", "stale", "outdated", "ungoverned", "unrecorded"]
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A fact or a setting that changed. Its values are as a rule would write them, or None if unset."""
+@dataclass(kw_only=True, slots=True)
+class ModelStatus:
+    """A row describes one model of one service on one host, or with an empty `model` the service itself.
 
-    fact: str
-    before: str | None
-    now: str | None
-
-    def __str__(self) -> str:
-        return f"{self.fact}: {short(self.before or 'unset')} -> {short(self.now or 'unset')}"
-
-
-def changes(
-    archive: Archive, then: Streak, now: Streak, plan: PlanSummary, *, only_news: bool = False
-) -> list[Change]:
-    """Compare what two streaks knew of one candidate, and how they would run it. It raises InputError."""
-    found: list[Change] = []
-    if then.inputs is None or now.inputs is None or then.decision_id == now.decision_id:
-        return found
-    is_swap = then.target == now.target and not (then.trouble or now.trouble)
-    if is_swap and then.plan and now.plan and then.plan.variant != now.plan.variant:
-        found.append(Change("variant", then.plan.variant, now.plan.variant))
-    if (then.inputs.inventory, then.inputs.model) != (now.inputs.inventory, now.inputs.model):
-        old_facts = _facts(archive, then.folder, then.inputs, plan)
-        found += _fact_changes(old_facts, _facts(archive, now.folder, now.inputs, plan))
-    if (then.wanted or then.plan) != (now.wanted or now.plan):
-        old, new = _planned(archive, then, plan), _planned(archive, now, plan)
-        found += setting_changes(old, new) if old and new else ()
-    return [each for each in found if each.fact not in (_DERIVED | _RESTLESS if only_news else _DERIVED)]
-
-
-def former_policy(then: Streak, now: Streak) -> str | None:
-    """Return the revision or digest of the earlier policy, if it was another one."""
-    same = (then.policy_digest, then.revision) == (now.policy_digest, now.revision)
-    return None if same else then.revision or then.policy_digest
-
-
-def policy_change(before: str, now: str, edits: Sequence[str]) -> str:
-    more = [f"and {len(edits) - _MOST_RULES:,} more"] if len(edits) > _MOST_RULES else []
-    listed = ", ".join([*edits[:_MOST_RULES], *more])
-    return str(Change("policy", before, now)) + (f", which {listed}" if edits else "")
-
-
-def rule_edits(archive: Archive, then: Streak, now: Streak) -> tuple[str, ...]:
-    """Name the rules that the later policy adds, edits or removes. It raises InputError."""
-    if then.inputs is None or now.inputs is None or then.policy_digest == now.policy_digest:
-        return ()
-    return _rule_edits(archive.policy(then.folder, then.inputs), archive.policy(now.folder, now.inputs))
-
-
-@lru_cache(maxsize=16)
-def _rule_edits(old: Policy, new: Policy) -> tuple[str, ...]:
-    before, after = ({rule.id: content_of(rule) for rule in ruleset_of(each).rules} for each in (old, new))
-    return tuple(
-        f"{'adds' if name not in before else 'edits' if name in after else 'removes'} `{name}`"
-        for name in after | before
-        if before.get(name) != after.get(name)
-    )
-
-
-def content_of(rule: Rule) -> str:
-    """Return a digest of what a rule says, wherever it is written."""
-    return digest(to_plain(rule, sparse=True, without=("file", "line", "lines")))
-
-
-def setting_changes(old: Plan, new: Plan) -> Iterator[Change]:
-    before, after = _settings(old), _settings(new)
-    for name in before | after:
-        if before.get(name) != after.get(name):
-            yield Change(name, before.get(name), after.get(name))
-
-
-def short(name: str) -> str:
-    """Shorten a digest or a commit's hash as git would. Any other name stays whole."""
-    return name[:_SHORT_DIGITS] if len(name) >= 40 and not name.strip("0123456789abcdef") else name
-
-
-def _planned(archive: Archive, streak: Streak, wanted: PlanSummary) -> Plan | None:
-    decision = archive.decision(streak.folder, streak.inputs, streak.request)
-    if decision.plan and _identity(decision.plan) == wanted.identity:
-        return decision.plan
-    return next((plan for plan in decision.fallbacks if _identity(plan) == wanted.identity), None)
-
-
-def _settings(plan: Plan) -> dict[str, str]:
-    """Flatten a plan. The fields of `SessionOptions` go by their own names, as in a program."""
-    plain = to_plain(plan, masked=True, without={"files", "model_digest", "folders", "hardware"})
-    plain["providers"] = {each.pop("name"): each for each in plain["providers"]}
-    settings = dict(_flattened("", plain.pop("session") | plain))
-    if folder := plan.cache_dir:
-        settings = {name: value.replace(folder, "${cache_dir}") for name, value in settings.items()}
-        settings["cache_dir"] = folder
-    return settings
-
-
-def _flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(f"{prefix}{key}.", value)
-        elif value is not None:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
-
-
-def _facts(archive: Archive, folder: Path, inputs: InputHashes, plan: PlanSummary) -> dict[str, Facts]:
-    """Group the facts by what they are about. A device, EP or variant that is not there has no entry."""
-    inventory, model = archive.inventory(folder, inputs), archive.model(folder, inputs)
-    found: dict[str, list[Facts]] = {
-        "device": [each.stated for each in inventory.devices if each.id == plan.device],
-        "ep": [each.stated for each in inventory.ep_devices if (each.ep, each.device) == plan.target],
-        "host": [{**inventory.host.stated, "host.eps": [entry.ep for entry in inventory.ep_devices]}],
-        "model": [each.stated for each in variant_facts_of(model) if each.variant.name == plan.variant],
-    }
-    return {subject: normalise(stated[0]) for subject, stated in found.items() if stated}
-
-
-def _fact_changes(old: dict[str, Facts], new: dict[str, Facts]) -> Iterator[Change]:
-    for subject in filter(new.__contains__, old):
-        for name in sorted({*old[subject], *new[subject]}):
-            values = [facts[subject].get(name) for facts in (old, new)]
-            if values[0] != values[1] and (fact := find_fact(name, {})):
-                yield Change(name, *(None if value is None else fact.show(value) for value in values))
-
-
-class Diagnosis:
-    """A diagnosis is made from one use's streaks, which are in order.
+    Folders with the same host name count as one host. Each worker, context, set of pins and calling package
+    is followed apart, and the row shows the latest of them that is degraded, or else the latest.
 
     Attributes:
-        now: The latest streak.
-        since: When it came to its EP, device and variant.
+        service: It is null for the records of release 0.1.0.
+        package: The package that built the session, in a governed program.
+        file: The model's file.
+        now: Where it runs. With none, it has no session.
+        since: When it came there, or into its trouble.
         before: Where it ran until then.
         wanted: The plan that failed, or that was lost or denied.
-        compared: The streaks on either side of the change that `changed` and `policy_before` describe.
+        changed: What differs from the last start that worked there or, on a healthy row, what changed last.
+        changed_at: When it first started with those changes.
+        policy_before: The policy's revision or digest until then, if that was another one.
+        rule_edits: The rules that the policy has since added, edited or removed.
+        usage: The calls of the period, in all its processes.
+        usage_before: The part of those that the sessions from before the change served.
+        usage_after: The part that sessions have served since.
+        processes: How many are alive.
+        revisions: The revisions that those run, with a digest for a policy that has none.
     """
 
-    def __init__(self, archive: Archive, streaks: list[Streak]) -> None:
+    host: str
+    service: str | None
+    model: str
+    package: str | None = None
+    file: str | None = None
+    state: State
+    degraded: bool = False
+    now: PlanSummary | None = None
+    since: str
+    before: PlanSummary | None = None
+    wanted: PlanSummary | None = None
+    why: tuple[str, ...] = ()
+    changed: tuple[Change, ...] = ()
+    changed_at: str | None = None
+    revision: str | None
+    policy_digest: str
+    policy_before: str | None = None
+    rule_edits: tuple[str, ...] = ()
+    decision_id: str = ""
+    last_time: str
+    usage: UsageSummary | None = None
+    usage_before: UsageSummary | None = None
+    usage_after: UsageSummary | None = None
+    processes: int = 0
+    revisions: tuple[str, ...] = ()
+
+
+def diagnose(archive: Archive, streaks: Sequence[Streak]) -> ModelStatus:
+    """Return the row of one use, from its streaks in the order of time."""
+    diagnosis = _Diagnosis(archive, streaks[::-1])
+    row, now = diagnosis.row, streaks[-1]
+    try:
+        with distrusting(now.record):
+            diagnosis.explain()
+    except InputError as error:
+        row.why += (f"the log cannot say more: {error.diagnostics[0].message}",)
+        if not now.trouble and now.record.ep == CPU_EP and diagnosis.former():
+            row.state = "lost"
+    row.degraded = row.state not in HEALTHY
+    return row
+
+
+class _Diagnosis:
+    """A diagnosis fills in a row. Its streaks run from the latest back."""
+
+    def __init__(self, archive: Archive, streaks: Sequence[Streak]) -> None:
         self._archive, self._streaks = archive, streaks
-        self.now = now = streaks[-1]
-        here = list(takewhile(lambda streak: streak.identity == now.identity, reversed(streaks)))
+        self._now = now = streaks[0]
+        here, record = list(takewhile(lambda each: each.place == now.place, streaks)), now.record
         # What changed is read from the first start that went as the latest did.
-        *_, self._arrival = takewhile(lambda streak: streak.trouble == now.trouble, here)
-        self._worked = [streak for streak in reversed(streaks) if streak.plan and not streak.trouble]
-        self._left = next(
-            (streak for streak in reversed(streaks) if streak.identity not in (None, now.identity)), None
+        *_, self._arrival = takewhile(lambda each: each.trouble == now.trouble, here)
+        *_, alike = takewhile(lambda each: now.outcome in (*HEALTHY, each.outcome), here)
+        self._worked = [each for each in streaks if each.plan and not each.trouble]
+        self._left = next((each for each in streaks if each.place not in (None, now.place)), None)
+        self.row = ModelStatus(
+            host=record.host,
+            service=record.service,
+            model=record.model,
+            package=record.package,
+            file=archive.file(now.folder, now.inputs, record.variant),
+            state=now.outcome,
+            now=now.plan,
+            since=alike.since,
+            before=now.wanted if now.outcome == "moved" else self._left.plan if self._left else None,
+            wanted=now.wanted,
+            why=tuple(now.reasons()),
+            revision=record.revision,
+            policy_digest=record.policy_digest,
+            decision_id=record.decision_id,
+            last_time=record.time,
         )
 
-        self.state: Outcome | Loss = now.outcome
-        self.since, self.why = here[-1].first, now.reasons
-        self.before, self.wanted = self._left.plan if self._left else None, now.wanted
-        self.changed: tuple[Change, ...] = ()
-        self.policy_before: str | None = None
-        self.rule_edits: tuple[str, ...] = ()
-        self.compared: tuple[Streak, Streak] | None = None
-        try:
-            with distrusting(now.decision_id, now.release):
-                if now.trouble:
-                    self._explain_trouble()
-                elif not self._explain_loss():
-                    self._explain_move()
-                    self._find_latest_change()
-                if self.compared:
-                    self.rule_edits = rule_edits(archive, *self.compared)
-        except InputError as error:
-            self.why += (f"the log cannot say more: {error.diagnostics[0].message}",)
-            if not now.trouble and now.plan and now.plan.ep == CPU_EP and self._former():
-                self.state = "lost"
+    def explain(self) -> None:
+        if self._now.trouble:
+            self._explain_trouble()
+        elif not self._explain_loss():
+            self._explain_move()
+            self._find_latest_change()
+
+    def former(self) -> Streak | None:
+        """Return its last good streak on another EP or device, unless that was the CPU EP."""
+        former = next((each for each in self._worked if each.target != self._now.target), None)
+        return former if former and former.record.ep != CPU_EP else None
 
     def _explain_trouble(self) -> None:
-        if self.state == "moved":
-            self.before = self.wanted
-        wanted = self.wanted and self.wanted.target
-        same = (streak for streak in self._worked if streak.target == wanted)
-        if (baseline := next(same, self._worked[0] if self._worked else None)) and baseline.plan:
-            if self.wanted is None:
-                self.wanted = baseline.plan
-                self.why += self._fate(baseline, baseline.plan)[1]
-            self._compare(baseline, self.wanted)
+        row = self.row
+        same = [each for each in self._worked if row.wanted and each.target == row.wanted.target]
+        if baseline := next(iter(same + self._worked), None):
+            if row.wanted is None:
+                row.wanted = baseline.plan
+                row.why += self._fate(baseline)[1]
+            self._compare(baseline, self._arrival, row.wanted)
 
     def _explain_loss(self) -> bool:
-        if (former := self._former()) and former.plan:
-            state, why = self._fate(former, former.plan)
-            if state and self._is_loss(former):
-                self.state, self.before, self.wanted = state, former.plan, former.plan
-                self.why = tuple(dict.fromkeys(why + self.why))
-                self._compare(former, former.plan)
-                return True
-        return False
+        """A move from the CPU to an accelerator is no loss, and nor is one to another card of the same EP."""
+        if (former := self.former()) is None:
+            return False
+        row, (state, why) = self.row, self._fate(former)
+        was, now = self._hardware(former), self._hardware(self._now)
+        if state is None or was == now or (was[1] == "cpu" and now[1] != "cpu"):
+            return False
+        row.state, row.before, row.wanted = state, former.plan, former.plan
+        row.why = tuple(dict.fromkeys(why + row.why))
+        self._compare(former, self._arrival, former.plan)
+        return True
 
     def _explain_move(self) -> None:
-        left, plan = self._left, self.now.plan
-        if left is None or left.plan is None or plan is None:
-            return
-        if left.wanted and left.wanted.target == plan.target:
-            self.why = (f"{plan.text} works again", *self.why)
-            self._compare(left, plan)
-        else:
-            self.why = self._fate(left, left.plan)[1] + self.why
-            self._compare(left, left.plan)
+        row, left = self.row, self._left
+        if left and row.now and left.wanted and left.wanted.target == row.now.target:
+            row.why = (f"{row.now.text} works again", *row.why)
+            self._compare(left, self._arrival, row.now)
+        elif left:
+            row.why = self._fate(left)[1] + row.why
+            self._compare(left, self._arrival, left.plan)
 
     def _find_latest_change(self) -> None:
-        """A change since it came here is more recent news than the move."""
-        streaks = (streak for streak in reversed(self._streaks) if streak.plan)
-        for later, earlier in pairwise(
-            takewhile(lambda streak: streak.identity == self.now.identity, streaks)
-        ):
-            assert later.plan is not None
-            news = changes(self._archive, earlier, later, later.plan, only_news=True)
-            policy = former_policy(earlier, later)
-            if news or policy:
-                self.changed, self.policy_before, self.compared = tuple(news), policy, (earlier, later)
+        """A change since it came here, or one that ended a failure here, is later news than the move."""
+        here = takewhile(lambda each: each.place in (None, self._now.place), self._streaks)
+        for later, earlier in pairwise(here):
+            if self._compare(earlier, later, self.row.now, only_news=True):
                 return
 
-    def _former(self) -> Streak | None:
-        """Return its last good streak on another EP or device, unless that was the CPU EP."""
-        target = self.now.target
-        former = next((streak for streak in self._worked if streak.target != target), None)
-        return former if target and former and former.plan and former.plan.ep != CPU_EP else None
+    def _compare(
+        self, then: Streak, now: Streak, plan: PlanSummary | None, *, only_news: bool = False
+    ) -> bool:
+        """Put in the row what changed and what that cost, and tell whether there was anything to put."""
+        row, found = self.row, compare(self._archive, then, now, plan, only_news=only_news)
+        if only_news and not any(found):
+            return False
+        (row.changed, row.policy_before, row.rule_edits), row.changed_at = found, now.since
+        after = Calls.total(each.calls for each in self._streaks if each.record.time >= now.record.time)
+        both = then.calls.calls and after.calls
+        row.usage_before, row.usage_after = (
+            map(UsageSummary.of, (then.calls, after)) if both else (None, None)
+        )
+        return True
 
-    def _is_loss(self, former: Streak) -> bool:
-        """A move from the CPU to an accelerator is no loss, and nor is one to another card of the same EP."""
-        was, now = self._hardware(former), self._hardware(self.now)
-        return was != now and not (was[1] == "cpu" and now[1] != "cpu")
-
-    def _hardware(self, streak: Streak) -> tuple[str | None, str | None]:
-        """Return the EP, and the type of its device."""
-        assert streak.plan is not None
-        types = {device.id: device.type for device in self._inventory(streak).devices}
-        return streak.plan.ep, types.get(streak.plan.device or "")
-
-    def _fate(self, then: Streak, plan: PlanSummary) -> tuple[Loss | None, tuple[str, ...]]:
+    def _fate(self, then: Streak) -> tuple[Loss | None, tuple[str, ...]]:
         """Say what the latest decision makes of a plan that was used before."""
-        now = self.now
-        decision = self._archive.decision(now.folder, now.inputs, now.request)
+        now, plan = self._now, then.plan
+        assert plan is not None
+        decision = self._archive.decision(now.folder, now.inputs, now.record.request)
         rivals = [each for each in decision.candidates if (each.ep, each.device) == plan.target]
         if not rivals:
             causes = _causes_of_absence(plan, self._inventory(then), decision.inventory)
             return "lost", (f"{short_ep(str(plan.ep))} on {plan.device} is gone", *causes)
-        standing = next((each for each in rivals if _identity(each) == plan.identity), None)
+        standing = next((each for each in rivals if candidate_id(each) == then.place), None)
         if standing is None and now.target == plan.target:
             return None, (f"{plan.text} is no longer a candidate",)
         standing = standing or rivals[0]
@@ -288,16 +204,13 @@ class Diagnosis:
             return None, why
         return "lost" if standing.rule == FIT else "denied", why
 
-    def _compare(self, then: Streak, plan: PlanSummary) -> None:
-        self.policy_before, self.compared = former_policy(then, self._arrival), (then, self._arrival)
-        self.changed = tuple(changes(self._archive, then, self._arrival, plan))
+    def _hardware(self, streak: Streak) -> tuple[str | None, str | None]:
+        """Return the EP, and the type of its device."""
+        types = {device.id: device.type for device in self._inventory(streak).devices}
+        return streak.record.ep, types.get(streak.record.device or "")
 
     def _inventory(self, streak: Streak) -> Inventory:
         return self._archive.inventory(streak.folder, streak.inputs) if streak.inputs else Inventory()
-
-
-def _identity(candidate: Plan | Standing) -> tuple[str | None, ...]:
-    return candidate.ep, candidate.device, candidate.variant, candidate.backend
 
 
 def _causes_of_absence(plan: PlanSummary, then: Inventory, now: Inventory) -> list[str]:

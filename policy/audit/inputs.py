@@ -32,7 +32,7 @@ from ..engine.rules import Ruleset
 from ..storage.changes import FileState, file_state
 from ..storage.files import reading, write_atomically
 from .disk import make_folder, sync_folder
-from .records import InputHashes
+from .records import Event, InputHashes
 
 _NAME = re.compile(r"[0-9a-f]{64}")
 _FILE = re.compile(r"([0-9a-f]{64})\.json|\..*\.tmp")  # A killed writer leaves a draft.
@@ -116,7 +116,7 @@ class Archive:
 
     def file(self, folder: Path, inputs: InputHashes | None, variant: str | None) -> str | None:
         """Return the path of a variant's first file, or of the model's, unless that cannot be read."""
-        with suppress(InputError), distrusting("", ""):
+        with suppress(Exception):  # A forged input can fail in any way.
             if inputs:
                 variants = self.model(folder, inputs).variants
                 return sys.intern(max(variants, key=lambda each: each.name == variant).files[0].path)
@@ -130,15 +130,15 @@ class Archive:
 
 
 @contextmanager
-def distrusting(decision_id: str, release: str) -> Iterator[None]:
+def distrusting(record: Event) -> Iterator[None]:
     """The engine trusts its input and works lazily, so a forged input can fail anywhere and in any way."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        message = f"the stored inputs of decision `{decision_id}` are not ones that ortpolicy can read"
-        releases = f"ortpolicy {release} is said to have written them, and this is {VERSION}"
+        message = f"the stored inputs of decision `{record.decision_id}` are not ones that ortpolicy can read"
+        releases = f"ortpolicy {record.ortpolicy_version} is said to have written them, and this is {VERSION}"
         raise bad_input(message, releases) from error
 
 

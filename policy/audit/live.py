@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from ..engine.errors import InputError
@@ -28,7 +28,7 @@ from ..sessions.usage import COUNTER_BYTES, Meter, Usage, calls_in_flight, count
 from ..storage.files import open_regular, write_atomically
 from ..storage.locks import FileLock, is_locked
 from .chain import START, seal_of, sealed
-from .records import Event, timestamp
+from .records import Event, ago
 from .writer import LOG_FILE, record
 
 LIVE = "live"
@@ -133,7 +133,7 @@ def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) ->
             counters = file.read()
             return replace(process, models=tuple(_ended(process, each, counters) for each in process.models))
         # It ran on another machine, and this folder may be a copy, which has no locks.
-        return replace(process, alive=process.time > timestamp(datetime.now(UTC) - _SILENCE))
+        return replace(process, alive=process.time > ago(_SILENCE))
     except (InputError, OSError, ArithmeticError, LookupError, TypeError, ValueError):
         return None
 
@@ -156,8 +156,8 @@ def recover(folder: Path) -> None:
         return
     try:
         ended = [each for name in names if (each := _read_process(folder, name)) and not each.alive]
-        events = [model.record for each in ended for model in each.models if model.has_news]
-        for event in _not_in_log(folder, events):
+        models = (_ended(each, model) for each in ended for model in each.models)
+        for event in _not_in_log(folder, [model.record for model in models if model.has_news]):
             record(folder, replace(event, notes=(RECOVERED,)))
         for process in ended:
             # Beside its file and its lock, it may have left a draft.
@@ -269,21 +269,23 @@ def _parse(line: bytes, process_id: str) -> Process:
     return process
 
 
-def _ended(process: Process, model: LiveModel, counters: bytes) -> LiveModel:
-    """Add the calls that a process counted after it last wrote its file, and say if it ended within one.
+def _ended(process: Process, model: LiveModel, counters: bytes = b"") -> LiveModel:
+    """Add the calls that a process counted after it last wrote its file, and say how it ended.
 
-    Only a parent learns which signal ended a process, and the program's signals are its own. So a call that
-    was cut short counts as a death only if an ordinary SIGTERM does not explain it: the process handled
+    Only a parent learns which signal ended a process, and the program's signals are its own. So it counts as
+    a death only if it cut a call short, and an ordinary SIGTERM does not explain that: the process handled
     that signal, or the call was hung, or it was the session's first, which is where a bad driver crashes.
+    Between calls, even a server that handles SIGTERM may raise it again to end, as uvicorn does.
     """
-    record = model.record
-    if model.slot is not None:
+    record, died = model.record, model.hung
+    if not model.counts:  # The period had ended by itself.
+        return model
+    how = "was stopped, or died"
+    if counters and model.slot is not None:
         counts = memoryview(counters)[model.slot * COUNTER_BYTES :][:COUNTER_BYTES].cast("d")
         record = replace(record, usage=model.usage + counted_between(model.counts, counts))
-        if calls_in_flight(counts):
-            total = counted_between((), counts)
-            died = process.handles_sigterm or model.hung or (total.builds > 0 and total.calls == 0)
-            verb = "died" if died else "was stopped, or died,"
-            error = f"process {process.pid} {verb} in the middle of a call"
-            record = replace(record, degraded=died, error=error)
-    return LiveModel(record, forked=model.forked)
+        total, in_a_call = counted_between((), counts), calls_in_flight(counts) > 0
+        died = in_a_call and (died or process.handles_sigterm or (total.builds > 0 and total.calls == 0))
+        how += ", in the middle of a call" if in_a_call else ", between calls"
+    error = f"process {process.pid} {'died in the middle of a call' if died else how}"
+    return LiveModel(replace(record, degraded=died, error=error), forked=model.forked)

@@ -169,6 +169,9 @@ class Query:
             not self.services or _named(service or "", self.services)
         )
 
+    def is_recent(self, time: str) -> bool:
+        return self.since is None or time >= self.since
+
     def has_model_name(self, name: str) -> bool:
         return not self.models or _named(name, self.models) or _named(f"{name}.onnx", self.models)
 
@@ -183,7 +186,7 @@ class Query:
             and record.decision_id.startswith(self.decision_id)
             and (not self.rules or any(_named(rule, self.rules) for rule in record.rules))
             and (not self.eps or ep_key(record.ep or "") in self.eps)
-            and (self.since is None or record.time >= self.since)
+            and self.is_recent(record.time)
             and (self.until is None or record.time <= self.until)
             and (not self.degraded or troubled or _is_degraded(record))
         )
@@ -210,23 +213,22 @@ def is_audit_folder(path: Path) -> bool:
 
 def latest_inventories(folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[str, Inventory]]:
     """Yield each host by name, with the inventory of its latest decision in any of the folders."""
-    latest: dict[str, tuple[str, Path, InputHashes, str, str]] = {}
+    latest: dict[str, tuple[Path, InputHashes, Record]] = {}
     require_log(folders)
     for folder in distinct(folders):
         for _, record, _ in readable(folder, on_damage):
-            if record.inputs and record.time >= latest.get(record.host, [""])[0]:
-                origin = record.decision_id, record.ortpolicy_version
-                latest[record.host] = record.time, folder, record.inputs, *origin
+            if record.inputs and (record.host not in latest or record.time >= latest[record.host][2].time):
+                latest[record.host] = folder, record.inputs, record
     archive = Archive()
-    for host, (_, folder, inputs, decision_id, release) in sorted(latest.items()):
-        with distrusting(decision_id, release):
+    for host, (folder, inputs, record) in sorted(latest.items()):
+        with distrusting(record):
             inventory = archive.inventory(folder, inputs)
             targets_of(inventory)
         yield host, inventory
 
 
-def ignore_damage(_place: str) -> None:
-    """A second reading reports no damage, since the first has."""
+def ignore(_problem: object) -> None:
+    """A second reading reports no problem, since the first has."""
 
 
 def distinct(folders: Sequence[Path]) -> list[Path]:
@@ -241,10 +243,8 @@ def require_log(folders: Sequence[Path]) -> None:
         raise bad_input(f"there is no audit log in `{first}`", help)
 
 
-def readable(
-    folder: Path, on_damage: OnDamage, batch: int = _BATCH, bookmarks: Bookmarks | None = None
-) -> Iterator[FoundRecord]:
-    for line in read_log(folder, batch, bookmarks):
+def readable(folder: Path, on_damage: OnDamage, batch: int = _BATCH) -> Iterator[FoundRecord]:
+    for line in read_log(folder, batch):
         if line.record is not None:
             yield FoundRecord(folder, line.record, line.text)
         elif not line.unfinished:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, field
-from datetime import UTC, datetime
-from typing import Literal
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
 
 from ..engine.immutable import immutable
 from ..engine.plan import CandidateId
+from ..engine.policy import Policy
+from ..engine.release import VERSION
 from ..engine.request import Request
 from ..sessions.usage import Usage
+from ..storage.environment import host_name, service
 
 NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]
 EventName = Literal["decision", "attempt", "applied", "failed", "moved", "unchecked", "usage", NoticeName]
@@ -65,7 +69,7 @@ class Event:
     """An event is a step in a session's life, or a notice about a process.
 
     Each step names its host, model and plan, so that it can be read alone. A notice has an empty
-    `decision_id`, and an empty `model` unless it is about one.
+    `decision_id` and an empty `model`.
     """
 
     _: KW_ONLY
@@ -117,6 +121,10 @@ class Event:
     unchecked: str | None = None  # It says why the session's guard compares nothing.
 
     @property
+    def policy_name(self) -> str:
+        return self.revision or self.policy_digest
+
+    @property
     def package(self) -> str | None:
         """This is the package that built the session, in a governed program."""
         return self.request.caller.package if self.request.caller else None
@@ -129,7 +137,7 @@ class Record(Event):
     A start writes a `decision`, an `attempt` for each plan that it tries, and then `applied` or `failed`.
     Its session may later add attempts, `moved`, `failed` or `unchecked`. All those share one `run`. A `usage`
     record has the calls of up to an hour, under a `run` of its own. It has an `error` if its process ended
-    in the middle of a call, and is `degraded` if that was no ordinary stop. The events `run`,
+    without exiting, and is `degraded` if that was no ordinary stop. The events `run`,
     `policy_failed`, `policy_reloaded` and `ungoverned` are about a process, and have an empty `decision_id`.
 
     A key with nothing to say is left out, and times are UTC. `request` has the context, the pins, the worker
@@ -167,6 +175,28 @@ class Record(Event):
     signature: str | None = None
 
 
+def new_event(
+    name: EventName, policy: Policy, host: str | None, run: str, decision_id: str, model: str, **details: Any
+) -> Event:
+    """Return what has just happened in this process."""
+    return Event(
+        version=1,
+        kind="audit",
+        event=name,
+        time=now(),
+        host=host or host_name(),
+        service=service(),
+        pid=os.getpid(),
+        run=run,
+        ortpolicy_version=VERSION,
+        decision_id=decision_id,
+        policy_digest=policy.digest,
+        revision=policy.revision,
+        model=model,
+        **details,
+    )
+
+
 def shortened(text: str) -> str:
     """Drop the middle of a long text, since ORT's errors begin with a place and end with the cause."""
     return text if len(text) <= _TEXT else f"{text[: _TEXT // 2]} ... {text[-_TEXT // 2 :]}"
@@ -179,3 +209,13 @@ def timestamp(moment: datetime) -> str:
 
 def now() -> str:
     return timestamp(datetime.now(UTC))
+
+
+def ago(span: timedelta, time: str | None = None) -> str:
+    """Return the timestamp of so long before a time, or before now."""
+    return timestamp((datetime.fromisoformat(time) if time else datetime.now(UTC)) - span)
+
+
+def when(time: str) -> str:
+    """Show a timestamp to the second."""
+    return time[:19].replace("T", " ")

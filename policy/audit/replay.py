@@ -12,7 +12,7 @@ from ..engine.plain import to_plain
 from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
 from ..models.supply import decide_as_run
-from .diagnosis import setting_changes
+from .changes import setting_changes
 from .inputs import Archive, distrusting
 from .reader import FoundRecord
 from .records import Record
@@ -64,7 +64,7 @@ def replay(records: Iterable[FoundRecord], policy: Policy | None = None) -> Repl
 def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Difference | None:
     record = found.record
     try:
-        with distrusting(record.decision_id, record.ortpolicy_version):
+        with distrusting(record):
             old = archive.decision(found.folder, record.inputs, record.request)
             request = to_plain(record.request)
             new = decide_as_run(policy, old.inventory, old.model, **request) if policy else old

@@ -1,20 +1,20 @@
-"""The records of one start are put together here, and one word says how it ended."""
+"""A start is one try at giving a model its session, or at moving it. One word says how it ended."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ..engine.plan import candidate_id
 from ..engine.text import counted
 from .live import Process
-from .records import Mismatch, Record, Setback, timestamp
+from .reader import FoundRecord
+from .records import Event, InputHashes, Mismatch, Setback, ago
 
 WINDOW = 1000  # A start is given up once so many others have begun behind it.
 
@@ -22,13 +22,14 @@ Trouble = Literal["fallback", "moved", "failed", "crashed", "hung"]
 Outcome = Literal["ok", "decided", "starting", "reloaded", "warned", "unchecked", Trouble]
 HEALTHY = ("ok", "decided", "starting", "reloaded", "idle")
 
+_TROUBLES = get_args(Trouble)
 _OPENING, _CLOSING = ("decision", "attempt"), ("applied", "failed", "moved")
 _LONGEST_BUILD = timedelta(hours=1)  # TensorRT takes many minutes over a large model.
 
 
 @dataclass(frozen=True)
 class PlanSummary:
-    """This is a plan in brief. With no `plan_id`, nothing is eligible."""
+    """A summary names a plan and where it runs. With no `plan_id`, nothing is eligible."""
 
     plan_id: str | None
     ep: str | None
@@ -41,49 +42,84 @@ class PlanSummary:
     def target(self) -> tuple[str | None, str | None]:
         return self.ep, self.device
 
-    @property
-    def identity(self) -> tuple[str | None, ...]:
-        """This says which candidate it is, whatever its options."""
-        return self.ep, self.device, self.variant, self.backend
+
+class Use(NamedTuple):
+    """A use is one way in which a service runs a model. Another context or worker may rightly differ.
+
+    `asked` holds the context, the pins and the calling package. It leaves out the providers, since a program
+    often asks for whichever are there, and a loss must show.
+    """
+
+    host: str
+    service: str
+    model: str
+    worker: int | None
+    asked: tuple[object, ...]
+
+    @staticmethod
+    def of(record: Event) -> Use:
+        request = record.request
+        pins = request.ep, request.device, request.variant, request.backend
+        asked = frozenset(request.context.items()), pins, record.package
+        return Use(record.host, record.service or "", record.model, request.worker, asked)
 
 
-class Start(NamedTuple):
-    """This holds the records of one start, or of one later move. Any other record stands by itself."""
+@dataclass(slots=True)
+class Start:
+    """A start is known by its last record. Its decision can be made again from `inputs`, in `folder`."""
 
-    number: int
     folder: Path
-    records: list[Record]
+    inputs: InputHashes | None
+    record: Event
+    outcome: Outcome
+
+    @staticmethod
+    def of(steps: Sequence[FoundRecord], processes: Callable[[Path], Iterable[Process]]) -> Start:
+        """Sum up a group of records. The folder's processes tell a build that is going on from a crash."""
+        folder, last, _ = steps[-1]
+        outcome: Outcome
+        if last.event == "failed" or (last.event == "decision" and last.ep is None):
+            outcome = "failed"
+        elif _is_open(last) and not any(_is_writer(each, last) for each in processes(folder)):
+            outcome = "crashed"
+        elif _is_open(last):
+            outcome = "starting" if last.time > ago(_LONGEST_BUILD) else "hung"
+        elif last.degraded and last.event in _CLOSING:
+            outcome = "moved" if last.event == "moved" else "fallback"
+        elif last.unchecked or last.warnings:
+            outcome = "unchecked" if last.unchecked else "warned"
+        else:
+            outcome = "decided" if last.decided_only else "reloaded" if last.event == "moved" else "ok"
+        return Start(folder, steps[0].record.inputs, last, outcome)
 
     @property
-    def finished(self) -> bool:
-        return self.records[-1].event not in _OPENING or self.records[-1].decided_only
+    def trouble(self) -> Outcome | None:
+        """Return the outcome if the winning plan is not in use."""
+        return self.outcome if self.outcome in _TROUBLES else None
 
-    def outcome(self, processes: Iterable[Process] = ()) -> Outcome:
-        """Say how it ended. The folder's processes tell a build that is going on from a crash."""
-        last = self.records[-1]
-        if last.event == "failed" or (last.event == "decision" and last.ep is None):
-            return "failed"
-        if not self.finished:
-            if not any(_wrote(each, last) for each in processes if each.alive):
-                return "crashed"
-            return "starting" if last.time > timestamp(datetime.now(UTC) - _LONGEST_BUILD) else "hung"
-        if last.degraded and last.event in _CLOSING:
-            return "moved" if last.event == "moved" else "fallback"
-        if last.unchecked or last.warnings:
-            return "unchecked" if last.unchecked else "warned"
-        return "decided" if last.decided_only else "reloaded" if last.event == "moved" else "ok"
+    @property
+    def plan(self) -> PlanSummary | None:
+        """Return the plan in use, unless there is no session."""
+        return None if self.outcome in ("failed", "crashed", "hung", "starting") else summary(self.record)
 
-    def reasons(self, outcome: Outcome) -> Iterator[str]:
+    @property
+    def wanted(self) -> PlanSummary | None:
+        """Return the plan that gave trouble."""
+        if self.outcome in ("fallback", "moved") and (setbacks := self.record.setbacks):
+            return summary(setbacks[0 if self.outcome == "fallback" else -1])
+        return summary(self.record) if self.trouble and self.record.ep and not self.plan else None
+
+    def reasons(self) -> Iterator[str]:
         """Say what went wrong: the plans that gave no session or were left, and then any warning."""
-        last = self.records[-1]
+        last = self.record
         yield from (f"{each.outcome} {where(each)}: {each.error}" for each in last.setbacks if each.error)
         if last.evidence and (seen := ", ".join(_evidence(last.evidence))):
             yield f"the guard saw: {seen}"
-        if outcome == "failed" and not last.setbacks:
+        if self.outcome == "failed" and not last.setbacks:
             yield last.error or where(last)
-        elif outcome in ("starting", "hung"):
+        elif self.outcome in ("starting", "hung"):
             yield f"process {last.pid} is still building the session"
-        elif outcome == "crashed":
+        elif self.outcome == "crashed":
             stage = "began to build this plan" if last.event == "attempt" else "decided"
             yield f"process {last.pid} {stage}, wrote no more, and is not seen running"
         if last.unchecked:
@@ -92,60 +128,48 @@ class Start(NamedTuple):
         yield from (each for each in last.warnings if not each.endswith(errors))
 
 
-class Grouper:
-    """A grouper takes records in order, and holds the starts that have not ended, by their `run`."""
-
-    def __init__(self) -> None:
-        self.open: dict[str, Start] = {}
-        self._numbers = count()
-
-    def add(self, folder: Path, record: Record) -> list[Start]:
-        """Return the starts that this record ends, or that are now given up."""
-        is_step = record.event in _OPENING or record.event in _CLOSING
-        ended = []
-        if not (is_step and (start := self.open.get(record.run))):
-            start = Start(next(self._numbers), folder, [])
-            while (oldest := self.oldest()) and start.number - oldest.number >= WINDOW:
-                ended.append(self.open.pop(oldest.records[0].run))
-        start.records.append(record)
-        if not start.finished:
-            self.open[record.run] = start
-            return ended
-        if is_step:
-            self.open.pop(record.run, None)
-        return [*ended, start]
-
-    def oldest(self) -> Start | None:
-        return next(iter(self.open.values()), None)
+def grouped(records: Iterable[FoundRecord]) -> Iterator[list[FoundRecord]]:
+    """Yield the records of each start together, in the order in which they began. Any other stands alone."""
+    waiting: deque[list[FoundRecord]] = deque()
+    unfinished: dict[str, list[FoundRecord]] = {}
+    for found in records:
+        record = found.record
+        steps = unfinished.pop(record.run, []) if record.event in (*_OPENING, *_CLOSING) else []
+        if not steps:
+            waiting.append(steps)
+        steps.append(found)
+        if _is_open(record):
+            unfinished[record.run] = steps
+        while waiting and (len(waiting) > WINDOW or not _is_open(waiting[0][-1].record)):
+            if _is_open(last := waiting[0][-1].record):
+                del unfinished[last.run]
+            yield waiting.popleft()
+    yield from waiting
 
 
-def in_order(records: Iterable[tuple[Path, Record]]) -> Iterator[Start]:
-    """Yield the starts in the order in which they began."""
-    grouper = Grouper()
-    ended: list[Start] = []
-    for folder, record in records:
-        for start in grouper.add(folder, record):
-            heapq.heappush(ended, start)
-        while ended and not ((oldest := grouper.oldest()) and oldest.number < ended[0].number):
-            yield heapq.heappop(ended)
-    yield from sorted([*ended, *grouper.open.values()])
+def summary(plan: Event | Setback) -> PlanSummary:
+    return _summary(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend)
 
 
-def summary(plan: Record | Setback) -> PlanSummary:
-    return _summary(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend, where(plan))
+def where(plan: Event | Setback) -> str:
+    return summary(plan).text
 
 
-_summary = lru_cache(maxsize=4096)(PlanSummary)  # Hosts of a kind share their plans.
+@lru_cache(maxsize=4096)  # Hosts of a kind share their plans.
+def _summary(plan_id: str | None, *name: str | None) -> PlanSummary:
+    ep, device, variant, backend = name
+    plan = PlanSummary(plan_id, ep, device, variant, backend, "nothing is eligible")
+    return replace(plan, text=str(candidate_id(plan))) if ep else plan
 
 
-def where(plan: Record | Setback) -> str:
-    return str(candidate_id(plan)) if plan.ep else "nothing is eligible"
+def _is_open(record: Event) -> bool:
+    return record.event in _OPENING and not record.decided_only
 
 
-def _wrote(process: Process, record: Record) -> bool:
+def _is_writer(process: Process, record: Event) -> bool:
     """A restarted container has the same process id. A live file begins just after the first decision."""
     in_time = process.started <= record.time or record.event == "decision"
-    return in_time and (process.host, process.pid) == (record.host, record.pid)
+    return process.alive and in_time and (process.host, process.pid) == (record.host, record.pid)
 
 
 def _evidence(seen: Mismatch) -> Iterator[str]:

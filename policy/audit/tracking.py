@@ -1,407 +1,307 @@
-"""A tracker follows one folder, and keeps where each service has run each model and at what cost."""
+"""A tracker follows audit folders, and keeps where each service has run each model and at what cost."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from datetime import timedelta
+from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, cast, get_args
-from weakref import WeakValueDictionary
+from typing import Literal, NamedTuple
 
-from ..engine.request import Request
+from ..engine.errors import InputError
+from ..engine.text import counted
 from ..sessions.usage import Usage
+from .history import History
 from .live import LiveModel, Process, read_live
-from .reader import Bookmarks, OnDamage, Query, readable
-from .records import Event, InputHashes, Record
-from .starts import WINDOW, Grouper, Outcome, PlanSummary, Start, Trouble, summary
+from .reader import Bookmarks, FoundRecord, OnDamage, Query, read_log
+from .records import Event, ago, when
+from .starts import WINDOW, Start, Use, grouped
 from .writer import read_unrecorded
 
-NO_CALLS = Usage()
+# The gravest comes first. `ok` is a process that may only have been stopped.
+NoticeState = Literal[
+    "hung", "stale", "died", "ungoverned", "outdated", "unrecorded", "ok", "starting", "idle"
+]
 
-_RECENT = 3  # So many of the latest streaks in one place are kept, to find what changed last.
-_MOST_STREAKS = 2 * WINDOW  # A longer history is condensed while the log is still being read.
-
-_requests: WeakValueDictionary[str, Request] = WeakValueDictionary()  # A fleet repeats few requests.
-
-
-class Use(NamedTuple):
-    """A use is one way in which a service runs a model. Another context or worker may rightly differ.
-
-    `asked` holds the context, the pins and the calling package. It leaves out the providers, since a program
-    often asks for whichever are there, and a loss must show.
-    """
-
-    host: str
-    service: str
-    model: str
-    worker: int | None
-    asked: str
-
-    @staticmethod
-    def of(record: Event) -> Use:
-        request = record.request
-        pins = request.ep, request.device, request.variant, request.backend
-        asked = repr([sorted(request.context.items()), pins, record.package])
-        return Use(record.host, record.service or "", record.model, request.worker, asked)
-
-
-@dataclass(slots=True)
-class Streak:
-    """A streak is a row of starts of one decision that came to the same end.
-
-    Attributes:
-        plan: The plan in use, unless there is no session.
-        wanted: The plan that gave trouble.
-        inputs: With `folder` and `request`, they make the decision again, unless its record was pruned.
-    """
-
-    outcome: Outcome
-    plan: PlanSummary | None
-    wanted: PlanSummary | None
-    reasons: tuple[str, ...]
-    first: str
-    last: str
-    decision_id: str
-    policy_digest: str
-    revision: str | None
-    release: str
-    folder: Path
-    inputs: InputHashes | None
-    request: Request
-    starts: int = 1
-    usage: Usage = NO_CALLS
-
-    @staticmethod
-    def of(start: Start, outcome: Outcome, inputs: InputHashes | None) -> Streak:
-        record, wanted = start.records[-1], None
-        if outcome in ("fallback", "moved") and record.setbacks:
-            wanted = summary(record.setbacks[0 if outcome == "fallback" else -1])
-        elif outcome in ("failed", "crashed", "hung") and record.ep:
-            wanted = summary(record)
-        return Streak(
-            outcome="ok" if outcome == "reloaded" else outcome,
-            plan=None if outcome in ("failed", "crashed", "hung", "starting") else summary(record),
-            wanted=wanted,
-            reasons=tuple(start.reasons(outcome)),
-            first=record.time,
-            last=record.time,
-            decision_id=record.decision_id,
-            policy_digest=record.policy_digest,
-            revision=record.revision,
-            release=record.ortpolicy_version,
-            folder=start.folder,
-            inputs=inputs,
-            request=_requests.setdefault(repr(record.request), record.request),
-        )
-
-    @property
-    def trouble(self) -> Outcome | None:
-        """This is the outcome if the winning plan is not in use."""
-        return self.outcome if self.outcome in get_args(Trouble) else None
-
-    @property
-    def identity(self) -> tuple[str | None, ...] | None:
-        return self.plan.identity if self.plan else None
-
-    @property
-    def target(self) -> tuple[str | None, str | None] | None:
-        return self.plan.target if self.plan else None
-
-    @property
-    def key(self) -> tuple[str, str | None]:
-        """A `usage` record names its streak by these."""
-        return self.decision_id, self.plan.plan_id if self.plan else None
-
-
-class Running(NamedTuple):
-    """This process uses a model, under a policy's revision or digest. One of the past has no `live`."""
-
-    process: str
-    policy: str
-    live: LiveModel | None
-
-
-@dataclass(slots=True)
-class History:
-    """A history is all that is known of one use.
-
-    Attributes:
-        began: The time of its first record.
-        started: When its latest finished start began.
-        seen: When it last started or served.
-        other_calls: The calls that belong to no streak that is kept.
-        held: A streak in trouble whose session still runs, whatever has started since.
-        cut_short: The last records of processes that ended in the middle of a call.
-    """
-
-    began: str
-    started: str = ""
-    seen: str = ""
-    streaks: list[Streak] = field(default_factory=list)
-    other_calls: Usage = NO_CALLS
-    running: tuple[Running, ...] = ()
-    held: Streak | None = None
-    cut_short: tuple[Event, ...] = ()
-
-    @property
-    def usage(self) -> Usage:
-        return sum((streak.usage for streak in self.streaks), self.other_calls)
-
-    def add(self, new: Streak) -> None:
-        last = self.streaks[-1] if self.streaks else None
-        # A crash shows only later, so two that are added in a row may have had good starts between them.
-        if last and new.outcome != "crashed" and (last.key, last.outcome) == (new.key, new.outcome):
-            new.first, new.starts, new.usage = self.streaks.pop().first, last.starts + 1, last.usage
-        self.streaks.append(new)
-        self.seen = max(self.seen, new.last)
-        if len(self.streaks) > _MOST_STREAKS:
-            self.condense()
-
-    def find(self, decision_id: str, plan_id: str | None) -> Streak | None:
-        return next((each for each in reversed(self.streaks) if each.key == (decision_id, plan_id)), None)
-
-    def count(self, record: Event, calls: Usage) -> None:
-        if streak := self.find(record.decision_id, record.plan_id):
-            streak.usage += calls
-        else:
-            self.other_calls += calls
-        self.seen = max(self.seen, record.time)
-        if record.error:  # The latest sure death is kept, and the latest that may have been a stop.
-            alike = [each for each in self.cut_short if each.degraded == record.degraded]
-            others = [each for each in self.cut_short if each not in alike]
-            self.cut_short = (*others, max([record, *alike], key=lambda each: each.time))
-
-    def retract(self, verdict: Streak) -> None:
-        """A start that its guard later found at fault is no sign that the plan worked with those facts."""
-        streak = self.find(verdict.decision_id, verdict.wanted.plan_id) if verdict.wanted else None
-        if streak and not streak.trouble:
-            streak.starts -= 1
-            self._keep([each for each in self.streaks if each.starts])
-
-    def condense(self) -> None:
-        """Drop the streaks that say nothing of where the model runs now, since when, and where before."""
-        kept: list[Streak] = []
-        for _, alike in groupby(_credible(self.streaks), lambda each: (each.identity, each.trouble)):
-            first, *later = alike
-            kept += [first, *later[-_RECENT:]]
-        sound = [(index, each.target) for index, each in enumerate(kept) if each.plan and not each.trouble]
-        self._keep(kept[max((index for index, target in sound if target != sound[-1][1]), default=0) :])
-
-    def join(self, other: History) -> None:
-        """Take in a copy of what is known elsewhere of the same use."""
-        self.began, self.seen = min(self.began, other.began), max(self.seen, other.seen)
-        self.started, self.held = max(self.started, other.started), self.held or other.held
-        self.streaks += map(replace, other.streaks)
-        self.other_calls += other.other_calls
-        self.running += other.running
-        self.cut_short += other.cut_short
-
-    def _keep(self, kept: list[Streak]) -> None:
-        ids = set(map(id, kept))
-        self.other_calls = sum((each.usage for each in self.streaks if id(each) not in ids), self.other_calls)
-        self.streaks = kept
-
-
-def _credible(streaks: Iterable[Streak]) -> Iterator[Streak]:
-    """Deciding on a plan again does not show that it works again, and nor does beginning to build it."""
-    failing, any_yet = None, False
-    for streak in sorted(streaks, key=lambda streak: streak.last):
-        repeats = streak.outcome == "decided" and failing and streak.target == failing.target
-        if not repeats and not (streak.outcome == "starting" and any_yet):
-            failing, any_yet = streak.wanted, True
-            yield streak
+_NO_CALLS = Usage()
+_DEATH_SHOWS_FOR = timedelta(hours=1)  # A restart cures nothing, so it hides no death sooner than this.
+_OUTDATED = "its policy does not load, so it runs on the last one that did: "
 
 
 class Notice(NamedTuple):
-    """A service said this under this policy. With `alive`, the process that said it still runs."""
+    """A notice is news that is no start. `source` names the policy, and the plan of a `stale` session."""
 
+    state: NoticeState
+    model: str
     time: str
-    message: str = ""
-    policy_digest: str = ""
-    revision: str | None = None
-    alive: bool = False
+    why: str
+    source: Event | Process | None = None
+
+    def concerns(self, model: str) -> bool:
+        return self.model == model or self.state == "outdated"
 
 
 @dataclass(slots=True)
 class Service:
-    """This is what is known of one service on one host.
+    """A service is one program on one host.
 
     Attributes:
-        notices: The latest of each event, for each model that it names.
-        started: When it last built a session, or tried to.
-        sound: When a process that reported no trouble last did so.
+        logged: The log's latest notice of each state and model, which may since have been overtaken.
+        current: The notices that hold at this look.
+        cleared: When the notices of a state and model were last overtaken.
+        complainers: The ids of the processes that have found its policy broken, since it was last run.
     """
 
     histories: dict[Use, History] = field(default_factory=dict)
-    notices: dict[tuple[str, str], Notice] = field(default_factory=dict)
-    started: str = ""
-    sound: str = ""
+    logged: dict[tuple[NoticeState, str], Notice] = field(default_factory=dict)
+    current: list[Notice] = field(default_factory=list)
+    cleared: dict[tuple[str, str], str] = field(default_factory=dict)
+    complainers: set[int] = field(default_factory=set)
 
-    def history(self, use: Use, time: str) -> History:
-        return self.histories.setdefault(use, History(time))
+    def history(self, record: Event) -> History:
+        use = Use.of(record)
+        return self.histories.get(use) or self.histories.setdefault(use, History(record.time))
 
-    def note(self, event: str, model: str, notice: Notice) -> None:
-        known = self.notices.get((event, model), notice)
-        self.notices[event, model] = max(known, notice, key=lambda each: (each.alive, each.time))
+    def note(self, notice: Notice) -> None:
+        if notice.time >= self.logged.get(key := notice[:2], notice).time:
+            self.logged[key] = notice
+
+    def clear(self, state: NoticeState, time: str, model: str = "") -> None:
+        """Note that what happened at this time overtakes the earlier notices of a state."""
+        self.cleared[state, model] = max(time, self.cleared.get((state, model), ""))
+
+    def notices(self, query: Query) -> Iterator[Notice]:
+        """Yield one notice of each state and model that nothing has overtaken."""
+        holding = {notice[:2]: notice for notice in self.current}
+        for (state, model), notice in self.logged.items():
+            cleared = self.cleared.get((state, model), "")
+            if state == "died":
+                cleared = min(cleared, ago(_DEATH_SHOWS_FOR, query.until))
+            if notice.time > cleared and query.is_recent(notice.time):
+                holding.setdefault((state, model), notice)
+        yield from holding.values()
 
 
-class Findings(defaultdict[tuple[str, str], Service]):
-    """Findings are what some folders say of each service, by its host and its name."""
+@dataclass(slots=True)
+class _Folder:
+    """This says how far one folder has been read.
 
-    def __init__(self, *parts: Findings) -> None:
-        """Join copies of the parts."""
-        super().__init__(Service)
-        for name, other in (item for part in parts for item in part.items()):
-            own = self[name]
-            own.started, own.sound = max(own.started, other.started), max(own.sound, other.sound)
-            for use, history in other.histories.items():
-                own.history(use, history.began).join(history)
-            for (event, model), notice in other.notices.items():
-                own.note(event, model, notice)
+    Attributes:
+        building: The records of the starts that are still going on.
+        counted: What has been counted of each recent period, by its `run`. None means that it is in the log.
+        damaged: The file of each damaged line, by the line's place.
+        error: Why the last reading stopped short.
+    """
 
-    def of(self, source: Event | Process) -> Service:
-        return self[source.host, source.service or ""]
+    path: Path
+    bookmarks: Bookmarks = field(default_factory=dict)
+    building: list[FoundRecord] = field(default_factory=list)
+    counted: dict[str, Usage | None] = field(default_factory=dict)
+    damaged: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
 
 
 class Tracker:
-    """A tracker keeps what a folder's log has said, so that each look reads only what is new.
+    """Each look reads only what is new, and reports each damaged line and each error once.
 
     The query's `until` is the time to look from, and calls are counted from its `since`.
     """
 
-    def __init__(self, folder: Path, query: Query) -> None:
-        self._folder, self._query = folder, query
-        self._bookmarks: Bookmarks = {}
-        self._grouper, self._found = Grouper(), Findings()
-        self._inputs_by_decision: dict[str, InputHashes] = {}
-        self._troubles: dict[tuple[Use, str, str | None], Streak] = {}
-        self._complaints_by_process: dict[tuple[str, str | None, int], dict[str, Event]] = defaultdict(dict)
-        # Calls are counted under one `run`, in a live file at first, then in both, and then in the log.
-        self._only_live: dict[str, Event] = {}
-        self._in_both: set[str] = set()
-        self._lately_logged: deque[str] = deque(maxlen=WINDOW)
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        query: Query,
+        on_damage: OnDamage,
+        on_error: Callable[[InputError], object],
+    ) -> None:
+        self.services: dict[tuple[str, str], Service] = defaultdict(Service)  # Each goes by host and name.
+        self.query, self._on_damage, self._on_error = query, on_damage, on_error
+        self._folders = list(map(_Folder, folders))
 
-    def look(self, on_damage: OnDamage) -> Findings:
-        """Read on, and return all that is known. It raises InputError, and may be called again after that."""
-        is_wanted = self._query.has_service
-        processes = [each for each in read_live(self._folder) if is_wanted(each.host, each.service)]
-        self._take_live_calls(processes)
-        for _, record, _ in readable(self._folder, on_damage, bookmarks=self._bookmarks):
-            if self._query.has_subject(record):
-                self._read(record)
+    @property
+    def unread(self) -> int:
+        """Count the damaged lines that are still there, and the folders that cannot be read."""
+        damaged = sum(name in each.bookmarks for each in self._folders for name in each.damaged.values())
+        return damaged + sum(each.error is not None for each in self._folders)
 
-        found = Findings(self._found)  # What follows holds only for now, so it goes into a copy.
-        for start in self._grouper.open.values():
-            self._add_start(found, start, processes)
-        for event in self._only_live.values():
-            self._add_calls(found, event)
+    def look(self) -> None:
+        for service in self.services.values():
+            service.current.clear()
+            for history in service.histories.values():
+                history.held, history.processes = None, {}
+        for folder in self._folders:
+            self._look_at(folder)
+        self._adopt_unnamed()
+
+    def _look_at(self, folder: _Folder) -> None:
+        processes = [
+            each for each in read_live(folder.path) if self.query.has_service(each.host, each.service)
+        ]
+        running = {model.record.run for each in processes for model in each.models}
+        building, folder.building = folder.building, []
+        read_again = cache(read_live)  # A process may have begun while the log was being read.
+        for steps in grouped(chain(building, self._new_records(folder))):
+            record = steps[-1].record
+            if record.event == "usage":
+                self._count(folder, record, is_final=True)
+                _forget_old_periods(folder, running)
+            elif self._is_later(record.time):
+                pass
+            elif not record.decision_id:
+                self._add_notice(record)
+            elif (start := Start.of(steps, read_again)).outcome in ("starting", "hung"):
+                folder.building += steps
+                self._add_build(start)
+            else:
+                self._add_start(start, steps[0].record.time)
         for process in processes:
-            if process.alive and not self._is_later(process.time):  # Else `usage` records say who ran then.
-                self._add_process(found.of(process), process)
-        for gap in read_unrecorded(self._folder):
-            if is_wanted(gap.host, gap.service) and not self._is_later(gap.time):
-                found[gap.host, gap.service].note("unrecorded", gap.model, Notice(gap.time))
-        return found
+            self._add_process(folder, process)
+        for gap in read_unrecorded(folder.path):
+            is_in_period = self.query.is_recent(gap.time) and not self._is_later(gap.time)
+            if is_in_period and self.query.has_service(gap.host, gap.service):
+                why = "a record could not be written; the program's own log says why"
+                self.services[gap.host, gap.service].current.append(
+                    Notice("unrecorded", gap.model, gap.time, why)
+                )
+
+    def _new_records(self, folder: _Folder) -> Iterator[FoundRecord]:
+        known, folder.error = folder.error, None
+        try:
+            for line in read_log(folder.path, bookmarks=folder.bookmarks):
+                if line.record and self.query.has_subject(line.record):
+                    yield FoundRecord(folder.path, line.record, line.text)
+                elif not (line.record or line.unfinished or line.place in folder.damaged):
+                    folder.damaged[line.place] = line.path.name
+                    self._on_damage(line.place)
+        except InputError as error:
+            folder.error = str(error)
+            if folder.error != known:
+                self._on_error(error)
 
     def _is_later(self, time: str) -> bool:
-        return self._query.until is not None and time > self._query.until
+        return self.query.until is not None and time > self.query.until
 
-    def _take_live_calls(self, processes: list[Process]) -> None:
-        events = {model.record.run: model.record for each in processes for model in each.models}
-        self._in_both = self._in_both.union(self._lately_logged).intersection(events)
-        for run, event in events.items():
-            if run not in self._in_both and self._query.has_subject(event):
-                # A count never falls, even if a killed process's last counters are gone at the next look.
-                readings = event, self._only_live.get(run, event)
-                self._only_live[run] = max(readings, key=lambda each: (each.usage or NO_CALLS).calls)
+    def _service(self, source: Event | Process) -> Service:
+        return self.services[source.host, source.service or ""]
 
-    def _read(self, record: Record) -> None:
-        if record.event == "usage":
-            self._lately_logged.append(record.run)
-            if self._only_live.pop(record.run, None):
-                self._in_both.add(record.run)
-            self._add_calls(self._found, record)
-        elif self._is_later(record.time):
-            self._grouper.open.pop(record.run, None)  # What goes on later had not crashed by then.
-        elif not record.decision_id:
-            self._add_notice(record)
-        else:
-            if record.inputs:
-                self._inputs_by_decision[record.decision_id] = record.inputs
-            for start in self._grouper.add(self._folder, record):
-                self._add_start(self._found, start, [] if start.finished else read_live(self._folder))
-
-    def _add_notice(self, record: Record) -> None:
-        complaints, process = self._complaints_by_process, _process(record)
-        self._found.of(record).note(record.event, record.model, _notice(record))
-        if record.event == "run":  # Its process ids may be those of the last run, as in a container.
-            for other in [other for other in complaints if other[:2] == process[:2]]:
-                del complaints[other]
+    def _add_notice(self, record: Event) -> None:
+        service, time = self._service(record), record.time
+        if record.event == "run":
+            service.note(Notice("idle", "", time, "it is governed, and has built no session", record))
+            service.clear("ungoverned", time)
+            service.clear("outdated", time)
+            service.complainers.clear()  # Its process ids may be those of the last run, as in a container.
         elif record.event == "policy_reloaded":
-            complaints[process].pop("policy_failed", None)
-        else:
-            complaints[process][record.event] = record
+            service.clear("outdated", time)
+            service.complainers.discard(record.pid)
+        elif record.event == "policy_failed":
+            service.note(Notice("outdated", "", time, f"{_OUTDATED}{record.error}", record))
+            service.complainers.add(record.pid)
+        elif record.event == "ungoverned":
+            service.note(Notice("ungoverned", "", time, record.error or "", record))
 
-    def _add_start(self, found: Findings, start: Start, processes: list[Process]) -> None:
-        record = start.records[-1]
-        service, use = found.of(record), Use.of(record)
-        history = service.history(use, record.time)
-        streak = Streak.of(start, start.outcome(processes), self._inputs_by_decision.get(record.decision_id))
-        if record.evidence:
-            history.retract(streak)
-        if record.event == "unchecked" and (known := history.find(*streak.key)) and known.trouble:
-            known.reasons = tuple(dict.fromkeys(known.reasons + streak.reasons))
-            return
-        history.add(streak)
-        if streak.plan and (streak.trouble or streak.outcome == "unchecked"):
-            self._troubles[use, *streak.key] = streak
+    def _add_build(self, start: Start) -> None:
+        record, service = start.record, self._service(start.record)
+        state: NoticeState = "hung" if start.outcome == "hung" else "starting"
+        service.current.append(Notice(state, record.model, record.time, ", ".join(start.reasons()), record))
+        service.clear("idle", record.time)
+
+    def _add_start(self, start: Start, began: str) -> None:
+        record, service = start.record, self._service(start.record)
+        service.history(record).add(start)
+        service.clear("idle", record.time)
         if record.event == "applied":
-            history.started = max(history.started, start.records[0].time)
-        service.started = max(service.started, record.time)
-        if start.finished and not self._complaints_by_process.get(_process(record)):
-            service.sound = max(service.sound, record.time)
+            service.clear("died", began, record.model)
+            service.clear("ok", began, record.model)
+        if start.outcome != "crashed" and record.pid not in service.complainers:
+            service.clear("outdated", record.time)
 
-    def _add_calls(self, found: Findings, event: Event) -> None:
-        """Count a period whole if any of it lies in the query's."""
-        usage = event.usage
-        if usage is None or self._is_later(usage.since) or event.time < (self._query.since or ""):
+    def _count(self, folder: _Folder, record: Event, *, is_final: bool) -> None:
+        """Count what is new of a period, which is in a live file at first and then in the log.
+
+        It counts whole if any of it lies in the query's period.
+        """
+        usage, known = record.usage, folder.counted.get(record.run, _NO_CALLS)
+        if (
+            usage is None
+            or known is None
+            or self._is_later(usage.since)
+            or not self.query.is_recent(record.time)
+        ):
             return
-        history = found.of(event).history(Use.of(event), event.time)
+        if usage.calls < known.calls:  # A killed process's last counters have gone, and a count never falls.
+            usage = known
+        folder.counted[record.run] = None if is_final else usage
+        service = self._service(record)
+        history = service.history(record)
         if not history.streaks:  # It has served for so long that its start was pruned.
-            streak = Streak.of(Start(0, self._folder, [cast(Record, event)]), "ok", None)
-            history.add(replace(streak, first=usage.since, last=usage.since))
-        if self._is_later(event.time):
-            history.running += (Running(f"{self._folder} {event.pid}", _policy(event), None),)
-            event = replace(event, error=None)
-        history.count(event, replace(usage, shapes=(), peak=None))
+            history.add(Start(folder.path, None, replace(record, time=usage.since, error=None), "ok"))
+        streak = history.find(record)
+        for calls in (history.calls, streak.calls) if streak else (history.calls,):
+            calls.add(usage)
+            calls.add(known, times=-1)
+        history.seen = max(history.seen, record.time)
+        if self._is_later(record.time):
+            history.processes[f"{folder.path} {record.pid}"] = record.policy_name
+        elif record.error:
+            why = f"{record.error} (last seen {when(record.time)})"
+            service.note(Notice("died" if record.degraded else "ok", record.model, record.time, why, record))
 
-    def _add_process(self, service: Service, process: Process) -> None:
-        for event in self._complaints_by_process.get(_process(process), {}).values():
-            service.note(event.event, event.model, _notice(event)._replace(alive=True))
+    def _add_process(self, folder: _Folder, process: Process) -> None:
+        service = self._service(process)
+        models = [each for each in process.models if self.query.has_subject(each.record)]
+        for model in models:
+            self._count(folder, model.record, is_final=False)
+        if self._is_later(process.time) or not (process.alive or self.query.is_recent(process.time)):
+            return
+        service.current += filter(None, (_alarm(process, each) for each in models))
+        if not process.alive:
+            return
         if process.policy_error:
-            since = service.notices.get(("policy_failed", ""), process).time
-            notice = Notice(since, process.policy_error, process.policy_digest, process.revision, alive=True)
-            service.note("policy_failed", "", notice)
-        for model in process.models:
-            event = model.record
-            if history := service.histories.get(use := Use.of(event)):
+            since = service.logged.get(("outdated", ""), process).time
+            service.current.append(Notice("outdated", "", since, _OUTDATED + process.policy_error, process))
+        in_force = process.revision or process.policy_digest
+        for model in sorted(models, key=lambda each: bool(each.stale)):
+            record = model.record
+            if history := service.histories.get(Use.of(record)):
                 history.seen = max(history.seen, process.time)
-                history.running += (Running(process.id, _policy(event if model.stale else process), model),)
-                streak = self._troubles.get((use, event.decision_id, event.plan_id))
+                history.processes[process.id] = record.policy_name if model.stale else in_force
+                streak = history.troubles.get((record.decision_id, record.plan_id))
                 # A fallback's plan is never the winner's, but checked sessions share an unchecked one's.
-                if streak and model.sessions and (streak.trouble or process.started <= streak.last):
+                if streak and model.sessions and (streak.trouble or process.started <= streak.record.time):
                     history.held = history.held or streak
 
+    def _adopt_unnamed(self) -> None:
+        """Make the records of release 0.1.0, which name no service, the past of one that uses the model."""
+        for (host, name), service in self.services.items():
+            if name and (unnamed := self.services.get((host, ""))):
+                models = {use.model for use in service.histories}
+                for use in [use for use in unnamed.histories if use.model in models]:
+                    past = unnamed.histories.pop(use)
+                    own = service.histories.setdefault(use._replace(service=name), History(past.began))
+                    own.streaks, own.seen = past.streaks + own.streaks, max(own.seen, past.seen)
 
-def _process(source: Event | Process) -> tuple[str, str | None, int]:
-    return source.host, source.service, source.pid
+
+def _forget_old_periods(folder: _Folder, running: set[str]) -> None:
+    """A period that is in the log matters only while a live file may still have it too."""
+    if len(folder.counted) > 2 * WINDOW + len(running):
+        for run, usage in list(folder.counted.items())[:-WINDOW]:
+            if usage is None and run not in running:
+                del folder.counted[run]
 
 
-def _policy(source: Event | Process) -> str:
-    return source.revision or source.policy_digest
-
-
-def _notice(event: Event) -> Notice:
-    return Notice(event.time, event.error or "", event.policy_digest, event.revision)
+def _alarm(process: Process, model: LiveModel) -> Notice | None:
+    """Return what is wrong with a live session. A copy of a folder says so too, until it is next copied."""
+    record, seen = model.record, "" if process.alive else f" (last seen {when(process.time)})"
+    if model.hung:
+        seconds = round(model.running_seconds or 0)
+        why = f"a call in process {record.pid} has run for {counted(seconds, 'second')}"
+        began = ago(timedelta(seconds=seconds), process.time)
+        return Notice("hung", record.model, began, f"{why}, far longer than any before{seen}", record)
+    if model.stale and process.alive:
+        why = f"process {record.pid} could not move its session to the new plan: {model.stale}"
+        return Notice("stale", record.model, "", why, record)
+    return None

@@ -25,8 +25,6 @@ from ..engine.kinds import show_size
 from ..engine.limits import AUDIT_RECORD_BYTES
 from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy
-from ..engine.release import VERSION
-from ..storage.environment import host_name, service
 from ..storage.files import reason, write_atomically
 from ..storage.locks import locked
 from . import chain
@@ -34,7 +32,7 @@ from .chain import CHECKPOINT, HEAD, SPARE, START, Link, Seal, anchor_line, read
 from .disk import make_folder, overwrite, replace_file, sync_file, sync_folder
 from .events import WARNING, AuditError, report
 from .inputs import store
-from .records import Event, NoticeName, now, shortened, timestamp
+from .records import Event, NoticeName, new_event, shortened, timestamp
 from .signing import KeyFile, configured_key_path, next_key, read_key_file
 
 FILE_BYTES = 16 * 2**20  # A file that has reached this is followed by a new one.
@@ -245,38 +243,21 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 
 def record_notice(
-    folder: Path,
-    event: NoticeName,
-    policy: Policy,
-    message: str | None = None,
-    model: str = "",
-    *,
-    best_effort: bool = False,
+    folder: Path, name: NoticeName, policy: Policy, message: str | None = None, *, best_effort: bool = False
 ) -> None:
     """Record what happened to this process under the policy in force, or else warn or raise AuditError."""
-    notice = Event(
-        version=1,
-        kind="audit",
-        event=event,
-        time=now(),
-        host=host_name(),
-        service=service(),
-        pid=os.getpid(),
-        run=os.urandom(8).hex(),
-        ortpolicy_version=VERSION,
-        decision_id="",
-        policy_digest=policy.digest,
-        revision=policy.revision,
-        model=model,
-        error=message and shortened(message),
-    )
+    notice = new_event(name, policy, None, os.urandom(8).hex(), "", "", error=message and shortened(message))
     try:
         record(folder, notice)
     except AuditError as error:
         if not best_effort:
             raise
-        message = f"the audit record is not in `{folder}`: {error.reason}"
-        report("audit_failed", WARNING, folder=str(folder), error=error.reason, message=message)
+        report_failure(error, WARNING)
+
+
+def report_failure(error: AuditError, level: int, **fields: str) -> None:
+    message = f"the audit record is not in `{error.folder}`: {error.reason}"
+    report("audit_failed", level, folder=error.folder, error=error.reason, **fields, message=message)
 
 
 class Unrecorded(NamedTuple):

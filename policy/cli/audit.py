@@ -10,26 +10,28 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import click
 
 from ..api.policies import load_policy
-from ..audit.history import pages, story, when
+from ..audit.metrics import as_text, serving
 from ..audit.pruning import prune as prune_log
-from ..audit.reader import Query, distinct, find, ignore_damage, moment
+from ..audit.reader import Query, distinct, find, ignore, moment
+from ..audit.records import when
 from ..audit.replay import Difference
 from ..audit.replay import replay as replay_log
+from ..audit.show import pages, story
 from ..audit.signing import KEY_VARIABLE, Keyring, configured_key_path, read_key_file
-from ..audit.status import fleet_status, metrics, table
+from ..audit.status import fleet_status, table
+from ..audit.tracking import Tracker
 from ..audit.verification import Verification
 from ..audit.verification import verify as verify_log
 from ..engine.errors import Diagnostic, Error, bad_input
 from ..engine.kinds import fold, parse_hex
 from ..engine.plain import to_plain
-from ..engine.text import counted, printable
+from ..engine.text import counted, printable, some
 from ..language.cached import builtin_catalog
 from ..storage.environment import variable
 from ..storage.files import expand_home
@@ -64,30 +66,18 @@ _FILTERS = (
 )
 
 
-class _Damage:
-    """This counts the lines that had to be left out, and names the first few."""
+class _Problems:
+    """This reports the damaged lines and the folders that a command leaves out, so that it can go on."""
 
-    count = 0
+    lines = folders = 0
 
-    def __call__(self, place: str) -> None:
-        self.count += 1
-        if self.count <= _WARNINGS:
+    def damaged(self, place: str) -> None:
+        self.lines += 1
+        if self.lines <= _WARNINGS:
             warn([f"left out {place}, which is damaged"])
 
-    def conclude(self) -> None:
-        if self.count:
-            message = f"the log has {counted(self.count, 'damaged line')}"
-            complain(bad_input(message, "`ortpolicy audit verify` says what happened to the first"))
-            raise SystemExit(NO)
-
-
-class _Refusals:
-    """This reports each folder that a command fails on, so that it can go on with the others."""
-
-    count = 0
-
-    def __call__(self, error: Error) -> None:
-        self.count += 1
+    def refused(self, error: Error) -> None:
+        self.folders += 1
         complain(error)
 
     def each(self, folders: Sequence[Path], work: Callable[[Path], T]) -> Iterator[T]:
@@ -95,11 +85,16 @@ class _Refusals:
             try:
                 yield work(folder)
             except Error as error:
-                self(error)
+                self.refused(error)
 
-    def conclude(self) -> None:
-        if self.count:
-            raise SystemExit(BAD_INPUT)
+    def conclude(self, *, failed: bool = False, damage_fails: bool = True) -> None:
+        if self.lines:
+            note(
+                f"{'error' if damage_fails else 'warning'}: the log has {counted(self.lines, 'damaged line')}"
+            )
+            note("help: `ortpolicy audit verify` says what happened to the first")
+        if self.folders or failed or (self.lines and damage_fails):
+            raise SystemExit(BAD_INPUT if self.folders else NO)
 
 
 class _Commands(click.Group):
@@ -135,18 +130,18 @@ def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
     Example:
       ortpolicy audit show fleet/* --host edge-7 --model whisper --since 2026-12-22
     """
-    (folders, query), damage = _search(arguments, **filters), _Damage()
+    (folders, query), problems = _search(arguments, **filters), _Problems()
     if as_json:
-        sys.stdout.buffer.writelines(found.text + b"\n" for found in find(folders, query, damage))
+        sys.stdout.buffer.writelines(found.text + b"\n" for found in find(folders, query, problems.damaged))
     else:
         if query.decision_id:
             show(story(folders, query) + "\n")
         page = None
-        for page in pages(folders, query, damage):
+        for page in pages(folders, query, problems.damaged):
             click.echo(page)
         if page is None:
-            _note_no_match(folders, query)
-    damage.conclude()
+            note(_unknown_names(folders, query) or "no record matches")
+    problems.conclude()
 
 
 @command.command()
@@ -178,42 +173,36 @@ def status(
     """
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"give either --json or --format {form}")
-    logs, (_, query) = folders or [_default_folder()], _search(folders, until=at, **filters)
+    logs, query = _logs(folders), _query(until=at, **filters)
     if listen is not None:
-        _serve(logs, query, listen, others=[at, query.since, query.degraded, fail_on_degraded, form, as_json])
-    damage, refusals = _Damage(), _Refusals()
-    result = fleet_status(logs, query, damage, refusals)
+        if any([at, query.since, query.degraded, fail_on_degraded, form, as_json]):
+            raise click.UsageError("--listen goes only with --host, --service and --model")
+        _serve(Tracker(logs, query, _Problems().damaged, complain), listen)
+    problems = _Problems()
+    result = fleet_status(logs, query, problems.damaged, problems.refused)
     if as_json or form == "json":
         # Row by row, since a large fleet's would not fit twice in the memory that this command allows itself.
         sys.stdout.writelines(json.JSONEncoder(indent=2, default=to_plain).iterencode(vars(result)))
         click.echo()
     elif form == "prometheus":
-        sys.stdout.buffer.writelines(f"{line}\n".encode(errors="replace") for line in metrics(result))
+        lines = as_text(result.rows, result.unread)
+        sys.stdout.buffer.writelines(f"{line}\n".encode(errors="replace") for line in lines)
     elif result.rows:
         for page in table(result):
             click.echo(page)
-    elif not refusals.count:
-        _note_no_match(logs, query, "nothing is degraded" if query.degraded and not result.unread else None)
-    if damage.count > _WARNINGS:
-        warn([f"left out {damage.count:,} damaged lines in all"])
-    refusals.conclude()
-    if fail_on_degraded and (result.unread or any(row.degraded for row in result.rows)):
-        raise SystemExit(NO)
+    elif not problems.folders:
+        is_well = query.degraded and not result.unread
+        note(_unknown_names(logs, query) or ("nothing is degraded" if is_well else "no record matches"))
+    degraded = any(row.degraded for row in result.rows)
+    problems.conclude(failed=fail_on_degraded and degraded, damage_fails=fail_on_degraded)
 
 
-def _serve(folders: Sequence[Path], query: Query, address: str, others: Sequence[object]) -> NoReturn:
-    if any(others):
-        raise click.UsageError("--listen goes only with --host, --service and --model")
+def _serve(tracker: Tracker, address: str) -> NoReturn:
     host, _, port = address.rpartition(":")
     if not host.strip("[] ") or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         help = "for this host alone, write `127.0.0.1:9464`"
         raise bad_input(f"`--listen` takes HOST:PORT, not `{address}`", help)
-    if find_spec("prometheus_client") is None:
-        help = 'install it with `pip install "ortpolicy[metrics]"`'
-        raise bad_input("`--listen` needs prometheus_client", help)
-    from ..audit.metrics import StatusCollector, serving
-
-    with serving(StatusCollector(folders, query, _Damage(), complain), host.strip("[]"), int(port)) as bound:
+    with serving(tracker, host.strip("[]"), int(port)) as bound:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # A container's first process would ignore it.
         note(f"serving http://{host}:{bound}/metrics")
         while True:
@@ -239,20 +228,18 @@ def verify(
     Example:
       ortpolicy audit verify fleet/* --key-file hosts.pub
     """
-    logs = _logs(folders, {"--head": head, "--after": after})
+    logs = _logs(folders, head=head, after=after)
     keyring = _keyring(key_files or [configured_key_path()], logs)
     head, after = _hash("--head", head), _hash("--after", after)
-    refusals, broken = _Refusals(), 0
-    for result in refusals.each(logs, partial(verify_log, keyring=keyring, head=head, after=after)):
+    problems, broken = _Problems(), 0
+    for result in problems.each(logs, partial(verify_log, keyring=keyring, head=head, after=after)):
         show(json.dumps(to_plain(result)) if as_json else _verdict(result))
         warn(result.warnings)
         broken += not result.intact
     if len(logs) > 1 and not as_json:
-        unread = f", {refusals.count:,} not read" if refusals.count else ""
+        unread = f", {problems.folders:,} not read" if problems.folders else ""
         show(f"{counted(len(logs), 'folder')}: {broken:,} broken{unread}")
-    refusals.conclude()
-    if broken:
-        raise SystemExit(NO)
+    problems.conclude(failed=broken > 0)
 
 
 @command.command()
@@ -274,13 +261,13 @@ def prune(
     Example:
       ortpolicy audit prune audit/ --before 90d
     """
-    logs, before, after = _logs(folders, {"--after": after}), moment(before), _hash("--after", after)
-    keyring, refusals = _keyring([configured_key_path(), *key_files], logs), _Refusals()
-    for result in refusals.each(logs, partial(prune_log, before=before, keyring=keyring, after=after)):
+    logs, before, after = _logs(folders, after=after), moment(before), _hash("--after", after)
+    keyring, problems = _keyring([configured_key_path(), *key_files], logs), _Problems()
+    for result in problems.each(logs, partial(prune_log, before=before, keyring=keyring, after=after)):
         removed = f"{counted(result.records, 'record')} and {counted(result.inputs, 'input')}"
         show(json.dumps(to_plain(result)) if as_json else printable(f"{result.folder}: removed {removed}"))
         warn(result.warnings)
-    refusals.conclude()
+    problems.conclude()
 
 
 @command.command()
@@ -299,8 +286,8 @@ def replay(arguments: tuple[Path, ...], policies: tuple[str, ...], as_json: bool
     Example:
       ortpolicy audit replay fleet/* --policy new.yaml --since 30d
     """
-    (folders, query), damage = _search(arguments, **filters), _Damage()
-    result = replay_log(find(folders, query, damage), load_policy(*policies) if policies else None)
+    (folders, query), problems = _search(arguments, **filters), _Problems()
+    result = replay_log(find(folders, query, problems.damaged), load_policy(*policies) if policies else None)
     if not result.records and query.decision_id:
         raise bad_input(f"no record of decision `{query.decision_id}` matches")
     if as_json:
@@ -309,13 +296,16 @@ def replay(arguments: tuple[Path, ...], policies: tuple[str, ...], as_json: bool
         replayed = f"{counted(result.decisions, 'decision')} from {counted(result.records, 'record')}"
         changes = (map(printable, _change(each)) for each in result.differences)
         show(*changes, f"replayed {replayed}: {counted(len(result.differences), 'difference')}")
-    damage.conclude()
-    if result.differences:
-        raise SystemExit(NO)
+    problems.conclude(failed=bool(result.differences))
 
 
-def _search(
-    arguments: tuple[Path, ...],
+def _search(arguments: tuple[Path, ...], **filters: Any) -> tuple[list[Path], Query]:
+    if arguments and _DECISION_ID.fullmatch(str(arguments[-1])) and not arguments[-1].is_dir():
+        return _logs(arguments[:-1]), _query(**filters, decision_id=fold(str(arguments[-1])))
+    return _logs(arguments), _query(**filters)
+
+
+def _query(
     host: tuple[str, ...],
     service: tuple[str, ...],
     model: tuple[str, ...],
@@ -323,12 +313,9 @@ def _search(
     until: str | None,
     ep: tuple[str, ...] = (),
     rule: tuple[str, ...] = (),
-    degraded: bool = False,
-) -> tuple[list[Path], Query]:
-    folders, decision_id = list(arguments), ""
-    if folders and _DECISION_ID.fullmatch(str(folders[-1])) and not folders[-1].is_dir():
-        decision_id = fold(str(folders.pop()))
-    query = Query(
+    **others: Any,
+) -> Query:
+    return Query(
         hosts=tuple(map(fold, host)),
         services=tuple(map(fold, service)),
         models=tuple(map(fold, model)),
@@ -336,36 +323,36 @@ def _search(
         rules=tuple(map(fold, rule)),
         since=None if since is None else moment(since),
         until=None if until is None else moment(until, end=True),
-        degraded=degraded,
-        decision_id=decision_id,
+        **others,
     )
-    return folders or [_default_folder()], query
 
 
-def _note_no_match(folders: Sequence[Path], query: Query, otherwise: str | None = None) -> None:
+def _unknown_names(folders: Sequence[Path], query: Query) -> str | None:
     """If the log lacks a name that was asked for, list those that it has."""
-    from ..fleet.cohorts import some
-
-    known: dict[str, set[str]] = {"host": set(), "service": set(), "model": set()}
-    if query.hosts or query.services or query.models:
-        for _, record, _ in find(folders, Query(), ignore_damage):
-            if record.model and query.has_subject(record):
-                break
-            for kind, names in known.items():
-                names.add(getattr(record, kind) or "")
-        else:
-            otherwise = "no record matches"
-            for kind in (kind for kind in known if getattr(query, f"{kind}s")):
-                listed = some([f"`{name}`" for name in sorted(known[kind]) if name], most=10)
-                otherwise += printable(f"; the {kind}s in the log are {listed}") * bool(listed)
-    note(otherwise or "no record matches")
+    known = {kind: set[str]() for kind in ("host", "service", "model") if getattr(query, f"{kind}s")}
+    if not known:
+        return None
+    for _, record, _ in find(folders, Query(), ignore):
+        if record.model and query.has_subject(record):
+            return None
+        for kind, names in known.items():
+            names.update(f"`{name}`" for name in [getattr(record, kind)] if name)
+    lists = (
+        f"the {kind}s in the log are {some(sorted(names), most=10)}" for kind, names in known.items() if names
+    )
+    return printable("; ".join(["no record matches", *lists]))
 
 
-def _logs(folders: Sequence[Path], hashes: dict[str, str | None]) -> list[Path]:
-    logs = distinct(folders or [_default_folder()])
+def _logs(folders: Sequence[Path], **hashes: str | None) -> list[Path]:
+    """Return the folders, or else the default one. A flag that gives one of `hashes` allows only one."""
+    if not folders:
+        if (name := variable("ORTPOLICY_AUDIT")) is None:
+            raise click.UsageError("give the audit folder, or set ORTPOLICY_AUDIT")
+        folders = [expand_home(name, "ORTPOLICY_AUDIT")]
+    logs = distinct(folders)
     for flag, value in hashes.items():
         if value is not None and len(logs) > 1:
-            raise click.UsageError(f"{flag} is about one log, so give one folder")
+            raise click.UsageError(f"--{flag} is about one log, so give one folder")
     return logs
 
 
@@ -382,12 +369,6 @@ def _verdict(result: Verification) -> str:
         lines.append(f"pruned up to record {pruned.seq}, on {when(pruned.time)}")
     lines += [f"key {use.key} signed records {use.first} to {use.last}" for use in result.keys]
     return "\n".join(map(printable, [*lines, f"head {result.head}"]))
-
-
-def _default_folder() -> Path:
-    if (name := variable("ORTPOLICY_AUDIT")) is None:
-        raise click.UsageError("give the audit folder, or set ORTPOLICY_AUDIT")
-    return expand_home(name, "ORTPOLICY_AUDIT")
 
 
 def _hash(flag: str, text: str | None) -> str | None:

@@ -24,3 +24,9 @@ def columns(rows: Iterable[Sequence[str]], indent: str = "  ") -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], total: int | None = None, most: int = 4) -> str:
+    """List the first few names. `total` is how many there are, if `names` holds only the first."""
+    more = (total or len(names)) - most
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)

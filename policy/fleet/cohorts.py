@@ -16,7 +16,7 @@ from ..engine.inventory import Device, Inventory
 from ..engine.kinds import fold
 from ..engine.plan import DEFAULT_VARIANT, CandidateId
 from ..engine.policy import Decision, evaluation_of
-from ..engine.text import counted
+from ..engine.text import counted, some
 from .equivalence import device_ids
 from .scenarios import Workload
 
@@ -220,9 +220,3 @@ def typed_device(destination: Destination, name: str) -> str:
 
 def least(sizes: Iterable[int | None]) -> int | None:
     return min((size for size in sizes if size is not None), default=None)
-
-
-def some(names: Sequence[str], total: int | None = None, most: int = 4) -> str:
-    """List the first few names. `total` is how many there are, if `names` holds only the first."""
-    more = (total or len(names)) - most
-    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)

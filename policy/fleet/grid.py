@@ -15,8 +15,8 @@ from ..engine.explain import headline, ranking_lines
 from ..engine.kinds import short_ep
 from ..engine.plan import DEFAULT_VARIANT
 from ..engine.policy import Decision, evaluation_of
-from ..engine.text import counted, printable
-from .cohorts import Cohort, Destination, some
+from ..engine.text import counted, printable, some
+from .cohorts import Cohort, Destination
 
 MOST_EXPLAINED = 5_000  # Each explained entry is decided again, and takes room in the page.
 MOST_LISTED = 1_000

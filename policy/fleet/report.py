@@ -17,9 +17,9 @@ from ..engine.kinds import short_ep, show_size
 from ..engine.model import variant_facts_of
 from ..engine.policy import Decision, Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
-from ..engine.text import columns, counted, printable
+from ..engine.text import columns, counted, printable, some
 from ..language.vocabulary import Vocabulary
-from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, some, working_copy
+from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, working_copy
 from .equivalence import Equivalence, device_ids, of_target, of_variant
 from .grid import MOST_LISTED, GridEntry, grid_page
 from .scenarios import PLAIN, Workload

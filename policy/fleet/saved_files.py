@@ -17,6 +17,7 @@ from ..engine.kinds import fold, short_ep
 from ..engine.model import Model, as_opened, variant_facts_of
 from ..engine.plain import digest, to_plain
 from ..engine.request import Caller, Request
+from ..engine.text import some
 from ..language.documents import Report, read_document
 from ..language.inventories import read_inventory
 from ..language.specs import likely_kinds
@@ -25,7 +26,6 @@ from ..models.folders import GENAI_CONFIG
 from ..models.packages import is_package
 from ..models.reader import read_model
 from ..storage.files import reading, require_regular
-from .cohorts import some
 from .scenarios import Workload
 
 _DOCUMENTS = (".json", ".yaml", ".yml")
@@ -135,7 +135,7 @@ class SavedModels:
                     continue
                 request = digest(to_plain(record.request))
                 if (key := (record.inputs.model, request)) not in found:
-                    with distrusting(record.decision_id, record.ortpolicy_version):
+                    with distrusting(record):
                         variant_facts_of(model := archive.model(folder, record.inputs))
                     found[key] = model, record.request
                 variants = as_opened(found[key][0]).variants

@@ -13,7 +13,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..audit.events import WARNING, report
-from ..audit.usage import note_policy
 from ..engine.errors import Error
 from ..engine.policy import Policy
 from ..ort.library import brief
@@ -79,7 +78,6 @@ class Reloader:
         live, self._last_read = self._settings.live, time.monotonic()
         before = str(live.error)
         if live.reload() or str(live.error) != before:
-            note_policy(live.current, live.error)
             self._settings.record_policy()
 
     def _take_along(self, session: Any) -> None:

@@ -72,7 +72,9 @@ class RunSettings:
 
     def record_policy(self) -> None:
         """Record that the policy's files no longer load, or that a new version of them is in force."""
-        error = self.live.error
+        from ..audit.publisher import note_policy
+
+        note_policy(self.policy, error := self.live.error)
         if error is None:
             self._record("policy_reloaded", best_effort=True)
         else:

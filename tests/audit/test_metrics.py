@@ -10,9 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import support
-from audit_support import LOG, append_many, audit, calls, lines, live, record_run
+from audit_support import LOG, append_many, audit, calls, lines, live, record_run, records
 from ortpolicy.audit import metrics, reader, writer
 from ortpolicy.audit.reader import Query, moment
+from ortpolicy.audit.tracking import Tracker
 
 FILE = LOG / "audit-00000001.jsonl"
 
@@ -36,8 +37,8 @@ def scrape(complaints):
         samples = (sample for family in families for sample in family.samples)
         return {each.labels.get(by): each.value for each in samples if each.name == f"ortpolicy_{name}"}
 
-    collector = metrics.StatusCollector([LOG], Query(), complaints.append, complaints.append)
-    with metrics.serving(collector, "127.0.0.1", 0) as port:
+    tracker = Tracker([LOG], Query(), complaints.append, complaints.append)
+    with metrics.serving(tracker, "127.0.0.1", 0) as port:
         url = f"http://127.0.0.1:{port}/metrics"
         yield values
 
@@ -91,6 +92,26 @@ def test_a_folder_that_is_begun_anew_is_followed(scrape):
         start()
         writer.record(LOG, calls(3))
         assert scrape("calls_total") == {"m": expected}
+
+
+def test_a_damaged_line_is_named_once_and_counts_until_its_file_is_set_aside(scrape, complaints):
+    start()
+    (damaged := LOG / "audit-00000000.jsonl").write_text("junk\n")
+    assert ([scrape("audit_unread") for _ in "12"], complaints[1:]) == ([{None: 1}] * 2, [f"{damaged}:1"])
+    damaged.unlink()
+    assert scrape("audit_unread") == {None: 0}
+
+
+def test_a_slow_build_holds_back_no_later_record_and_ends_well(scrape):
+    record_run(support.policy(), support.machine(support.CPU), support.model(name="slow"), crash=True)
+    attempt, lock = records()[-1], live()
+    start()
+    writer.record(LOG, calls(3))
+    assert (scrape("model_degraded", "state"), scrape("calls_total")) == ({"starting": 0, "ok": 0}, {"m": 3})
+    step = {key: value for key, value in attempt.items() if key not in ("seq", "prev", "hash")}
+    append_many(1, **step | {"event": "applied"})
+    lock.release()
+    assert scrape("model_degraded") == {"m": 0, "slow": 0}
 
 
 def test_labels_are_bounded_and_stay_text(scrape, monkeypatch):

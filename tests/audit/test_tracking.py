@@ -14,6 +14,7 @@ import support
 from audit_support import FIXTURE, LOG, append_many, audit, calls, live, python, record_run, records, timeless
 from ortpolicy import AuditError
 from ortpolicy.audit import writer
+from ortpolicy.audit.live import recover
 from ortpolicy.audit.reader import moment
 from ortpolicy.audit.writer import record_notice
 from standin import Fault
@@ -33,9 +34,9 @@ def start(rules="", host=(), gpu=(), **details):
     record_run(support.policy(rules), machine, support.model(), **details)
 
 
-def notice(event, message=None, model=""):
+def notice(event, message=None):
     time.sleep(0.002)
-    record_notice(LOG, event, support.policy(), message, model)
+    record_notice(LOG, event, support.policy(), message)
 
 
 def rows(*flags):
@@ -87,7 +88,7 @@ def lose_a_start():
         ("stale", lambda: live(calls(), stale="it uses IO binding"), "the new plan: it uses IO binding"),
         ("outdated", lambda: live(calls(), policy_error="a typo"), "the last one that did: a typo"),
         ("outdated", lambda: (notice("policy_failed", "a typo"), start()), "the last one that did: a typo"),
-        ("ungoverned", lambda: notice("ungoverned", "it has its own class", "m"), "it has its own class"),
+        ("ungoverned", lambda: notice("ungoverned", "it has its own class"), "it has its own class"),
         ("died", lambda: die(), "process 9 died in the middle of a call"),
         ("unrecorded", lose_a_start, "could not be written"),
     ],
@@ -102,6 +103,48 @@ def test_no_trouble_leaves_the_status_green(monkeypatch, state, trouble, words):
     (row,) = rows("--degraded")
     assert (row["state"], (words or "still building") in " ".join(row["why"])) == (state, True)
     assert audit("status", LOG, "--fail-on-degraded").exit_code == 1
+
+
+def test_a_trouble_shows_since_when_it_began():
+    start()
+    notice("policy_failed", "a typo")
+    assert rows()[0]["since"] == records()[-1]["time"]
+    notice("policy_reloaded")
+    start()
+    step("applied", warnings=["a plugin is broken"])
+    assert rows()[0]["since"] == records()[-1]["time"]
+
+
+def test_a_session_that_serves_on_under_a_policy_that_denies_it_is_stale_and_not_failed():
+    start()
+    serving = calls(3)
+    start("devices: [{id: closed, deny: for good}]")
+    lock = live(calls(0, like=serving), revision="r2", stale="nothing is eligible")
+    (row,) = rows()
+    assert (row["state"], row["now"]["text"], row["before"]) == ("stale", "CUDA on gpu:0", None)
+    assert (row["revisions"], "denied by `closed`" in row["why"][1]) == ([serving.policy_digest], True)
+    lock.release()
+    assert states() == ["failed"]
+
+
+def test_the_change_that_ended_a_failure_is_the_latest():
+    start()
+    start(ONE_THREAD)
+    start(ONE_THREAD + "\ndevices: [{id: closed, deny: for good}]")
+    start(ONE_THREAD)
+    assert [(row["state"], row["rule_edits"], row["changed"]) for row in rows()] == [
+        ("ok", ["removes `closed`"], [])
+    ]
+
+
+def test_a_hung_call_shows_in_an_old_copy_and_once_its_container_is_gone():
+    start()
+    live(calls(), hung=True, running_seconds=95, counts=(0,)).release()
+    (row,) = rows()
+    assert (row["state"], row["processes"], "(last seen " in row["why"][0]) == ("hung", 0, True)
+    recover(LOG)
+    start()
+    assert states() == ["died"]
 
 
 def test_a_first_build_is_starting_while_its_process_lives():
@@ -172,7 +215,7 @@ def test_a_broken_policy_is_over_once_it_loads_again(mend):
 def test_a_worker_on_the_last_good_policy_shows_for_as_long_as_it_lives():
     notice("policy_failed", "a typo")
     start()
-    live(calls())
+    live(calls(), policy_error="a typo")
     as_another_process(start)
     assert states() == ["outdated"]
 
@@ -288,9 +331,9 @@ def test_a_real_process_shows_its_state_while_it_runs(stand_in, fault, calls, al
     support.policy(support.with_plugins(stand_in(fault=fault)), default=True)
     support.onnx_file()
     code = f"""
-        import ortpolicy.audit.usage, ortpolicy.sessions.usage
+        import ortpolicy.audit.publisher, ortpolicy.sessions.usage
         from session_support import feed
-        ortpolicy.audit.usage.LIVE_SECONDS = ortpolicy.sessions.usage.HUNG_SECONDS = 0.1
+        ortpolicy.audit.publisher.LIVE_SECONDS = ortpolicy.sessions.usage.HUNG_SECONDS = 0.1
         session = ortpolicy.create_session("model.onnx", policy="site.yaml", audit="audit")
         binding = session.io_binding()
         binding.bind_cpu_input("x", feed()["x"])

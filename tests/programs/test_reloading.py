@@ -14,7 +14,7 @@ from onnxruntime import InferenceSession, SessionOptions
 import ortpolicy
 from audit_support import audit, records
 from bundle_support import bundle, key_pair
-from ortpolicy.audit import usage
+from ortpolicy.audit import publisher
 from ortpolicy.programs import installation
 from ortpolicy.sessions.moving import Mover
 from program_support import CPU_EP, site
@@ -103,7 +103,7 @@ def test_a_broken_policy_is_recorded_once_and_changes_nothing_until_it_is_mended
 def test_a_session_that_cannot_move_goes_on_and_is_stale_until_the_policy_wants_it_again(
     why, caplog, monkeypatch
 ):
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.02)
     with ortpolicy.install(site(), audit="audit", reload=NEVER):
         session = InferenceSession(onnx_file())
         if why == "IO binding":

@@ -18,12 +18,11 @@ import support
 from audit_support import records
 from ortpolicy import load_policy
 from ortpolicy.api.models import load_opened_model
-from ortpolicy.audit.describing import Describer
+from ortpolicy.audit.journal import Journal
 from ortpolicy.models.supply import decide_as_run
 from ortpolicy.programs.advice import advise
 from ortpolicy.programs.costs import ModelCost, show_seconds
 from ortpolicy.programs.summary import WIDTH, summary
-from ortpolicy.sessions.outcomes import Attempt
 from ortpolicy.sessions.usage import Peak, Shape, Usage
 from ortpolicy.storage.environment import SUMMARY_VARIABLE
 from program_support import SITE, app, governed, said, site
@@ -47,7 +46,7 @@ def decided(rules="", devices=(), path="minilm/model.onnx", providers=("cpu",)):
 
 def cost(decision=None, operators=None, forked=False, **figures):
     decision = decision or decided()
-    record = Describer(decision).usage(Attempt(decision.plan, "applied", cpu_operators=operators or {}))
+    record = Journal(decision, None).event("usage", decision.plan, cpu_operators=operators or {})
     usage = replace(BUSY, file=decision.plan.files[0].path, **figures)
     return ModelCost(record, decision, usage, Counter({1: usage.builds}), forked)
 

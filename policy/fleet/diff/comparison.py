@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from ...audit.diagnosis import content_of
+from ...audit.changes import content_of
 from ...engine.conditions import compile_condition
 from ...engine.errors import bad_input
 from ...engine.inventory import Inventory, targets_of
 from ...engine.model import Model, variant_facts_of
 from ...engine.policy import Decision, evaluation_of, ruleset_of
 from ...engine.rules import Rule, Ruleset
-from ..cohorts import Assignment, Fleet, assignment, some
+from ...engine.text import some
+from ..cohorts import Assignment, Fleet, assignment
 from ..equivalence import Equivalence, of_target, of_variant
 from ..scenarios import PLAIN, Workload
 from .causes import CATALOG, Cause, OptionChange, option_changes, why_moved, why_supplied

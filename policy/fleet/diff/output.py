@@ -12,8 +12,8 @@ from ...engine.facts import CONTEXT
 from ...engine.kinds import short_ep
 from ...engine.policy import Decision
 from ...engine.templates import CACHE_DIR
-from ...engine.text import counted, printable
-from ..cohorts import Cohort, Destination, some, typed_device, working_copy
+from ...engine.text import counted, printable, some
+from ..cohorts import Cohort, Destination, typed_device, working_copy
 from ..grid import MOST_LISTED, GridEntry, grid_page
 from ..scenarios import Scenario, Workload
 from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause, OptionChange

@@ -67,7 +67,7 @@ def published_meter(
 
 
 def note_policy(policy: Policy, error: InputError | None) -> None:
-    """Say which policy is in force after a reload, and with `error`, why a newer one did not load."""
+    """Say which policy is in force now, and with `error`, why a newer one did not load."""
     _policy.update(
         policy_digest=policy.digest, revision=policy.revision, policy_error=error and error.summary
     )

@@ -19,7 +19,7 @@ import pytest
 
 import ortpolicy
 from audit_support import LOG, audit, records
-from ortpolicy.audit import live, usage
+from ortpolicy.audit import live, publisher
 from ortpolicy.audit.live import counters_file, read_live
 from ortpolicy.sessions import usage as measuring
 from session_support import answer, program, relu
@@ -39,8 +39,8 @@ def _no_counters_left():
 
 def finish():
     """End this process's periods, as its exit does."""
-    for publisher in list(usage._publishers.values()):
-        publisher.close()
+    for each in list(publisher._publishers.values()):
+        each.close()
 
 
 def serve(calls, session=None):
@@ -82,7 +82,7 @@ def in_a_fork(work):
 
 
 def test_figures_are_live_and_then_enter_the_log(monkeypatch):
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.02)
     monkeypatch.setenv("ORTPOLICY_SERVICE", "shop")
     session = serve(3)
     serve(2)  # a second session of the same plan, which is dropped at once
@@ -101,8 +101,8 @@ def test_figures_are_live_and_then_enter_the_log(monkeypatch):
 
 
 def test_periods_end_under_load_and_no_call_is_lost(monkeypatch):
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.01)
-    monkeypatch.setattr(usage, "RECORD_SECONDS", 0.03)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.01)
+    monkeypatch.setattr(publisher, "RECORD_SECONDS", 0.03)
     session, calls, seen = serve(0), 0, [0]
     while len(logged()) < 4:
         serve(50, session)
@@ -121,14 +121,14 @@ def test_a_call_after_the_last_record_is_counted_too():
 
 
 def test_a_hung_call_a_stale_session_and_a_broken_policy_show(monkeypatch):
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.02)
     monkeypatch.setattr(measuring, "HUNG_SECONDS", 0)
     session = serve(1)
-    (meter,) = usage._meters.values()
+    (meter,) = publisher._meters.values()
     meter.stale, policy = "it uses IO binding", ortpolicy.load_policy("builtin:guarded")
     with pytest.raises(ortpolicy.InputError, match="hunter2") as broken:
         ortpolicy.load_policy(write("site.yaml", "{version: 1, options: [{id: k, confg: {a.key: hunter2}}]}"))
-    usage.note_policy(policy, broken.value)
+    publisher.note_policy(policy, broken.value)
     meter.begin()
     process = until(lambda: next((each for each in read_live(LOG) if each.models[0].hung), None))
     assert process.policy_digest == policy.digest
@@ -161,15 +161,15 @@ def test_a_killed_workers_last_calls_are_read_and_then_enter_the_log_once():
         (True, 200, True, "died", "died in the middle of a call"),
         (False, 0, True, "died", "died in the middle of a call"),
         (False, 200, True, "ok", "was stopped, or died, in the middle of a call"),
-        (True, 200, False, "ok", None),
-        (False, 0, False, "ok", None),
+        (True, 200, False, "ok", "was stopped, or died, between calls"),
+        (False, 0, False, "ok", "was stopped, or died, between calls"),
     ],
 )
 def test_a_death_is_told_from_an_ordinary_stop(handles_sigterm, calls, in_a_call, state, words):
     def work():
         signal.signal(signal.SIGTERM, print if handles_sigterm else signal.SIG_DFL)
         session = serve(calls)
-        (meter,) = usage._meters.values()
+        (meter,) = publisher._meters.values()
         meter.cancel(meter.begin())
         if in_a_call:
             killer = SimpleNamespace(run=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
@@ -180,7 +180,7 @@ def test_a_death_is_told_from_an_ordinary_stop(handles_sigterm, calls, in_a_call
     for _ in ("in its live file", "in the log"):
         (row,) = json.loads(audit("status", LOG, "--json").stdout)["rows"]
         assert (row["state"], row["usage"]["calls"]) == (state, calls)
-        assert [words in why for why in row["why"]] == [True] * bool(words)
+        assert [words in why for why in row["why"]] == [True]
         live.recover(LOG)
     assert (read_live(LOG), schema_errors("audit", logged()[0])) == ([], [])
 
@@ -188,7 +188,7 @@ def test_a_death_is_told_from_an_ordinary_stop(handles_sigterm, calls, in_a_call
 @unix
 def test_a_copy_of_the_folder_does_not_take_a_running_call_for_a_death():
     session = serve(0)
-    (meter,) = usage._meters.values()
+    (meter,) = publisher._meters.values()
     meter.begin()
     shutil.copytree(LOG, "copy", ignore=shutil.ignore_patterns(".*"))
     live.recover(Path("copy"))
@@ -232,10 +232,10 @@ def test_a_damaged_or_forged_file_stays_out_of_the_log():
 def test_a_full_disk_costs_one_warning_and_no_call(monkeypatch):
     import resource
 
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.01)
-    monkeypatch.setattr(usage, "RECORD_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.01)
+    monkeypatch.setattr(publisher, "RECORD_SECONDS", 0.02)
     warnings = []
-    monkeypatch.setattr(usage, "report", lambda *_, message, **__: warnings.append(message))
+    monkeypatch.setattr(publisher, "report", lambda *_, message, **__: warnings.append(message))
     session, limits = serve(1), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
     try:
@@ -277,8 +277,8 @@ def test_only_an_audit_folder_costs_a_thread_and_a_program_cannot_join_it():
 
 
 def test_a_program_that_gives_each_job_a_folder_keeps_few_files_open(monkeypatch):
-    monkeypatch.setattr(usage, "LIVE_SECONDS", 0.02)
-    monkeypatch.setattr(usage, "_CROWD", 0)
+    monkeypatch.setattr(publisher, "LIVE_SECONDS", 0.02)
+    monkeypatch.setattr(publisher, "_CROWD", 0)
     for job in range(12):
         serve(1, ortpolicy.create_session(onnx_file(), audit=f"job{job}"))
     until(lambda: len(list(Path().glob("job*/live/*.json"))) == 8)
@@ -321,7 +321,7 @@ def test_a_disk_and_shared_memory_that_are_really_full(full_at_first):
         pytest.skip("needs bubblewrap, and user namespaces")
     code = f"""
         import contextlib, os, pathlib, numpy as np, ortpolicy
-        from ortpolicy.audit import usage
+        from ortpolicy.audit import publisher
         def fill(folder):
             with contextlib.suppress(OSError):
                 pathlib.Path(folder, "filler").write_bytes(bytes(2**21))
@@ -329,11 +329,11 @@ def test_a_disk_and_shared_memory_that_are_really_full(full_at_first):
             fill("/dev/shm")
         session = ortpolicy.create_session("{onnx_file()}", audit="disk/audit")
         fill("/dev/shm"), fill("disk")
-        (publisher,) = usage._publishers.values()
+        (own,) = publisher._publishers.values()
         for _ in range(9):
             session.run(None, dict(x=np.zeros(4, "f")))
-            with publisher._turn:
-                publisher._round(due=True)
+            with own._turn:
+                own._round(due=True)
         os.remove("disk/filler")
     """
     script = ["sh", "-c", '"$0" -c "$1" && cp -r disk/audit audit', sys.executable, textwrap.dedent(code)]
