@@ -84,14 +84,14 @@ def short_ep(name: str) -> str:
 
 
 def parse_integer(text: str) -> int:
-    text = fold(text)
+    text = fold(text).removesuffix(".0")  # pandas and Helm write whole numbers so.
     if not _INTEGER.fullmatch(text):
         raise ValueError(text)
     return int(text, 16 if text.startswith("0x") else 10)
 
 
 def parse_size(text: str) -> int:
-    match = _SIZE.fullmatch(fold(text))
+    match = _SIZE.fullmatch(fold(text).removesuffix(".0"))
     # Without a unit, `1.024` is a thousands separator more often than a fraction of a byte.
     if match is None or (match[2] and not match[3]):
         raise ValueError(text)

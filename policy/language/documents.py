@@ -51,7 +51,7 @@ class Report:
 class Document(Source):
     """A document is one file. If it cannot be parsed at all it raises InputError, and otherwise reports."""
 
-    def __init__(self, name: str, text: str, report: Report, *, json_first: bool = False) -> None:
+    def __init__(self, name: str, text: str, report: Report, *, json_first: bool = True) -> None:
         super().__init__(name, text)
         self.report = report
         self.faulty: set[Route] = set()
@@ -89,8 +89,7 @@ class Document(Source):
 
 
 def read_document(path: Path, report: Report) -> Document:
-    text = read_text(path, limits.DOCUMENT_BYTES)
-    return Document(str(path), text, report, json_first=text.lstrip().startswith("{"))
+    return Document(str(path), read_text(path, limits.DOCUMENT_BYTES), report)
 
 
 class Node:

@@ -135,7 +135,7 @@ class Includes:
         elif excess := self._volume.excess(_FULL_FILES):
             raise bad_input(f"with their aliases expanded, the policy's files pass the limit of {excess}")
         else:
-            document = Document(name, text, self._report)
+            document = Document(name, text, self._report, json_first=False)  # Every rule needs its line.
             self._volume.add(document.volume.values, document.volume.characters)
         if not is_kind(document.root, "policy", "a rule file"):
             self.complete = False

@@ -22,7 +22,7 @@ from ..engine.settings import (
     session_kind,
 )
 from .documents import Node, blaming
-from .policy_spec import OptionsRuleSpec, RuleSpec
+from .policy_spec import OptionsRuleSpec, RuleSpec, is_off
 from .specs import found
 from .vocabulary import Vocabulary
 from .when import WhenParser
@@ -74,10 +74,10 @@ class OptionsParser:
         if name == "min_node_share":
             return float(node.text)
         if name == "probe":
-            return None if node.value is False else float(node.text_of("timeout") or PROBE_TIMEOUT)
+            return None if is_off(node) else float(node.text_of("timeout") or PROBE_TIMEOUT)
         if name == "guard":
             given = {key: read(text) for key, read in _GUARD_FIELDS.items() if (text := node.text_of(key))}
-            return None if node.value is False else given
+            return None if is_off(node) else given
         return list(node.words(self._vocabulary.ep)) if name == "with_providers" else parse_boolean(node.text)
 
     def _leaves(self, key: Key, node: Node) -> Iterator[Setting]:
@@ -115,9 +115,13 @@ class OptionsParser:
     def _typed(self, key: Key, node: Node) -> Setting:
         """Read a session value. Unless it is a template, it must be of the field's type now."""
         kind, setting = session_kind(key), self._setting(key, node)
-        if node.value is None or kind is None or (node.scalar and "$" in node.text):
+        if node.value is None or kind is None or not node.sound:
             return setting
         with suppress(ValueError):
+            if node.scalar and any(templates.names(node.text)):
+                if kind.operators:  # What stands around the facts must still make a number.
+                    kind.parse(templates.template(node.text)(lambda _: "1"))
+                return setting
             if node.scalar:
                 return Setting(key, kind.parse(node.text), line=node.line)
         node.fail(f"`{key[-1]}` takes {kind.noun}, not {found(node.value)}")

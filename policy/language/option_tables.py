@@ -186,7 +186,7 @@ class _Row(Document):
     """This is a row as the `options` rule that would say the same, so that one parser reads both."""
 
     def __init__(self, sheet: Sheet, line: int, indexes: dict[Key, int], report: Report) -> None:
-        super().__init__(sheet.name, '{"id": "row"}', report, json_first=True)
+        super().__init__(sheet.name, '{"id": "row"}', report)
         self.indexes, self._sheet, self.line = indexes, sheet, line
         self.spans = {key: ((line, index, 0),) * 2 for key, index in indexes.items()}
 

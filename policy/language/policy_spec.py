@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from ..engine.kinds import parse_integer
+from ..engine.kinds import parse_boolean, parse_integer
 from .catalog_spec import EpSpec
+from .documents import Node
 from .specs import (
     SCALAR,
     AnchoredSpec,
@@ -19,6 +20,7 @@ from .specs import (
     Several,
     Spec,
     Text,
+    as_text,
     defined,
     found,
     mistake,
@@ -118,12 +120,22 @@ class GuardSpec(Spec):
 
 
 def _switch(value: Any) -> Any:
-    return {} if isinstance(value, bool) else value
+    if isinstance(value, dict):
+        return value
+    try:
+        parse_boolean(as_text(value))
+    except ValueError:
+        raise mistake(f"expected true, false or a map, found {found(value)}") from None
+    return {}
 
 
-# `true`, `false`, or a map of what differs from the defaults.
-ProbeSwitch = Annotated[ProbeSpec, BeforeValidator(_switch, json_schema_input_type=ProbeSpec | bool)]
-GuardSwitch = Annotated[GuardSpec, BeforeValidator(_switch, json_schema_input_type=GuardSpec | bool)]
+def is_off(switch: Node) -> bool:
+    return switch.scalar and not parse_boolean(switch.text)
+
+
+# A switch is true, false, or a map of what differs from the defaults.
+ProbeSwitch = Annotated[ProbeSpec, BeforeValidator(_switch, json_schema_input_type=ProbeSpec | Boolean)]
+GuardSwitch = Annotated[GuardSpec, BeforeValidator(_switch, json_schema_input_type=GuardSpec | Boolean)]
 
 
 class OptionsRuleSpec(RuleSpec):

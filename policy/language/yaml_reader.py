@@ -22,9 +22,9 @@ _TOO_MANY = f"the file passes the limit of {limits.YAML_VALUES:,} values"
 _USE_A_TABLE = "long lists belong in a table"
 _BEFORE_A_VALUE = re.compile(r"[,\[{]|[-?:]\s")
 _QUOTE = "put the value in quotes if it is text"
-_MISREAD = re.compile("[\t\x85\u2028\u2029]")
+_MISREAD = re.compile("[\t\xa0\x85\u2028\u2029]")
 _LINE = re.compile(r"[^\r\n]+")
-_AS_TEXT = str.maketrans("\t\x85\u2028\u2029", " ___")
+_AS_TEXT = str.maketrans("\t\xa0\x85\u2028\u2029", "  ___")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -73,7 +73,7 @@ class _Yaml12Reader(Reader):
     """In YAML 1.2 a tab parts words as a space does, and U+0085, U+2028 and U+2029 do not end a line.
 
     ruamel's scanner knows neither. It decides by `peek` and copies by `prefix`, so it can be shown a text
-    without them while the values keep theirs.
+    without them while the values keep theirs. The no-break spaces of a web page are shown as spaces too.
     """
 
     @lazy

@@ -105,7 +105,7 @@ def _document(path: Path, component: str | None, lenient: bool) -> Model:
         return read_folder(path.parent, component, lenient)
     text = read_text(path, limits.DOCUMENT_BYTES)
     if path.suffix.lower() == ".json":
-        root = Document(str(path), text, Report(), json_first=True).root
+        root = Document(str(path), text, Report()).root
         if is_package(root):
             return read_package(root, path, component, lenient)
     if component is not None:
@@ -129,7 +129,7 @@ def _manifest(path: Path, text: str, lenient: bool) -> Model:
     from .manifests import parse_declared
 
     report = Report()
-    root = Document(str(path), text, report, json_first=text.lstrip().startswith("{")).root
+    root = Document(str(path), text, report).root
     declared = parse_declared(root)
     model = declared and realise(declared, path.parent, root, lenient)
     report.raise_any()

@@ -48,7 +48,7 @@ def test_a_value_is_read(kind, text, value):
 @pytest.mark.parametrize(
     ("kind", "texts"),
     [
-        (kinds.INTEGER, ["1.0", "1_000", "", "0x"]),
+        (kinds.INTEGER, ["1.000", "1.5", "1_000", "", "0x"]),
         (kinds.SIZE, ["1.024", "1,5GB", "-1", "1 PB"]),
         (kinds.VERSION, ["1,20", "1.X", "1.*", "1*", "latest"]),
         (kinds.BOOLEAN, ["on", ""]),

@@ -114,3 +114,24 @@ def test_a_comparison_that_is_written_as_text_is_told_its_operator():
 def test_an_exemption_reads_only_what_is_known_when_its_rule_is_judged(rule, fact):
     with pytest.raises(ortpolicy.InputError, match="rule cannot read"):
         policy(f"{rule}\ndisable: [{{id: a, when: {{{fact}}}}}]")
+
+
+@pytest.mark.parametrize("value", ["${host.cpus}-1", "half of ${host.cpus}", "$host.cpus", "$CPUS"])
+def test_a_count_that_no_fact_could_make_a_number_is_refused(value):
+    with pytest.raises(ortpolicy.InputError, match="`intra_op_num_threads` takes a whole number"):
+        policy(f"options: [{{id: a, session: {{intra_op_num_threads: '{value}'}}}}]")
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("guard: yes, probe: 0", "guard: true, probe: false"),
+        ("guard: No, probe: 1", "guard: false, probe: true"),
+        ("session: {intra_op_num_threads: 4.0}", "session: {intra_op_num_threads: 4}"),
+        ("when: {host.memory: 2000.0}, guard: true", "when: {host.memory: 2000}, guard: true"),
+        ("config:\xa0{a:\xa01,\xa0b: 2}", "config: {a: 1, b: 2}"),
+    ],
+)
+def test_an_option_reads_as_its_clean_spelling_does(typed, clean):
+    one, other = (policy(f"options: [{{id: a, {each}}}]").digest for each in (typed, clean))
+    assert one == other

@@ -18,6 +18,7 @@ from ...engine.settings import CUSTOM_OPS_LIBRARIES, DISABLED_OPTIMIZERS, Key, s
 from ...engine.standings import Standing
 from ...language.documents import Node
 from ...language.option_rules import SESSION_KEYS
+from ...language.policy_spec import is_off
 from ...language.specs import as_text, found
 from .names import CANDIDATE_KEYS, KnownNames
 
@@ -81,7 +82,7 @@ def _of_plan(key: str, node: Node, known: KnownNames) -> Iterator[_OfPlan]:
     elif key == "min_node_share":
         yield partial(_number_differs, (key,), float(node.text))
     elif key in ("guard", "probe"):
-        yield partial(_switched, key, node.value is not False)
+        yield partial(_switched, key, not is_off(node))
         for name, child in node.items():
             if child.value is None:
                 child.fail(f"`{name}` is empty, so it expects nothing", key=True)
