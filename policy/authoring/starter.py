@@ -24,7 +24,7 @@ from ..storage.files import writing
 STARTER = Path(__file__).with_name("starter.yaml")
 
 CPU_ONLY = Inventory(Host(name="example"), (Device("cpu", "cpu"),), (EpDevice(CPU_EP, "cpu", "microsoft"),))
-"""This stands in for the machine where it cannot be listed."""
+"""A made-up host stands in for the machine where it cannot be listed."""
 
 _FILE = ModelFile("example.onnx", sha256=hashlib.sha256(b"example").hexdigest())
 _MODEL = Model("example", (Variant("default", (_FILE,), precision="fp32", size=100 * 2**20),))

@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy bundle`."""
+"""`ortpolicy bundle` puts a whole policy into one signed file."""
 
 from __future__ import annotations
 

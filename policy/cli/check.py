@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy check`."""
+"""`ortpolicy check` validates policies, and lints them."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import click
 
 from ..api.policies import policy_sources
 from ..authoring.lint.checker import check
-from ..authoring.lint.findings import Finding, SavedCheck
-from ..authoring.lint.sarif import to_sarif
+from ..authoring.lint.findings import Finding, SavedCheck, to_sarif
 from ..engine.errors import bad_input
 from ..engine.plain import to_plain
 from ..engine.text import counted, printable

@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy decide`."""
+"""`ortpolicy decide` says where a model would run, and why."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy init`."""
+"""`ortpolicy init` starts a policy, with tests that pass."""
 
 from __future__ import annotations
 

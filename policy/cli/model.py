@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy model`."""
+"""`ortpolicy model` shows a model's facts."""
 
 from __future__ import annotations
 

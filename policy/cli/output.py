@@ -1,4 +1,4 @@
-"""Printing: results go to stdout, and all else to stderr."""
+"""Results go to stdout, and all else goes to stderr."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import click
 from ..engine.errors import Error, InputError
 from ..engine.text import printable
 
-NO, BAD_INPUT = 1, 2  # exit statuses
+NO, BAD_INPUT = 1, 2  # These are exit statuses.
 
 _LABEL = re.compile(r"^(error|warning|help)(?=[:\[])", re.MULTILINE)
 _COLOURS = {"error": "red", "warning": "yellow", "help": "cyan"}

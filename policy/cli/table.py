@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy table`."""
+"""`ortpolicy table` converts a routing table from and to AMD's header."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This is the command `ortpolicy test`."""
+"""`ortpolicy test` runs a policy's tests."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This turns what a governed program asked for into facts and settings."""
+"""Turn what a governed program asked for into facts and settings."""
 
 from __future__ import annotations
 

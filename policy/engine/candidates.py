@@ -1,4 +1,4 @@
-"""This lists the candidates, and removes those that a pin, the fit or a `deny` rules out."""
+"""List the candidates, and remove those that a pin, the fit or a `deny` rules out."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from . import limits
 from .caller import asked_provider, ranks
 from .catalog import Catalog, Umbrella
 from .errors import bad_input
-from .evaluator import Evaluator, Matcher, Relevant
+from .evaluator import Evaluator, Matcher, TargetRules
 from .facts import Facts, context_facts
 from .inventory import Inventory, Target
 from .kinds import Written, fold, short_ep
@@ -79,11 +79,11 @@ def list_candidates(
                 candidates.append(removed := Candidate(target, variant, facts))
                 removed.unfit = unfit
             else:
-                candidates += judged(evaluator, target, variant, facts, request)
+                candidates += candidates_of(evaluator, target, variant, facts, request)
     return candidates
 
 
-def judged(
+def candidates_of(
     evaluator: Evaluator, target: Target, variant: VariantFacts, facts: Facts, request: Request
 ) -> Iterator[Candidate]:
     """Yield a candidate for each chosen backend, each marked with the first rule that denies it."""
@@ -122,7 +122,7 @@ def _named_backend(
     return (text and umbrella_choice(umbrella, text)) or umbrella.default
 
 
-def choose_backends(rules: Relevant, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
+def choose_backends(rules: TargetRules, facts: Facts, umbrella: Umbrella) -> tuple[Matcher | None, list[str]]:
     """Return the first rule that names backends of this EP, and those backends, or the catalog's default."""
     for matcher in rules.backends:
         if (named := matcher.backends(facts)) and (own := [b for b in named if b in umbrella.choices]):

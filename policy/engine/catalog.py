@@ -15,7 +15,7 @@ CPU_EP = "CPUExecutionProvider"
 
 @immutable
 class Option:
-    """This describes one provider option.
+    """A provider option has a type, and may have a list of values.
 
     Its type is `text`, `integer`, `number`, `size`, `boolean`, `file`, `folder`, `json` or `pointer`.
     A `pointer` has a meaning only in the process that gave it.
@@ -39,7 +39,7 @@ class Address:
 
 @immutable
 class DefaultDevice:
-    """This says which device an EP takes when a program names none. It may depend on one option."""
+    """An EP takes its default device when a program names none. Which that is may depend on one option."""
 
     takes: str  # It is a type of device, `high-performance` or `low-power`.
     option: str | None = None
@@ -97,7 +97,7 @@ class Plugin(Form):
 
 @immutable
 class Drives:
-    """This is a kind of hardware that an EP can drive."""
+    """An EP can drive hardware of this type, vendor and system."""
 
     type: str
     vendor: str | None = None
@@ -125,7 +125,7 @@ class Umbrella:
 
 @immutable
 class GenaiDialect:
-    """This says how onnxruntime-genai names an EP, and where it spells options its own way."""
+    """A dialect says how onnxruntime-genai names an EP, and where it spells options its own way."""
 
     name: str
     address: str | None = None  # This option takes the device's number, in place of the EP's own.

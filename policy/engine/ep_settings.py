@@ -1,4 +1,4 @@
-"""This merges the `options` rules for one EP of a plan, and fills in their templates."""
+"""Merge the `options` rules for one EP of a plan, and fill in their templates."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _THREADS = "session", "intra_op_num_threads"
 _AFFINITIES = "config", "session.intra_op_thread_affinities"
 
 
-class Surroundings(NamedTuple):
-    """This is all that a plan depends on beside its own candidate."""
+class PlanInputs(NamedTuple):
+    """A plan depends on its own candidate and on these inputs, and on nothing else."""
 
     evaluator: Evaluator
     inventory: Inventory
@@ -37,10 +37,10 @@ class Surroundings(NamedTuple):
 
 
 class EpSettings:
-    """These are the settings of every matching `options` rule, for one EP of a plan."""
+    """Each EP of a plan gets the settings of every `options` rule that matches it."""
 
-    def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
-        evaluator, inventory, self._candidates, caller, self._cache_root = surroundings
+    def __init__(self, candidate: Candidate, inputs: PlanInputs) -> None:
+        evaluator, inventory, self._candidates, caller, self._cache_root = inputs
         self.candidate, self._host = candidate, inventory.host
         self.ep = evaluator.catalog.entry(candidate.target.ep)
         self.form = self.ep.form(candidate.target.entry.plugin)
@@ -51,15 +51,15 @@ class EpSettings:
         self.config: dict[str, str] = {}  # These look like provider options, but are config entries.
         self.cache_dir: str | None = None  # It is None until a setting uses it.
         self.merge = evaluator.about(candidate.target).options(candidate.facts)
-        self.chooses = False  # If so, the EP is attached by name and chooses its own device.
+        self.picks_own_device = False  # If so, the EP is attached by name and chooses its own device.
         if caller is not None:
             target, catalog = candidate.target, evaluator.catalog
             own = offers(caller, target, candidate.facts, catalog)
             self.merge = self.merge.with_program([each for each in own if not self._is_cut(each, own)])
             if "caller.rank" in candidate.facts and leaves_device_to_ep(caller, target, catalog):
-                self.chooses = not self._must_avoid_a_device()
+                self.picks_own_device = not self._must_avoid_a_device()
         self.chosen = self.merge.chosen
-        self.beside = self._beside()
+        self.other_devices = self._other_devices()
         self.group_name = None if _by_name(candidate) else self.ep.group_name
         self.values = self._expanded()
 
@@ -136,8 +136,8 @@ class EpSettings:
             fixed[umbrella.option] = umbrella.choices[candidate.backend].value
         if (address := self.form.address) and "caller.rank" in candidate.facts:
             self._address_as_asked(address, fixed, given)
-        if self.beside and _by_name(candidate) and address and address.several:
-            words = (_word(address, each) for each in (candidate, *self.beside))
+        if self.other_devices and _by_name(candidate) and address and address.several:
+            words = (_word(address, each) for each in (candidate, *self.other_devices))
             fixed[address.option] = address.several.replace("{}", ",".join(dict.fromkeys(words)))
         return fixed
 
@@ -147,7 +147,9 @@ class EpSettings:
         if self._is_the_programs(option := address.option):
             if option not in fixed or not self._must_avoid_a_device():
                 fixed[option] = given[option]
-        elif self.chooses or (not address.ordinal and any(map(self._is_the_programs, self.form.steering))):
+        elif self.picks_own_device or (
+            not address.ordinal and any(map(self._is_the_programs, self.form.steering))
+        ):
             fixed.pop(option, None)  # QNN refuses `backend_type` beside `backend_path`.
 
     def _alike(self) -> list[Candidate]:
@@ -190,7 +192,7 @@ class EpSettings:
         key = ("provider_options", *path)
         return not any(key[:length] in self.chosen for length in range(1, len(key) + 1))
 
-    def _beside(self) -> list[Candidate]:
+    def _other_devices(self) -> list[Candidate]:
         """Return the EP's other devices that `with_devices` binds too."""
         offer = self.chosen.get(("with_devices",))
         if offer is None or offer.holds is None:
@@ -207,11 +209,11 @@ class EpSettings:
     def _companions(self) -> list[str]:
         """Return the toolchains of the other devices and EPs that may share the session."""
         stacked = self.chosen.get(("with_providers",))
-        if stacked is None and not self.beside:
+        if stacked is None and not self.other_devices:
             return []
         eps, device = (stacked and stacked.setting.value) or (), self.candidate.target.device
         behind = [each for each in self._candidates if each.target.ep in eps and each.target.device is device]
-        return sorted({each.target.toolchain for each in self.beside + behind})
+        return sorted({each.target.toolchain for each in self.other_devices + behind})
 
     def _spelt(self, name: str, value: Any) -> str:
         if isinstance(value, bool):

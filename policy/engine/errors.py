@@ -47,7 +47,7 @@ class Diagnostic:
 
 
 class Error(Exception):
-    """This is the base of every error that ortpolicy raises."""
+    """Every error that ortpolicy raises derives from this one."""
 
 
 class InputError(Error):

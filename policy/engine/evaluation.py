@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 
 from .candidates import FIT, Candidate, list_candidates, request_facts
-from .ep_settings import Surroundings
+from .ep_settings import PlanInputs
 from .evaluator import Evaluator, Matcher
 from .facts import OF_THE_EP, Facts, normalise
 from .inventory import Inventory
@@ -21,7 +21,7 @@ _OF_A_VARIANT = ("model.variant", "model.precision", "model.compiled", "model.ep
 
 
 class Evaluation:
-    """This applies one policy to one machine, model and request. Only the winner is found at once."""
+    """An evaluation applies a policy to one machine, model and request. Only the winner is found at once."""
 
     def __init__(self, evaluator: Evaluator, inventory: Inventory, model: Model, request: Request) -> None:
         self.evaluator, self.inventory, self.model, self.request = evaluator, inventory, model, request
@@ -71,7 +71,7 @@ class Evaluation:
     def planner(self, candidate: Candidate, *, cache: bool = True) -> Planner:
         """Return any candidate's plan. Without `cache`, it is planned as on a host with no cache folder."""
         root, caller = self.inventory.host.cache_root if cache else None, self.request.caller
-        return Planner(candidate, Surroundings(self.evaluator, self.inventory, self.candidates, caller, root))
+        return Planner(candidate, PlanInputs(self.evaluator, self.inventory, self.candidates, caller, root))
 
     def unmet_preferences(self) -> Iterator[tuple[Rule, Candidate | None]]:
         """Yield the user's rules that prefer a kind of variant of which none can run here.

@@ -89,7 +89,7 @@ class SortKey(NamedTuple):
 
 
 class OptionsRule:
-    """This is an `options` rule, with what it offers: always the same, or by the row of its table."""
+    """An `options` rule offers the same settings every time, or those of the matching row of its table."""
 
     def __init__(self, rule: Rule, context: Context) -> None:
         self.matcher, self._context = Matcher(rule, context, rule.rows("options")), context
@@ -111,8 +111,8 @@ class OptionsRule:
         return self._offers[row]
 
 
-class Relevant:
-    """These are the rules that can match one target. Most are settled by it alone, whatever the model."""
+class TargetRules:
+    """Few rules can match a given target, and the target alone rules out the others, whatever the model."""
 
     def __init__(self, evaluator: Evaluator, target: Target) -> None:
         def can_match(matcher: Matcher) -> bool:
@@ -153,12 +153,12 @@ class Evaluator:
         self.options = [OptionsRule(rule, self.context) for rule in ruleset.options]
         # Threads that race put equal values in these.
         self.merges: dict[object, Merge] = {}
-        self._relevant: WeakKeyDictionary[Target, Relevant] = WeakKeyDictionary()
+        self._by_target: WeakKeyDictionary[Target, TargetRules] = WeakKeyDictionary()
 
-    def about(self, target: Target) -> Relevant:
-        if (relevant := self._relevant.get(target)) is None:
-            relevant = self._relevant[target] = Relevant(self, target)
-        return relevant
+    def about(self, target: Target) -> TargetRules:
+        if (rules := self._by_target.get(target)) is None:
+            rules = self._by_target[target] = TargetRules(self, target)
+        return rules
 
 
 def _is_of_target(name: str) -> bool:

@@ -25,7 +25,7 @@ _PHRASES = {  # Each operator has words for when its test holds, and for when it
 
 @immutable
 class Evidence:
-    """This is one test. `actual` is None for a missing fact, and `holds` is None if the test is unknown."""
+    """Evidence shows one test. A missing fact has no `actual`, and an unknown test has no `holds`."""
 
     fact: str
     operator: str
@@ -36,7 +36,7 @@ class Evidence:
 
 
 class Judgement(NamedTuple):
-    """This is what one rule makes of one candidate. For a table, the file and line are the row's."""
+    """A judgement is what one rule makes of one candidate. For a table, its place is the row's."""
 
     outcome: str  # It is `matched`, `not_matched`, `unknown` or `exempt`.
     file: str

@@ -1,4 +1,4 @@
-"""This writes a decision as text for people."""
+"""Write a decision as text for people."""
 
 from __future__ import annotations
 

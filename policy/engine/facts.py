@@ -1,4 +1,4 @@
-"""This declares every fact that a rule can read."""
+"""Declare every fact that a rule can read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .kinds import BOOLEAN, EP_NAME, HEX16, HEX64, INTEGER, SIZE, TEXT, VERSION,
 from .lazy import lazy
 
 Facts = Mapping[str, Any]
-"""Values by fact name. A missing fact has no key."""
+"""Facts are values by name. A missing fact has no key."""
 
 OPERATING_SYSTEMS = ("linux", "windows", "macos")
 DEVICE_TYPES = ("gpu", "npu", "cpu")  # This order breaks ties.

@@ -88,7 +88,7 @@ class Device:
 
 @immutable
 class Hardware:
-    """This says how a program finds a device among an EP's entries of `get_ep_devices()`.
+    """By these fields a program finds a device among an EP's entries of `get_ep_devices()`.
 
     Of the entries with this type and these ids whose metadata holds these pairs, it is the `index`th.
     """
@@ -102,7 +102,7 @@ class Hardware:
 
 @immutable
 class EpDevice:
-    """This is one EP on one device."""
+    """An entry of the inventory describes one EP on one device."""
 
     ep: str
     device: str
@@ -131,7 +131,7 @@ class EpDevice:
 
 @immutable
 class PluginStatus:
-    """This says how far a plugin of the catalog got on this machine."""
+    """A status says how far a plugin of the catalog got on this machine."""
 
     ep: str
     stage: Literal["not_found", "found", "registered", "has_device"]
@@ -140,7 +140,7 @@ class PluginStatus:
 
 @immutable
 class Unclaimed:
-    """This names hardware that no EP drives, and says why and what to install."""
+    """Hardware is unclaimed if no EP drives it. The entry says why, and what to install."""
 
     device: str
     reason: str

@@ -1,4 +1,4 @@
-"""This reads variants in the form of the plugin ABI's `SelectBestModelCandidate`, one flat map each."""
+"""Read variants in the form of the plugin ABI's `SelectBestModelCandidate`, one flat map each."""
 
 from __future__ import annotations
 

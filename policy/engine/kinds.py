@@ -54,7 +54,7 @@ class Version(tuple[int, ...]):
 
 
 class Written(str):
-    """This is text in the form that tests compare, which `str` gives back as it was written."""
+    """Such text compares as tests need it to, and `str` gives it back as it was written."""
 
     _written: str
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):  # noqa: N801 (It is a decorator.)
-    """This is `functools.cached_property` without its lock, which in Python 3.11 hangs a forked worker.
+    """Do what `functools.cached_property` does, without the lock that in Python 3.11 hangs a forked worker.
 
     Threads that race each work the value out, and all get the first one.
     """

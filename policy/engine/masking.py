@@ -22,7 +22,7 @@ _SECRET = re.compile(
 
 
 class Masked(str):
-    """This is text in a plan that `to_plain(masked=True)` replaces with its `mask`."""
+    """`to_plain(masked=True)` replaces such text in a plan with its `mask`."""
 
     mask = MASK
 

@@ -25,7 +25,7 @@ _HEADROOM = 256 * 2**20  # An accelerator's own context takes about this, whatev
 
 
 class InMemory(str):
-    """This is the path of a model that was given as bytes. Saved as JSON, it is only this text."""
+    """A model that was given as bytes has this for its path. Saved as JSON, it is only this text."""
 
     content: bytes
 
@@ -104,7 +104,7 @@ class Variant:
 
 
 class VariantFacts(NamedTuple):
-    """This is a variant, with all that rules can know about it before they see a device."""
+    """A variant's facts are all that rules can know about it before they see a device."""
 
     variant: Variant
     position: int
@@ -118,7 +118,7 @@ class VariantFacts(NamedTuple):
 
 @immutable
 class Supplied:
-    """This says that a `models` rule made a model out of one file, which is the model's first variant."""
+    """A supplied model is one file, its first variant, and the variants that a `models` rule added."""
 
     opened: Model  # This is the file as the program opened it, which `models` rules read.
     source: str | None = None  # This is the `origin` of the rule's supply.
@@ -127,7 +127,7 @@ class Supplied:
 
 @immutable
 class Model:
-    """This is a model and its variants, as `load_model` read them."""
+    """A model has a name and variants, as `load_model` read them."""
 
     name: str
     variants: tuple[Variant, ...]

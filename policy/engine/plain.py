@@ -1,4 +1,4 @@
-"""This turns the engine's values into plain JSON data, and back.
+"""Turn the engine's values into plain JSON data, and back.
 
 `from_plain` trusts its input. It serves data that ortpolicy wrote or has already validated, where
 importing pydantic would cost more than the rest of a warm start.

@@ -21,7 +21,7 @@ DEFAULT_VARIANT = "default"
 
 @immutable
 class CandidateId:
-    """This names a candidate: one EP on one device, with one variant and one backend."""
+    """An id names a candidate: one EP on one device, with one variant and one backend."""
 
     ep: str
     device: str
@@ -69,14 +69,14 @@ class PlanFile:
 
 @immutable
 class ProbeSettings:
-    """These say how a plan is tried in a child process first."""
+    """A probe's settings say how a plan is tried in a child process first."""
 
     timeout: float = PROBE_TIMEOUT
 
 
 @immutable
 class GuardSettings:
-    """These say how a session's answers are compared with the reference's."""
+    """A guard's settings say how a session's answers are compared with the reference's."""
 
     compare: int  # This many calls of `run` are held against the reference.
     tolerance: float

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, cast
 
-from .candidates import Candidate, judged
+from .candidates import Candidate, candidates_of
 from .catalog import CPU_EP
-from .ep_settings import EpSettings, Surroundings
+from .ep_settings import EpSettings, PlanInputs
 from .inventory import Hardware
 from .kinds import ep_key
 from .masking import are_ordinary, marked
@@ -22,21 +22,21 @@ _CPU = ep_key(CPU_EP)
 
 
 class Planner:
-    """This holds a plan, and what the trace and the warnings say about its making."""
+    """A planner holds a plan, and what the trace and the warnings say about its making."""
 
-    def __init__(self, candidate: Candidate, surroundings: Surroundings) -> None:
-        self.candidate, self._surroundings = candidate, surroundings
-        own = EpSettings(candidate, surroundings)
+    def __init__(self, candidate: Candidate, inputs: PlanInputs) -> None:
+        self.candidate, self._inputs = candidate, inputs
+        own = EpSettings(candidate, inputs)
         self.stack, self._pointers = [own], own.form.pointers
         for each in self._behind(own) if "with_providers" in own.values else ():
-            self.stack.append(EpSettings(each, surroundings))
+            self.stack.append(EpSettings(each, inputs))
             self._pointers |= self.stack[-1].form.pointers
         self.plan = self._plan(own)
 
     def _plan(self, own: EpSettings) -> Plan:
         candidate, values = self.candidate, own.values
         entry, variant, device_type = candidate.target.entry, candidate.variant, candidate.target.device.type
-        prepares = candidate.target.ep == _CPU and not self._surroundings.evaluator.first_edition
+        prepares = candidate.target.ep == _CPU and not self._inputs.evaluator.first_edition
         compiles = "compile" in values and self._compiles(own, prepares)
         session, config = self._session(own), own.section("config", variant.config)
 
@@ -79,12 +79,12 @@ class Planner:
         """Return a section of the plan that cannot change, with its secrets and pointers marked."""
         if are_ordinary(values, self._pointers):
             return ReadOnlyDict(values)
-        if not self._surroundings.evaluator.first_edition:
+        if not self._inputs.evaluator.first_edition:
             values = marked(values, self._pointers)
         return cast("Mapping[str, Any]", read_only(values))
 
     def _session(self, own: EpSettings) -> Mapping[str, Any]:
-        session, caller = own.section("session", self.candidate.variant.session), self._surroundings.caller
+        session, caller = own.section("session", self.candidate.variant.session), self._inputs.caller
         if DISABLED_OPTIMIZERS in session:
             session[DISABLED_OPTIMIZERS] = sorted(session[DISABLED_OPTIMIZERS])
         if caller is not None and CUSTOM_OPS_LIBRARIES in caller.session:  # No rule can take those away.
@@ -108,8 +108,10 @@ class Planner:
         entry = options.candidate.target.entry
         name = entry.ort_name or entry.ep
         devices: tuple[str, ...] = (entry.device,)
-        hardware: tuple[Hardware, ...] = (entry.hardware,) if entry.hardware and not options.chooses else ()
-        for other in options.beside:
+        hardware: tuple[Hardware, ...] = (
+            (entry.hardware,) if entry.hardware and not options.picks_own_device else ()
+        )
+        for other in options.other_devices:
             name = options.group_name or name
             devices += (other.target.entry.device,)
             hardware += (other.target.entry.hardware,) if other.target.entry.hardware else ()
@@ -119,10 +121,10 @@ class Planner:
 
     def _behind(self, own: EpSettings) -> list[Candidate]:
         """Return the EPs of `with_providers` that have this device and are not denied there."""
-        evaluator, first, behind = self._surroundings.evaluator, self.candidate, []
+        evaluator, first, behind = self._inputs.evaluator, self.candidate, []
         here = {
             each.target.ep: each
-            for each in reversed(self._surroundings.candidates)
+            for each in reversed(self._inputs.candidates)
             if each.target.device is first.target.device and each.variant_facts is first.variant_facts
         }
         for name in own.values["with_providers"]:
@@ -132,7 +134,7 @@ class Planner:
                 continue
             facts = {**other.facts, "ep.primary": False}
             facts.pop("backend", None)
-            choices = judged(evaluator, other.target, other.variant_facts, facts, Request())
+            choices = candidates_of(evaluator, other.target, other.variant_facts, facts, Request())
             behind += [candidate for candidate in choices if not candidate.removed][:1]
         return behind
 

@@ -1,4 +1,4 @@
-"""This orders the candidates that are left."""
+"""Order the candidates that are left."""
 
 from __future__ import annotations
 

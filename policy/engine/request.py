@@ -23,7 +23,7 @@ NO_PIN = "auto"
 
 @immutable
 class AskedProvider:
-    """This is an entry of a program's `providers`, or a call of `add_provider_for_devices`."""
+    """A program asks for a provider in its `providers`, or by calling `add_provider_for_devices`."""
 
     name: str
     options: Mapping[str, str] = field(default_factory=dict)

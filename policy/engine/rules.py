@@ -19,7 +19,7 @@ BUILTIN = "builtin:"
 SIBLINGS = "siblings"
 
 EDITION = 2
-"""How the engine reads a ruleset. Every policy that is loaded, from files or a bundle, gets this edition.
+"""The edition says how the engine reads a ruleset. Every policy from files or a bundle gets this one.
 
 An audit log stores the edition with the rules. What releases before 0.2.0 stored is of edition 1, and still
 replays to the plans of its day. Each difference is behind `Evaluator.first_edition`.
@@ -126,7 +126,7 @@ class Rule:
 
 @immutable
 class Disabled:
-    """This is an entry under `disable`. If it is `partly`, it only exempts some candidates."""
+    """An entry under `disable` removes a rule or, if it is `partly`, only exempts some candidates."""
 
     id: str
     file: str

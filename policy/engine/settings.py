@@ -1,4 +1,4 @@
-"""This says what `options` rules can set, and which rule wins each key."""
+"""Settings are what `options` rules offer. A merge says which rule wins each key."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ SESSION_FIELDS: Mapping[str, Kind] = {
     "optimized_model_filepath": _VERBATIM,
     "profile_file_prefix": _VERBATIM,
 }
-"""The fields of `SessionOptions`. Beside them, `session` takes the keys below."""
+"""`session` takes these fields of `SessionOptions`, and the keys below."""
 
 FREE_DIMENSIONS = "free_dimensions"
 DISABLED_OPTIMIZERS = "disabled_optimizers"

@@ -197,7 +197,7 @@ class _Shape:
 
 
 class Ranges:
-    """This finds rows by the range of one fact that each covers. Ranges may overlap, so it is a segment tree.
+    """Find rows by the range of one fact that each covers. Ranges may overlap, so this is a segment tree.
 
     The bounds cut the fact's values into slots: below the first, the first itself, between it and
     the second, and so on. Those are the leaves, and a row is kept in the few nodes that span its slots.

@@ -1,4 +1,4 @@
-"""This lays out text for people."""
+"""Lay out text for people."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class TableText:
 
 @immutable
 class SourceText:
-    """This is a rule file in a bundle. Its `tables` go by what its rules call them."""
+    """A bundle keeps the text of each rule file. Its `tables` go by what its rules call them."""
 
     name: str
     text: str

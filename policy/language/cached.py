@@ -1,4 +1,4 @@
-"""This loads a policy from a bundle or the cache. Both spare a warm start pydantic and the YAML parser."""
+"""Load a policy from a bundle or the cache. Both spare a warm start pydantic and the YAML parser."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DEFAULT = [BUILTIN + "default"]
 _PREBUILT = "default.json"  # A wheel has it beside the built-in rules.
 
 Note = dict[str, Any]
-"""A loaded policy as plain data: the text of its bundle, or its ruleset and the files that it came from."""
+"""A note is a loaded policy as plain data: its bundle's text, or its ruleset and the files behind it."""
 
 
 class Loaded(NamedTuple):

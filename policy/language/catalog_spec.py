@@ -1,4 +1,4 @@
-"""This is the format of a `catalog:` entry. Its fields are optional, as it may only override some."""
+"""Declare the format of a `catalog:` entry. Its fields are optional, as it may only override some."""
 
 from __future__ import annotations
 
@@ -67,17 +67,25 @@ class TunableSpec(Spec):
     """It is tried only on a CPU with one of these flags. `smt` stands for several threads on a core."""
 
 
-class FormSpec(Spec):
+class _SharedSpec(Spec):
+    """These keys may stand under an EP, or under one of its forms."""
+
+    options: _Options = Field(default={})
+    """Its provider options: a type, or a list of the values allowed."""
+    address: AddressSpec | None = None
+    default_device: Several[DefaultDeviceSpec] = Field(default=[])
+    """The device that it takes when a program names none. The first entry that applies counts."""
+    threads: Name | None = None
+    """The provider option that sizes the EP's own thread pool. Dots lead into its JSON."""
+    tune: Several[TunableSpec] = Field(default=[])
+    """Options that `tune` should try."""
+
+
+class FormSpec(_SharedSpec):
     package: Name | None = None
     """What to install with pip."""
-    options: _Options = Field(default={})
-    """Options that only this form knows."""
     ignores: Several[Name] = Field(default=[])
     """Options that this form accepts and then ignores."""
-    address: AddressSpec | None = None
-    threads: Name | None = None
-    tune: Several[TunableSpec] = Field(default=[])
-    default_device: Several[DefaultDeviceSpec] = Field(default=[])
 
 
 class PluginSpec(FormSpec):
@@ -137,20 +145,15 @@ class GenaiSpec(Spec):
     """If GenAI always takes device 0: the environment variable that says which device that is."""
 
 
-class EpSpec(Spec):
+class EpSpec(_SharedSpec):
     aliases: Several[Name] = Field(default=[])
     """Rules may also call it by these names."""
     vendor: Name | None = None
-    """This is the fact `ep.vendor`."""
+    """Rules read it as `ep.vendor`."""
     hardware: Several[DrivesSpec] = Field(default=[])
     """What the EP can drive."""
     booleans: Annotated[list[Text], Field(min_length=2, max_length=2)] = Field(default=["1", "0"])
     """How it spells true, and false."""
-    options: _Options = Field(default={})
-    """Its provider options: a type, or a list of the values allowed."""
-    address: AddressSpec | None = None
-    default_device: Several[DefaultDeviceSpec] = Field(default=[])
-    """The device that it takes when a program names none. The first entry that applies counts."""
     steerable: Boolean = True
     """False if it picks a device itself, whichever entry it is given."""
     several_devices: Boolean | None = None
@@ -163,10 +166,6 @@ class EpSpec(Spec):
     """The EP as a plugin library."""
     backends: UmbrellaSpec | None = None
     """For an umbrella EP."""
-    threads: Name | None = None
-    """The provider option that sizes the EP's own thread pool. Dots lead into its JSON."""
-    tune: Several[TunableSpec] = Field(default=[])
-    """Options that `tune` should try."""
     needs: dict[Annotated[str, OneOf(*OPERATING_SYSTEMS)], Name] = Field(default={})
     """By system, a library that is installed apart from its wheel. To lack it is no fault."""
     cache_variables: Several[Name] = Field(default=[])

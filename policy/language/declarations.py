@@ -1,4 +1,4 @@
-"""This merges the `catalog:` and `context:` sections of all files. The earlier file wins."""
+"""Merge the `catalog:` and `context:` sections of all files. The earlier file wins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This reads YAML and JSON files as plain data in which every value knows its place.
+"""Read YAML and JSON files as plain data in which every value knows its place.
 
 Scalars keep the text that was typed; only unquoted `null`, `true` and `false` are typed. Otherwise
 version `1.20` would become 1.2, and the signature `202716931071e873` infinity.
@@ -20,7 +20,7 @@ from ..engine.errors import Diagnostic, InputError
 from ..engine.kinds import show_boolean
 from ..engine.lazy import lazy
 from ..storage.files import read_text
-from .places import Route, Source, Span, Volume
+from .places import ExpandedSize, Route, Source, Span
 
 # Half a character cannot be written to a file. Python saves a file name that is not UTF-8 with these halves.
 _HALF = re.compile("[\ud800-\udc7f\udd00-\udfff]")
@@ -55,7 +55,7 @@ class Document(Source):
         super().__init__(name, text)
         self.report = report
         self.faulty: set[Route] = set()
-        self.volume = Volume()
+        self.size = ExpandedSize()
         if json_first:  # That is a hundred times as fast, and places are needed only after a mistake.
             with suppress(ValueError, RecursionError):
                 self.data = json.loads(
@@ -65,7 +65,7 @@ class Document(Source):
                     return
         from .yaml_reader import read_yaml
 
-        self.data, self.spans, self.faulty, self.volume = read_yaml(self, report.add)
+        self.data, self.spans, self.faulty, self.size = read_yaml(self, report.add)
 
     @lazy
     def spans(self) -> dict[Route, tuple[Span, Span]]:

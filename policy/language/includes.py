@@ -1,4 +1,4 @@
-"""This follows includes, to find which rule files make up a policy, and in what order."""
+"""Follow includes, to find which rule files make up a policy, and in what order."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..engine.model import Model
 from ..engine.rules import BUILTIN
 from .bundles import SUFFIX, Bundle, SourceText, TableText, is_bundle, open_bundle, size_limit
 from .documents import Document, Node, Report, blaming
-from .places import Volume
+from .places import ExpandedSize
 from .policy_spec import PolicySpec
 from .sources import FilesRead, beside, builtin_path, packaged
 from .specs import is_kind, validate
@@ -31,14 +31,14 @@ class RuleFile(NamedTuple):
 
 
 class Includes:
-    """This reads the files. One that is reached twice counts where it comes last, so defaults stay last."""
+    """Read the files. One that is reached twice counts where it comes last, so defaults stay last."""
 
     def __init__(self, inputs: FilesRead, report: Report) -> None:
         self.complete = True  # If a file was unreadable, what it declares is unknown.
         self._inputs, self._report = inputs, report
         self._seen: set[str] = set()
         self._open: dict[str, str] = {}  # This is the chain of includes that is being read.
-        self._volume = Volume()
+        self._size = ExpandedSize()
         self._backwards: list[RuleFile] = []
         self._catalog: list[RuleFile] = []  # A bundle brings its own.
 
@@ -132,11 +132,11 @@ class Includes:
     def _validated(self, name: str, text: str) -> Node | None:
         if name.startswith(BUILTIN):
             document = _builtin(name, text).reporting_to(self._report)
-        elif excess := self._volume.excess(_FULL_FILES):
+        elif excess := self._size.excess(_FULL_FILES):
             raise bad_input(f"with their aliases expanded, the policy's files pass the limit of {excess}")
         else:
             document = Document(name, text, self._report, json_first=False)  # Every rule needs its line.
-            self._volume.add(document.volume.values, document.volume.characters)
+            self._size.add(document.size.values, document.size.characters)
         if not is_kind(document.root, "policy", "a rule file"):
             self.complete = False
             return None

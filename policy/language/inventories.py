@@ -1,4 +1,4 @@
-"""This is the format of a saved inventory."""
+"""Declare the format of a saved inventory, and read one."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class ObstacleSpec(Spec):
 
 
 class InventorySpec(Spec):
-    """This is a machine, as `ortpolicy devices --json` saves it. A field left out is a missing fact."""
+    """An inventory is a machine, as `ortpolicy devices --json` saves it. What it leaves out is missing."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("inventory")] = "inventory"

@@ -19,19 +19,19 @@ from .bundles import Bundle, SourceText, TableText, sole_bundle
 from .declarations import read_catalog, read_context
 from .documents import Node, Report
 from .includes import Includes, RuleFile
-from .locks import check_locks, locked_first
+from .locks import Sections, check_locks, locked_first
 from .rules import SECTIONS, RuleParser
 from .sheets import Sheet, count_lines
 from .sources import FilesRead, trust_file
 from .vocabulary import Vocabulary
-from .when import WhenParser, scope_of
+from .when import ANYWHERE, SCOPES, WhenParser
 
 _FULL_TABLES = 4  # A policy's rules may read as much as this many of the largest tables.
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """This holds a ruleset, and what only tools that look at its files need."""
+    """A parsed policy is a ruleset, with what only tools that look at its files need."""
 
     ruleset: Ruleset
     inputs: FilesRead
@@ -97,8 +97,7 @@ def parse_files(sources: Sequence[str], snapshot: Snapshot) -> Parsed:
         for node in file.root.at("disable").each()
         if (name := node.text if node.scalar else node.text_of("id"))
     ]
-    rules = {rule.id: rule for rules in sections.values() for rule in rules}
-    disabled, exempt = _disabled(disables, rules, vocabulary)
+    disabled, exempt = _disabled(disables, sections, vocabulary)
     report.raise_any()
     check_locks(sections, files, vocabulary.catalog, nodes)
     report.raise_any()
@@ -122,15 +121,16 @@ def _report_repeated_id(rule: Rule, first: Node, second: Node) -> None:
 
 
 def _disabled(
-    disables: Sequence[tuple[str, Node]], rules: Mapping[str, Rule], vocabulary: Vocabulary
+    disables: Sequence[tuple[str, Node]], sections: Sections, vocabulary: Vocabulary
 ) -> tuple[tuple[Disabled, ...], dict[str, tuple[Condition, ...]]]:
     """Return the entries that name a rule, and what each rule is not to apply to."""
+    rules = {rule.id: (rule, section) for section, listed in sections.items() for rule in listed}
     disabled = []
     exempt: dict[str, tuple[Condition, ...]] = {}
     for id, node in disables:
-        rule = rules.get(id)
+        rule, section = rules.get(id, (None, ""))
         if partly := not node.scalar and "when" in node.value:
-            parser = WhenParser(vocabulary, scope_of(rule.effects if rule else ()))
+            parser = WhenParser(vocabulary, SCOPES.get(section, ANYWHERE))
             exempt[id] = (*exempt.get(id, ()), parser.optional(node))
         if rule is None:
             continue

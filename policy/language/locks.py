@@ -1,4 +1,4 @@
-"""This keeps a `locked` rule in force, whatever the policy's other files say.
+"""Keep a `locked` rule in force, whatever the policy's other files say.
 
 The loader refuses to `disable` one. Another file could also change what the rule's words mean, or outrank it.
 Files are told apart by their documents, since a file may have the name of one inside a bundle.
@@ -61,7 +61,7 @@ def check_locks(
 
 
 class _Lock:
-    """This holds one locked rule against the rest of the policy."""
+    """Hold one locked rule against the rest of the policy."""
 
     def __init__(
         self,

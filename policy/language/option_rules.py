@@ -1,4 +1,4 @@
-"""This parses the keys of an `options` rule into settings."""
+"""Parse the keys of an `options` rule into settings."""
 
 from __future__ import annotations
 
@@ -22,14 +22,12 @@ from ..engine.settings import (
     session_kind,
 )
 from .documents import Node, blaming
-from .policy_spec import OptionsRuleSpec, RuleSpec, is_off
+from .policy_spec import PlanOptionsSpec, is_off
 from .specs import found
 from .vocabulary import Vocabulary
 from .when import WhenParser
 
-OPTION_KEYS = tuple(
-    key for key in OptionsRuleSpec.model_fields if key not in (*RuleSpec.model_fields, "table", "yields_to")
-)
+OPTION_KEYS = (*PlanOptionsSpec.model_fields, "with_devices")
 SESSION_KEYS = (*SESSION_FIELDS, FREE_DIMENSIONS, DISABLED_OPTIMIZERS, CUSTOM_OPS_LIBRARIES)
 
 _GUARD_FIELDS = {"compare": parse_integer, "tolerance": float}
@@ -42,7 +40,7 @@ _NO_ARITHMETIC = "write the result; to vary it by a fact, use several rules or a
 
 
 class OptionsParser:
-    """This reads options. The paths that a rule names start from `folder`."""
+    """Read options. The paths that a rule names start from `folder`."""
 
     def __init__(self, vocabulary: Vocabulary, folder: str) -> None:
         self._vocabulary, self._folder = vocabulary, folder

@@ -1,4 +1,4 @@
-"""This reads the tables of `options` rules, whose effect columns are option keys."""
+"""Read the tables of `options` rules, whose effect columns are option keys."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _is_option(cell: str) -> bool:
 
 
 class OptionsTableParser(TableParser):
-    """This reads the table of an `options` rule. After `table()`, `row_settings` holds what each row sets."""
+    """Read the table of an `options` rule. After `table()`, `row_settings` holds what each row sets."""
 
     def __init__(
         self, name: str, text: str, vocabulary: Vocabulary, report: Report, folder: str = ""
@@ -183,7 +183,7 @@ class OptionsTableParser(TableParser):
 
 
 class _Row(Document):
-    """This is a row as the `options` rule that would say the same, so that one parser reads both."""
+    """A row is held as the `options` rule that would say the same, so that one parser reads both."""
 
     def __init__(self, sheet: Sheet, line: int, indexes: dict[Key, int], report: Report) -> None:
         super().__init__(sheet.name, '{"id": "row"}', report)
@@ -209,7 +209,7 @@ def _value(cell: str) -> Any:
         return _TYPED.get(cell.lower(), cell)
     document = Document("", cell, report := Report())
     report.raise_any()
-    if max(document.volume.values, document.volume.characters) > 2 * len(cell):
+    if max(document.size.values, document.size.characters) > 2 * len(cell):
         raise bad_input("a cell cannot use YAML's aliases")
     return document.data
 

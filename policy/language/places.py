@@ -1,4 +1,4 @@
-"""This says where a value stands in a YAML or JSON file, and how much the file stands for."""
+"""Keep the place of each value in a YAML or JSON file, and the size that the file expands to."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Source:
         return Diagnostic(message, help, self.name, line, column, source, width)
 
 
-class Volume:
-    """A volume says how much YAML stands for, with its aliases expanded."""
+class ExpandedSize:
+    """An expanded size counts the values and characters of YAML, with each alias written out."""
 
     def __init__(self) -> None:
         self.values = self.characters = 0

@@ -1,4 +1,4 @@
-"""This is the format of a rule file. Conditions and templates have parsers of their own."""
+"""Declare the format of a rule file. Conditions and templates have parsers of their own."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .specs import (
     FormatVersion,
     Name,
     OneOf,
+    Sample,
     Several,
     Spec,
     Text,
@@ -76,7 +77,7 @@ class RuleSpec(Spec):
     review_by: _Date | None = None
     """`ortpolicy check` warns after this date. Decisions never depend on it."""
     locked: Boolean = False
-    """No file may `disable` the rule, or exempt anything from it."""
+    """No file may `disable` the rule or exempt anything from it, and no other file may change its meaning."""
 
 
 class ModelsRuleSpec(RuleSpec):
@@ -84,7 +85,7 @@ class ModelsRuleSpec(RuleSpec):
     """`siblings`, or the path of a manifest, a model package or a folder."""
     component: Name | None = None
     """The component of that package, or the role in that folder, that stands in for the program's file."""
-    samples: Several[Name] = Field(default=[])
+    samples: Several[Sample] = Field(default=[])
     """`.npz` files with inputs and, optionally, expected outputs, for a probe to run."""
 
 
@@ -138,7 +139,9 @@ ProbeSwitch = Annotated[ProbeSpec, BeforeValidator(_switch, json_schema_input_ty
 GuardSwitch = Annotated[GuardSpec, BeforeValidator(_switch, json_schema_input_type=GuardSpec | Boolean)]
 
 
-class OptionsRuleSpec(RuleSpec):
+class PlanOptionsSpec(Spec):
+    """A rule sets these keys of a plan, and a test may expect them."""
+
     provider_options: dict[str, Any] | None = None
     """The EP's options. Maps merge key by key and become JSON."""
     session: Annotated[dict[str, Any] | None, defined("Session")] = None
@@ -149,8 +152,6 @@ class OptionsRuleSpec(RuleSpec):
     """Variables that must be set before the process starts; `ortpolicy exec` sets them."""
     hints: dict[str, Any] | None = None
     """Free-form values for the embedding program."""
-    with_devices: When | None = None
-    """Also bind this EP's other devices for which this holds."""
     with_providers: Several[Name] = Field(default=[])
     """EPs to put behind the chosen one, on the same device."""
     cpu_nodes: Boolean | None = None
@@ -160,11 +161,16 @@ class OptionsRuleSpec(RuleSpec):
     probe: ProbeSwitch | None = None
     """Build and run the session in a child process first."""
     guard: GuardSwitch | None = None
-    """Hold the first answers against the CPU EP's, and move the session if it is wrong or fails."""
+    """Compare answers with the CPU EP's, and move the session if it is wrong or fails."""
     run_options: dict[str, Text | None] | None = None
     """Run config entries, for calls of `run` that pass none."""
     compile: Boolean | None = None
     """Compile the model once, and load the result afterwards. On the CPU EP, it is a prepared model."""
+
+
+class OptionsRuleSpec(PlanOptionsSpec, RuleSpec):
+    with_devices: When | None = None
+    """Also bind this EP's other devices for which this holds."""
     yields_to: Several[Name] = Field(default=[])
     """Globs of option keys. The rule sets nothing if the program or another rule of yours sets one."""
     table: Name | None = None
@@ -185,7 +191,7 @@ class DisableSpec(Spec):
 
 
 class PolicySpec(AnchoredSpec):
-    """This is an ortpolicy rule file. Within a section, the earlier rule wins."""
+    """A rule file holds an ortpolicy policy, or a part of one. Within a section, the earlier rule wins."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("policy")] = "policy"

@@ -1,4 +1,4 @@
-"""This parses one rule."""
+"""Parse one rule."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .sheets import Sheet
 from .specs import found
 from .tables import RANK_EFFECTS
 from .vocabulary import Vocabulary
-from .when import ANYWHERE, BEFORE_BACKEND, OF_A_FILE, WHOLE_DECISION, Scope, WhenParser
+from .when import ANYWHERE, SCOPES, WHOLE_DECISION, WhenParser
 
 SECTIONS = ("models", "backends", "devices", "variants", "options")
 DIRECTIONS = ("highest", "lowest", "newest", "oldest")
@@ -31,7 +31,7 @@ _EFFECTS = {
 
 
 class RuleParser:
-    """This reads the rules of one section of one file, which pydantic has already been over.
+    """Read the rules of one section of one file, which pydantic has already been over.
 
     It adds the tables that they name to `sheets`.
     """
@@ -46,13 +46,14 @@ class RuleParser:
         id = (node.text_of("id") or "").strip()
         if id.startswith("@"):
             node.at("id").fail(f"the id `{id}` starts with `@`, which marks the engine's own reasons")
+        scope = WHOLE_DECISION if effect == "order" else SCOPES.get(self._section, ANYWHERE)
         review_by = node.text_of("review_by")
         return Rule(
             id=id,
             file=node.document.name,
             line=node.line,
             effect=effect,
-            when=WhenParser(self._vocabulary, self._scope(effect)).optional(node),
+            when=WhenParser(self._vocabulary, scope).optional(node),
             if_unknown=fold(node.text_of("if_unknown") or "skip"),
             description=node.text_of("description"),
             link=node.text_of("link"),
@@ -61,13 +62,6 @@ class RuleParser:
             yields_to=tuple(each.text.strip() for each in node.at("yields_to").each()),
             **self._action(effect, node),
         )
-
-    def _scope(self, effect: str) -> Scope:
-        if self._section == "models":
-            return OF_A_FILE
-        if self._section == "backends":
-            return BEFORE_BACKEND
-        return WHOLE_DECISION if effect == "order" else ANYWHERE
 
     def _effect(self, node: Node) -> str:
         """Return the rule's effect, or nothing. An `options` rule has any number of keys, or a table."""
@@ -112,15 +106,11 @@ class RuleParser:
         source = SIBLINGS if fold(source) == SIBLINGS else source
         if component and source in ("", SIBLINGS):
             rule.at("component").fail("`component` needs a package or a folder in `variants_from`", key=True)
-        samples = list(rule.at("samples").each())
-        for sample in (each for each in samples if not fold(each.text).endswith(".npz")):
-            help = "save its arrays with `numpy.savez`"
-            sample.fail(f"the sample `{sample.text}` is not an `.npz` file", help)
+        samples = tuple(_path(each.text) for each in rule.at("samples").each())
         if not (source or samples) and rule.flawless:
             rule.fail("the rule has no effect", "give it `variants_from` or `samples`")
-        paths = tuple(_path(each.text) for each in samples)
         bundled = self._file.bundled.get((rule.text_of("id") or "").strip())
-        return Supply(source or None, component or None, paths, self._file.folder, bundled)
+        return Supply(source or None, component or None, samples, self._file.folder, bundled)
 
     def _order(self, node: Node) -> Order | None:
         parser = WhenParser(self._vocabulary)

@@ -1,4 +1,4 @@
-"""This reads CSV files as spreadsheets and people save them."""
+"""Read CSV files as spreadsheets and people save them."""
 
 from __future__ import annotations
 

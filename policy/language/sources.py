@@ -1,4 +1,4 @@
-"""This finds rule files and the keys that may sign them, and records all that one load has read."""
+"""Find rule files and the keys that may sign them, and record all that one load has read."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _is_rule_file(name: str) -> bool:
 
 
 class FilesRead:
-    """This records the files and folders that a policy came from, so that a cache can tell of a change."""
+    """Record the files and folders that a policy came from, so that a cache can tell of a change."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

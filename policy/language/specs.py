@@ -1,4 +1,4 @@
-"""These are the building blocks of the file formats. They put pydantic's errors in the user's words.
+"""The file formats are built from these types, which put pydantic's errors in the user's words.
 
 A document's scalars are text, while an editor sees numbers where YAML reads them. Each type here
 therefore parses text, and publishes a schema that accepts both.
@@ -45,7 +45,7 @@ class Spec(BaseModel):
 
 
 class AnchoredSpec(Spec):
-    """This is a file in which keys that start with `x-` may define YAML anchors."""
+    """In such a file, keys that start with `x-` may define YAML anchors."""
 
     model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
@@ -88,7 +88,7 @@ def of_kind(kind: kinds.Kind) -> PlainValidator:
 
 
 class OneOf:
-    """This annotates text that is one of some words, in any case."""
+    """Annotate text that is one of some words, in any case."""
 
     def __init__(self, *words: str) -> None:
         self._words = words
@@ -118,6 +118,12 @@ def _filled(text: str) -> str:
     return text.strip()
 
 
+def _sample(text: str) -> str:
+    if not text.strip().lower().endswith(".npz"):
+        raise ValueError(text)
+    return text.strip()
+
+
 def _format_version(value: Any) -> int:
     if as_text(value).strip() not in ("1", "1.0"):
         help = "this release reads `version: 1`; a later format needs a later ortpolicy"
@@ -133,6 +139,7 @@ def _listed(value: Any) -> Any:
 
 Text = Annotated[str, parsed(str, "text"), WithJsonSchema(SCALAR)]
 Name = Annotated[str, parsed(_filled, "a name"), WithJsonSchema(SCALAR)]
+Sample = Annotated[str, parsed(_sample, "an `.npz` file", "use `numpy.savez`"), WithJsonSchema(SCALAR)]
 Integer = Annotated[int, of_kind(kinds.INTEGER), WithJsonSchema({"type": ["integer", "string"]})]
 Size = Annotated[
     int, of_kind(kinds.SIZE), WithJsonSchema({"type": ["integer", "string"], "examples": ["8GiB"]})
@@ -152,7 +159,7 @@ class _OneOrMany:
 
 
 Several = Annotated[list[T], _OneOrMany()]
-"""A list, which may be written as its one item."""
+"""Such a list may be written as its one item."""
 
 
 def short_for(spec: type[Spec], key: str) -> BeforeValidator:

@@ -1,4 +1,4 @@
-"""This turns a sheet into a table of rule rows."""
+"""Turn a sheet into a table of rule rows."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..engine.table import Column, Table
 from .documents import Report
 from .sheets import Sheet
 from .vocabulary import Vocabulary
-from .when import ANYWHERE, BEFORE_BACKEND
+from .when import ANYWHERE, SCOPES
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def whole_number(cell: str) -> str:
 
 
 class TableParser:
-    """This reads the table of a rule in one section: `backends`, `devices` or `variants`.
+    """Read the table of a rule in one section: `backends`, `devices` or `variants`.
 
     It works in two steps. `check_layout` needs no policy, so a tool that only edits a table stops there.
     `table` goes on to what the cells mean. Both send the mistakes that they find to the report.
@@ -73,7 +73,7 @@ class TableParser:
         self._vocabulary, self._report = vocabulary, report
         self._known: dict[str, Fact] = {}
         self._effects: tuple[str, ...] = ("backend",) if section == "backends" else RANK_EFFECTS
-        self._scope = BEFORE_BACKEND if section == "backends" else ANYWHERE
+        self._scope = SCOPES.get(section, ANYWHERE)
 
     def check_layout(self) -> bool:
         """Check the header, and that each row fills the right cells. Return whether the header is usable."""

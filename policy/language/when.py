@@ -1,8 +1,8 @@
-"""This parses conditions."""
+"""Parse conditions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..engine.conditions import ALWAYS, Condition, all_of, reference
@@ -40,16 +40,12 @@ OF_A_FILE = Scope(
     "a `models` rule",
     "it is judged on the file that the program opened, before any EP or device is chosen",
 )
+SCOPES = {"models": OF_A_FILE, "backends": BEFORE_BACKEND}  # The other sections may read any fact.
 BEFORE_PLUGINS = Scope(
     lambda name: name.startswith("host.") and name != "host.eps",
     "a plugin's `when`",
     "it is judged on host facts, before any EP is loaded",
 )
-
-
-def scope_of(effects: Collection[str]) -> Scope:
-    """Return what is known of a candidate by the time that a rule with these effects is judged."""
-    return OF_A_FILE if "supply" in effects else BEFORE_BACKEND if "backend" in effects else ANYWHERE
 
 
 class WhenParser:

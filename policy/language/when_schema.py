@@ -1,4 +1,4 @@
-"""This makes the JSON Schema of the parts of a rule file that ortpolicy's own parsers read."""
+"""Make the JSON Schema of the parts of a rule file that ortpolicy's own parsers read."""
 
 from __future__ import annotations
 

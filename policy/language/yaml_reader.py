@@ -1,4 +1,4 @@
-"""This turns YAML text into plain data and the place of each value."""
+"""Turn YAML text into plain data and the place of each value."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ruamel.yaml.reader import Reader, ReaderError
 from ..engine import limits
 from ..engine.errors import Diagnostic, InputError
 from ..engine.lazy import lazy
-from .places import Route, Source, Span, Volume
+from .places import ExpandedSize, Route, Source, Span
 
 _STANDARD = "tag:yaml.org,2002:"
 _TOO_DEEP = f"the file nests deeper than the limit of {limits.NESTING} levels"
@@ -32,7 +32,7 @@ class Yaml(NamedTuple):
     data: Any
     spans: dict[Route, tuple[Span, Span]]  # They are those of each key and its value.
     faulty: set[Route]
-    volume: Volume
+    size: ExpandedSize
 
 
 def read_yaml(source: Source, report: Callable[[Diagnostic], None]) -> Yaml:
@@ -42,7 +42,7 @@ def read_yaml(source: Source, report: Callable[[Diagnostic], None]) -> Yaml:
         raise InputError(source.diagnostic(None, _TOO_MANY, _USE_A_TABLE))
     root, walk = _compose(source), _Walk(source, report)
     data = None if root is None else walk.value(root, root, ())
-    return Yaml(data, walk.spans, walk.faulty, walk.volume)
+    return Yaml(data, walk.spans, walk.faulty, walk.size)
 
 
 def _compose(source: Source) -> Any:
@@ -112,7 +112,7 @@ class _Walk:
     def __init__(self, source: Source, report: Callable[[Diagnostic], None]) -> None:
         self.spans: dict[Route, tuple[Span, Span]] = {}
         self.faulty: set[Route] = set()
-        self.volume = Volume()
+        self.size = ExpandedSize()
         self._source, self._report = source, report
 
     def value(self, key: Any, node: Any, route: Route) -> Any:
@@ -170,10 +170,10 @@ class _Walk:
 
     def _spend(self, node: Any, depth: int) -> None:
         """Aliases can make a short file endless or enormous."""
-        self.volume.add(1, len(node.value) if isinstance(node, ScalarNode) else 0)
+        self.size.add(1, len(node.value) if isinstance(node, ScalarNode) else 0)
         if depth > limits.NESTING:
             raise InputError(self._source.diagnostic(_span(node), _TOO_DEEP, "does an alias contain itself?"))
-        if excess := self.volume.excess():
+        if excess := self.size.excess():
             message = f"with its aliases expanded, the file passes the limit of {excess}"
             raise InputError(self._source.diagnostic(_span(node), message, _USE_A_TABLE))
 

@@ -1,4 +1,4 @@
-"""This makes a model usable as its manifest declares it, with its paths, options, samples and facts."""
+"""Make a model usable as its manifest declares it, with its paths, options, samples and facts."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from ..storage.files import require_regular
 from .budget import Budget
 from .packages import ASSET_FOLDER, PackagePaths, is_package
 from .paths import below, exists, inside, is_absolute
-from .variant_options import OptionVetter, session_value
+from .variant_options import OptionChecker, session_value
 from .variants import complete, is_saved
 
 
-def realise(model: Model, folder: Path, manifest: Node | None = None, lenient: bool = False) -> Model:
+def complete_declared(
+    model: Model, folder: Path, manifest: Node | None = None, lenient: bool = False
+) -> Model:
     """Complete a declared model. Report mistakes at their places in the `manifest`, or raise the first."""
     budget, variants = Budget(), []
     common = list(manifest.at("samples").each()) if manifest else []
@@ -39,12 +41,12 @@ def _usable(variant: Variant, folder: Path, node: Node | None, budget: Budget, l
 
     files = tuple(replace(file, path=below(folder, file.path)) for file in variant.files)
     paths = [Path(file.path) for file in files]
-    vetter = OptionVetter(partial(_locate, folder, paths), folder, paths)
+    checker = OptionChecker(partial(_locate, folder, paths), folder, paths)
     options: dict[str, Any] = {"provider_options": {}, "config": {}, "session": {}}
     for section, values in options.items():
         for name, value in getattr(variant, section).items():
             with at(section, name):
-                values[name] = (session_value if section == "session" else vetter.value)(name, value)
+                values[name] = (session_value if section == "session" else checker.value)(name, value)
     variant = replace(variant, files=files, **options)
     if node is None or node.flawless:
         with at("files"):
@@ -57,9 +59,6 @@ def _samples(variant: Variant, saved: bool, folder: Path, listed: Sequence[Node]
     files, found = [Path(file.path) for file in variant.files], []
     for position, text in enumerate(variant.samples):
         with blaming(listed[position]) if listed else nullcontext():
-            if not text.lower().endswith(".npz"):
-                help = "save its arrays with `numpy.savez`"
-                raise bad_input(f"the sample `{text}` is not an `.npz` file", help)
             path = text if saved and is_absolute(text) else _locate(folder, files, text)
             if variant.present and not saved:
                 require_regular(Path(path))

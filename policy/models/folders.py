@@ -1,4 +1,4 @@
-"""This reads folders with no manifest, as Hugging Face lays them out or as ONNX Runtime GenAI does."""
+"""Read folders with no manifest, as Hugging Face lays them out or as ONNX Runtime GenAI does."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _OWN_GRAPHS = {
 
 
 class GenaiConfig(NamedTuple):
-    """This is what a `genai_config.json` says of its model. `files` and `eps` are by role."""
+    """A `genai_config.json` gives its model's family, and a file and perhaps an EP for each role."""
 
     arch: str | None
     files: dict[str, Node]

@@ -1,4 +1,4 @@
-"""This finds the facts of an ONNX graph without reading its weights. Field numbers are onnx.proto's."""
+"""Find the facts of an ONNX graph without reading its weights. Field numbers are onnx.proto's."""
 
 from __future__ import annotations
 
@@ -73,15 +73,11 @@ def scan(wire: Wire) -> Graph:
 
 def wires_of(wire: Wire, op: str, graph: Span | None = None) -> Iterator[list[str]]:
     """Yield the inputs and outputs of each node of one operator, in a model that ONNX Runtime has loaded."""
-
-    def spans(message: Span, *wanted: int) -> list[Span]:
-        return [(start, end) for found, start, end in wire.fields(message) if found in wanted]
-
-    for node in spans(graph or spans(wire.whole, _GRAPH)[0], _NODE):
-        if [wire.text(span) for span in spans(node, _OP_TYPE)] == [op]:
-            yield [wire.text(span) for span in spans(node, _FIRST, _SECOND)]
-        for attribute in spans(node, _ATTRIBUTE):
-            for subgraph in spans(attribute, *_GRAPHS):
+    for node in wire.repeated(graph or next(wire.repeated(wire.whole, _GRAPH)), _NODE):
+        if [wire.text(span) for span in wire.repeated(node, _OP_TYPE)] == [op]:
+            yield [wire.text(span) for span in wire.repeated(node, _FIRST, _SECOND)]
+        for attribute in wire.repeated(node, _ATTRIBUTE):
+            for subgraph in wire.repeated(attribute, *_GRAPHS):
                 yield from wires_of(wire, op, subgraph)
 
 
@@ -239,9 +235,8 @@ class _Scan:
         _at_most(limits.MODEL_FILES, "compiled parts", self.binaries, self.sources)
 
     def sparse_tensor(self, span: Span) -> None:
-        for found, start, end in self.wire.fields(span):
-            if found in (_FIRST, _SECOND):
-                self.tensor((start, end))
+        for part in self.wire.repeated(span, _FIRST, _SECOND):
+            self.tensor(part)
 
     def tensor(self, span: Span) -> None:
         elements, data_type, external, entries = 1, 0, False, []

@@ -1,4 +1,4 @@
-"""This reads the checksums that users declare, makes a variant's digest, and holds files to both."""
+"""Read the checksums that users declare, make a variant's digest, and hold files to both."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This reads a model's inputs and outputs, and says whether one file can stand in for another."""
+"""Read a model's inputs and outputs, and say whether one file can stand in for another."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This is the format of a model manifest."""
+"""Declare the format of a model manifest, and read one."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from ..language.specs import (
     Integer,
     Name,
     OneOf,
+    Sample,
     Size,
     Spec,
     Text,
@@ -31,7 +32,7 @@ from ..language.specs import (
     validate,
 )
 from .budget import Budget
-from .declared import realise
+from .declared import complete_declared
 from .integrity import CHECKSUM, parse_checksum
 
 _Checksum = Annotated[str, parsed(parse_checksum, CHECKSUM), WithJsonSchema(SCALAR)]
@@ -77,12 +78,12 @@ class VariantSpec(Spec):
     """The variant's own `SessionOptions` fields. Rules outrank them."""
     config: TextMap | None = None
     """The variant's own session config entries. Rules outrank them."""
-    samples: list[Name] | None = None
+    samples: list[Sample] | None = None
     """`.npz` files with inputs and, optionally, expected outputs, by name; relative to the manifest."""
 
 
 class ManifestSpec(Spec):
-    """This is a model and its variants, as `ortpolicy model --json` saves it. What it declares stands."""
+    """A manifest lists a model's variants, as `ortpolicy model --json` does. What it declares stands."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("model")] = "model"
@@ -90,7 +91,7 @@ class ManifestSpec(Spec):
     arch: Text | None = None
     """The model's family, such as `llama`."""
     model_version: Text | None = None
-    samples: list[Name] | None = None
+    samples: list[Sample] | None = None
     """Samples for every variant, which come before its own."""
     variants: list[VariantSpec] = Field(min_length=1)
     """In order of preference."""
@@ -100,7 +101,7 @@ def parse_manifest(node: Node, folder: Path) -> Model | None:
     """Read a manifest at any place of a document. If it has mistakes, report them and return None."""
     if (model := parse_declared(node)) is None:
         return None
-    model = realise(model, folder.absolute(), node)
+    model = complete_declared(model, folder.absolute(), node)
     return model if node.flawless else None
 
 

@@ -1,4 +1,4 @@
-"""This reads one ONNX file, on disk or in memory: its graph, the files that it needs, and its faults."""
+"""Read one ONNX file, on disk or in memory: its graph, the files that it needs, and its faults."""
 
 from __future__ import annotations
 

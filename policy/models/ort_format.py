@@ -1,4 +1,4 @@
-"""This reads the operators of a file in ONNX Runtime's own `.ort` format, which is a FlatBuffer."""
+"""Read the operators of a file in ONNX Runtime's own `.ort` format, which is a FlatBuffer."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def scan_ort(file: BinaryIO) -> Graph:
 
 
 class _FlatBuffer:
-    """This finds values by their offsets. The offset 0 stands for a field that is absent."""
+    """Find values by their offsets. The offset 0 stands for a field that is absent."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

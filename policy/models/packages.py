@@ -1,4 +1,4 @@
-"""This reads ONNX Runtime's model packages without ONNX Runtime, so that they load on every release.
+"""Read ONNX Runtime's model packages without ONNX Runtime, so that they load on every release.
 
 Unknown keys pass: a later minor version of the format may add some.
 """
@@ -24,7 +24,7 @@ from .budget import Budget
 from .file_names import folder_name
 from .folders import GENAI_CONFIG, GENAI_METADATA, GenaiConfig, choose_component, onnx_files, read_genai
 from .paths import climbs, exists, inside, is_absolute, is_file, is_folder
-from .variant_options import OptionVetter, session_value
+from .variant_options import OptionChecker, session_value
 from .variants import complete
 
 ASSET_FOLDER = re.compile(r"sha256-[0-9a-f]{64}")
@@ -66,7 +66,7 @@ def _components(node: Node) -> dict[str, Node]:
 
 
 class PackagePaths:
-    """This says where the paths of a package lead, and how far they may. Its methods raise InputError."""
+    """Resolve the paths of a package. One that leads further than it may is an InputError."""
 
     def __init__(self, root: Node, manifest: Path) -> None:
         """Read the manifest's version, layout and shared assets, and report their mistakes."""
@@ -108,7 +108,7 @@ class PackagePaths:
 
 
 class _ComponentReader:
-    """This reads variants as the package declares them, and reports mistakes at their places."""
+    """Read variants as the package declares them, and report mistakes at their places."""
 
     def __init__(self, paths: PackagePaths) -> None:
         self._paths, self.budget = paths, Budget()
@@ -202,13 +202,13 @@ class _ComponentReader:
                 raise bad_input(f"the path `{text}` is outside the package and its shared assets")
             return str(path)
 
-        vetter = OptionVetter(locate, self._paths.root, [model_file])
+        checker = OptionChecker(locate, self._paths.root, [model_file])
         options: dict[str, dict[str, Any]] = {"provider_options": {}, "config": {}, "session": {}}
         for source, target in (("provider_options", "provider_options"), ("session_options", "config")):
             section = _mapping(info.at(source))
             for name, node in section.items():
                 with blaming(node, key=True):
-                    value = vetter.value(name, _text(section, name) or "")
+                    value = checker.value(name, _text(section, name) or "")
                     if target == "provider_options" or name not in _FIELDS:
                         options[target][name] = value
                     elif value:

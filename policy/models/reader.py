@@ -1,4 +1,4 @@
-"""This turns any kind of model path, or bytes, into a `Model`."""
+"""Turn any kind of model path, or bytes, into a `Model`."""
 
 from __future__ import annotations
 
@@ -119,19 +119,19 @@ def _manifest(path: Path, text: str, lenient: bool) -> Model:
     What its text declares is cached, which spares a warm start pydantic and the YAML parser.
     """
     from ..language.documents import Document, Report
-    from .declared import realise
+    from .declared import complete_declared
 
     key, content = ("manifest", str(path)), digest(text)
     if (entry := recall(*key)) and entry["content"] == content:
         with suppress(InputError):  # It is then read again, for every mistake and its place.
-            return realise(from_plain(Model, entry["declared"]), path.parent, None, lenient)
+            return complete_declared(from_plain(Model, entry["declared"]), path.parent, None, lenient)
 
     from .manifests import parse_declared
 
     report = Report()
     root = Document(str(path), text, report).root
     declared = parse_declared(root)
-    model = declared and realise(declared, path.parent, root, lenient)
+    model = declared and complete_declared(declared, path.parent, root, lenient)
     report.raise_any()
     assert model is not None
     remember({"content": content, "declared": to_plain(declared, sparse=True)}, *key)

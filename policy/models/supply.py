@@ -1,4 +1,4 @@
-"""This gives the one file that a program opened the variants that a `models` rule names.
+"""Give the one file that a program opened the variants that a `models` rule names.
 
 Nothing that is wrong with those variants stops the program. It keeps its own file, and is told why.
 """
@@ -58,11 +58,11 @@ def with_variants(
     if model.supplied and model.supplied.source == supply.origin and supply.bundled is None:
         return model
     listed, problem = _listed(opened, supply)
-    own, others = _apart(opened.variants[0], listed.variants)
+    own, others = _split_off_own(opened.variants[0], listed.variants)
     keep = keep or _why_kept(evaluation.request.caller or Caller()) or _why_outdated(own, others)
     others = [replace(each, misfit=keep) for each in others] if keep else _fitted(own, others, model.variants)
     samples = tuple(below(Path(supply.folder), path) for path in supply.samples)
-    variants = [replace(each, samples=samples + each.samples) for each in _named_apart([own, *others])]
+    variants = [replace(each, samples=samples + each.samples) for each in _uniquely_named([own, *others])]
     arch, version = opened.arch or listed.arch, opened.model_version or listed.model_version
     supplied = Supplied(opened, supply.origin, problem)
     return frozen(Model(opened.name, tuple(variants), arch, version, supplied=supplied))
@@ -164,7 +164,7 @@ def _siblings(opened: Model) -> Model:
     return replace(opened, variants=tuple(variants))
 
 
-def _apart(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Variant]]:
+def _split_off_own(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Variant]]:
     """Part the program's file from the others. If it is listed, it takes its name and details from there."""
 
     def is_own(variant: Variant) -> bool:
@@ -180,7 +180,7 @@ def _apart(own: Variant, listed: Sequence[Variant]) -> tuple[Variant, list[Varia
     return own, [variant for variant in listed if not is_own(variant)]
 
 
-def _named_apart(variants: Sequence[Variant]) -> list[Variant]:
+def _uniquely_named(variants: Sequence[Variant]) -> list[Variant]:
     named: dict[str, Variant] = {}
     for variant in variants:
         name = variant.name
@@ -203,7 +203,8 @@ def _why_outdated(own: Variant, others: Sequence[Variant]) -> str | None:
     """Notice a manifest that has another hash for the program's own path. Its variants are of that model."""
     (file,) = own.files
     listed = (each for variant in others for each in variant.files if each.sha256 not in (None, file.sha256))
-    if any(os.path.realpath(each.path) == os.path.realpath(file.path) for each in listed):
+    paths = (os.path.realpath(each.path) for each in listed)
+    if not isinstance(file.path, InMemory) and os.path.realpath(file.path) in paths:
         return "the program's file has changed since this variant was listed beside it"
     return None
 

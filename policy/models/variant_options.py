@@ -42,8 +42,8 @@ _DANGERS = {
 }
 # Their values are pointers, which the EP follows or calls.
 _ADDRESSES = (
-    "(compute_stream|aux_streams|external_(alloc|free|empty_cache)|bytestream|proc_table"
-    "|webgpu_(instance|device)|(^|provider_)context)$"
+    "(compute_stream|aux_stream(s|_array)|external_(alloc|free|empty_cache)|bytestream(_size)?|proc_table"
+    "|threadpool_args|params_nv_data|webgpu_(instance|device)|(^|provider_)context)$"
 )
 _OFF = ("", "0", "false", "off", "no")
 _SWITCH = "enable|level|debug|dump|save|export|profiling|tracing"
@@ -51,8 +51,8 @@ _NOT_A_SWITCH = "path|dir|file|session_enable_profiling"  # The last takes the s
 _HELP = "a model may not do that; remove the option, and set it in a rule if you want it"
 
 
-class OptionVetter:
-    """This checks the provider options and config entries of one variant.
+class OptionChecker:
+    """Check the provider options and config entries of one variant.
 
     `locate` makes a path absolute, or raises if it is outside. `home` is the folder of the manifest.
     """

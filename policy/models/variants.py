@@ -1,4 +1,4 @@
-"""This completes a variant: what was not declared is read from its files."""
+"""Complete a variant: what was not declared is read from its files."""
 
 from __future__ import annotations
 
@@ -123,7 +123,8 @@ def _precision(files: Sequence[OnnxFile]) -> str | None:
 
 def _size(files: Iterable[OnnxFile]) -> int:
     """Add up the files' sizes. Weights that sub-models share count once."""
-    sizes = {realpath(path): state.size for file in files for path, state in file.states.items()}
+    states = (each for file in files for each in file.states.items())
+    sizes = {path if isinstance(path, InMemory) else realpath(path): state.size for path, state in states}
     return sum(sizes.values())
 
 

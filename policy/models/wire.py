@@ -1,4 +1,4 @@
-"""This reads Protocol Buffers' wire format in place, and never touches a field that nobody asks for.
+"""Read Protocol Buffers' wire format in place, and never touch a field that nobody asks for.
 
 The file is read through a small window, and not mapped: a mapped file that shrinks kills the process.
 """
@@ -36,7 +36,7 @@ def key(number: int, wire_type: int = BYTES) -> int:
 
 
 class Wire:
-    """This reads the fields of one file."""
+    """Read the fields of one file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -81,9 +81,9 @@ class Wire:
             data, base = self._read(start, end - start), start
         return data[start - base : end - base].decode(errors="replace")
 
-    def repeated(self, message: Span, wanted: int) -> Iterator[Span]:
-        """Yield each field that has this key."""
-        return ((start, end) for field, start, end in self.fields(message) if field == wanted)
+    def repeated(self, message: Span, *wanted: int) -> Iterator[Span]:
+        """Yield each field that has one of these keys."""
+        return ((start, end) for field, start, end in self.fields(message) if field in wanted)
 
     def find(self, message: Span, *route: int) -> tuple[int, int] | None:
         """Return the first field that these keys lead to, one for each level."""

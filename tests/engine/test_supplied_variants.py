@@ -124,7 +124,7 @@ def test_an_int8_variant_that_ortpolicy_picks_is_kept_from_overflowing(flags, ex
             "a `models` rule cannot read `device.type`",
         ),
         ("{id: a, variants_from: siblings, component: decoder}", "`component` needs a package or a folder"),
-        ("{id: a, samples: [hello.npy]}", "not an `.npz` file"),
+        ("{id: a, samples: [hello.npy]}", "expected an `.npz` file"),
         ("{id: a, variant_from: siblings}", "did you mean `variants_from`?"),
     ],
 )

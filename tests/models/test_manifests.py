@@ -169,7 +169,7 @@ def test_samples_are_for_all_variants_or_for_one_and_survive_saving():
         ("../outside.npz", "is outside the model's folder"),
         pytest.param("link.npz", "is outside the model's folder", marks=pytest.mark.unix),
         ("gone.npz", "there is no file"),
-        ("input.npy", "is not an `.npz` file"),
+        ("input.npy", "expected an `.npz` file"),
     ],
 )
 def test_a_bad_sample_is_reported_once_at_its_place(sample, words):

@@ -82,3 +82,12 @@ def test_only_a_file_that_cannot_be_opened_is_an_error_for_a_program():
     assert load_opened_model(write("odd.onnx", b"for ONNX Runtime to judge")).variants[0].ops is None
     with pytest.raises(ortpolicy.InputError, match="there is no file"):
         load_opened_model("gone.onnx")
+
+
+@pytest.mark.unix
+def test_bytes_need_no_working_directory(tmp_path, monkeypatch):
+    content = onnx_file().read_bytes()
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert ortpolicy.load_model(content).variants[0].size == len(content)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ortpolicy
+from hardware import catalog
 from model_support import WEIGHTS_FOLDER, matmul, only, refusal, scale_of
 from support import model_data, onnx_file, policy, write
 
@@ -49,6 +50,13 @@ def with_options(**options):
 )
 def test_options_that_reach_outside_the_session_are_refused(section, name, value, danger):
     assert f"the option `{name}` {danger}" in refusal(with_options(**{section: {name: value}}))
+
+
+def test_every_option_that_the_catalog_calls_a_pointer_is_refused():
+    pointers = {name for ep in catalog().eps for plugin in (False, True) for name in ep.form(plugin).pointers}
+    assert "threadpool_args" in pointers
+    for name in pointers:
+        assert f"the option `{name}`" in refusal(with_options(provider_options={name: "4096"}))
 
 
 def test_options_that_only_tune_are_kept():

@@ -1,4 +1,4 @@
-"""This knows which rules of a policy are its author's, and where in their files a finding stands."""
+"""A lint needs to know which rules of a policy are its author's, and where a finding stands in them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ LISTED_ROWS = 20  # One lint lists at most this many rows of a table.
 
 
 class CheckedPolicy:
-    """This is the policy under check. Making one raises InputError if the policy does not load."""
+    """Every lint reads a checked policy. Making one raises InputError if the policy does not load."""
 
     def __init__(self, sources: Sequence[str], today: date) -> None:
         self.sources, self.today = sources, today

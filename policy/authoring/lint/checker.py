@@ -1,4 +1,4 @@
-"""This runs every lint on a policy. A lint takes a `CheckedPolicy`, and yields findings."""
+"""Run every lint on a policy. A lint takes a `CheckedPolicy`, and yields findings."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ from datetime import date
 from ...engine.errors import Diagnostic, InputError
 from .checked import CheckedPolicy
 from .dead_rules import dead_rules
-from .drivers import unscoped_drivers
+from .files import (
+    behind_builtin_rules,
+    bypassed_table,
+    due_reviews,
+    missing_variants,
+    schema_errors,
+    unknown_disables,
+)
 from .findings import Finding
-from .includes import behind_builtin_rules, bypassed_table, unknown_disables
 from .ineffective_options import misplaced_options, overridden_options, wrong_provider_options
-from .odd_values import odd_values
+from .odd_values import odd_values, unscoped_drivers
 from .ranking import idle_sort_keys, text_orders
-from .upkeep import due_reviews, missing_variants, schema_errors
 
 _LINTS = (
     schema_errors,

@@ -1,4 +1,4 @@
-"""This finds rules and rows that never take effect: nothing matches them, or others always decide first.
+"""Find rules and rows that never take effect: nothing matches them, or others always decide first.
 
 What cannot be proved is not reported. A glob, or a comparison with `${fact}`, is known only to equal an
 identical test, and within a table a row counts as shadowed only by one other row.
@@ -19,8 +19,7 @@ from ...engine.text import counted
 from .checked import LISTED_ROWS, CheckedPolicy, first_rows
 from .findings import Finding
 from .prover import every, fact_is, holds, matches, table_of
-from .row_shadows import shadowed_rows
-from .shadows import PriorRule, PriorRules, facts_of
+from .shadows import PriorRule, PriorRules, facts_of, shadowed_rows
 
 _ROW_PROOFS = 5_000  # This bounds the work for one table. Rows that are alike share a proof.
 _REORDER = "put the narrower one first, or remove this one"
@@ -68,7 +67,7 @@ def _umbrellas(catalog: Catalog, rule: Rule, *, whole: bool = False) -> list[str
 
 @dataclass(frozen=True)
 class _RuleProof:
-    """This holds one rule against the first `count` of some others. With `eps`, it only counts for those."""
+    """Hold one rule against the first `count` of some others. With `eps`, it only counts for those."""
 
     policy: CheckedPolicy
     rule: Rule

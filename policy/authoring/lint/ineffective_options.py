@@ -1,4 +1,4 @@
-"""This finds options that will not work: nothing reads them, or another rule sets them first."""
+"""Find options that will not work: nothing reads them, or another rule sets them first."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _TYPES: Mapping[str, tuple[str, Callable[[str], object]]] = {
 
 
 class _EpForm(NamedTuple):
-    """This is an EP as part of a wheel, or as a plugin."""
+    """An EP comes as part of a wheel, or as a plugin."""
 
     ep: Ep
     plugin: bool

@@ -1,16 +1,17 @@
-"""This finds values that are valid, but not what their author meant. The rule then does nothing."""
+"""Find values that are valid, but not what their author meant. The rule then does nothing, or too much."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
 from ...discovery.vendors import VENDORS, vendor_name
-from ...engine.conditions import Condition, fact_of, reference
+from ...engine.catalog import Catalog
+from ...engine.conditions import Condition, all_of, fact_of, reference
 from ...engine.errors import suggest
-from ...engine.kinds import SIZE, TEXT, fold
+from ...engine.kinds import COMPARISONS, SIZE, TEXT, fold
 from ...engine.rules import Rule
 from ...language.documents import Node
 from .checked import LISTED_ROWS, CheckedPolicy, first_rows, settings_of, tests_of
@@ -34,6 +35,10 @@ _OTHER_NAMES = {
     "host.arch": {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "aarch64": "arm64"},
     "model.precision": _PRECISIONS,
 }
+_DRIVER = "device.driver"
+_VENDOR, _OS = "device.vendor", "host.os"
+_TELL_THE_VENDOR = re.compile(r"device\.(vendor|vendor_id|product_id|name|arch|capability|uuid)")
+_UNSCOPED = "each vendor numbers its drivers differently, and differently on each OS"
 
 
 def odd_values(policy: CheckedPolicy) -> Iterator[Finding]:
@@ -65,11 +70,8 @@ def _in_condition(policy: CheckedPolicy, rule: Rule, condition: Condition, withi
 
 def _in_rows(policy: CheckedPolicy, rule: Rule) -> Iterator[Finding]:
     for column in rule.table.columns if rule.table else ():
-        fact, cells = column.fact, column.cells
-        if fact not in (*_IDS, *_CUT_SHORT) and fact_of(fact, policy.ruleset.context).kind not in (
-            TEXT,
-            SIZE,
-        ):
+        fact, cells, kind = column.fact, column.cells, fact_of(column.fact, policy.ruleset.context).kind
+        if fact not in (*_IDS, *_CUT_SHORT) and kind not in (TEXT, SIZE):
             continue
         for row in first_rows(cells):
             typed = str(policy.as_typed(rule, row, fact)) if fact in _IDS else ""
@@ -103,9 +105,7 @@ def _doubt(policy: CheckedPolicy, name: str, operator: str, operand: str, typed:
     if kind is SIZE and 0 < int(operand) < (1000 if name.startswith("model.") else 2**20):
         return f"that is {operand} bytes; add a unit, as in `{operand}MiB`"
     if name in _CUT_SHORT and operator in ("is", "not") and _CUT_SHORT[name].fullmatch(operand):
-        return (
-            f"that is one exact version; for all that start so, use `prefix`, as in `{{prefix: {operand}}}`"
-        )
+        return f"that is one exact version; for all that start so, write `{{prefix: {operand}}}`"
     if kind is not TEXT:
         return None
     if odd := _ODD_CHARACTER.search(operand):
@@ -148,3 +148,56 @@ def _flags() -> dict[str, str]:
     from archspec.cpu import TARGETS
 
     return {re.sub(r"[-_.]", "", flag): flag for target in TARGETS.values() for flag in target.features}
+
+
+def unscoped_drivers(policy: CheckedPolicy) -> Iterator[Finding]:
+    """Find driver versions that are compared across vendors or systems, which number them differently."""
+    catalog = policy.ruleset.catalog
+    for rule in policy.own(policy.ruleset.rules):
+        entries = rule.order.entries if rule.order else ()
+        for condition in (rule.when, *(all_of([rule.when, entry]) for entry in entries)):
+            if message := _complaint(condition, catalog):
+                test = next(tests_of(_DRIVER, policy.node(rule)), policy.node(rule))
+                yield Finding("unscoped-driver", test.diagnostic(message, _UNSCOPED, key=True), rule.id)
+                break
+        else:
+            yield from _unscoped_rows(policy, rule)
+
+
+def _unscoped_rows(policy: CheckedPolicy, rule: Rule) -> Iterator[Finding]:
+    table = rule.table
+    if table is None or not any(c.fact == _DRIVER and c.operator in COMPARISONS for c in table.columns):
+        return
+    # Rows that name the same EP and fill the same columns get the same answer.
+    columns = (each.cells if each.fact == "ep.name" else map(bool, each.cells) for each in table.columns)
+    for row in first_rows(zip(*columns, strict=True)):
+        if message := _complaint(all_of([rule.when, table.condition(row)]), policy.ruleset.catalog):
+            yield policy.at_row("unscoped-driver", rule, row, message, _UNSCOPED)
+
+
+def _complaint(condition: Condition, catalog: Catalog) -> str | None:
+    for scope in _scopes(condition, ()):
+        if lacking := [name for name in (_VENDOR, _OS) if name not in set(_told(scope, catalog))]:
+            return f"`{_DRIVER}` is compared with no test of {' or '.join(f'`{name}`' for name in lacking)}"
+    return None
+
+
+def _scopes(condition: Condition, beside: tuple[Condition, ...]) -> Iterator[tuple[Condition, ...]]:
+    """Yield, for each comparison of a driver, the tests that must hold with it."""
+    if condition.fact == _DRIVER and condition.operator in COMPARISONS:
+        yield beside
+    for part in (part for part in condition.parts if _DRIVER in part.facts()):
+        others = (other for other in condition.parts if other is not part and condition.operator == "all")
+        yield from _scopes(part, (*beside, *(test for other in others for test in other.tests())))
+
+
+def _told(tests: Iterable[Condition], catalog: Catalog) -> Iterator[str | None]:
+    """Yield the facts that these tests settle. CUDA tells the vendor, and DirectML the OS."""
+    for test in tests:
+        yield _VENDOR if _TELL_THE_VENDOR.fullmatch(test.fact or "") else test.fact
+        if test.fact == "ep.name" and test.operator == "is":
+            eps = filter(None, map(catalog.find, test.operands))
+            drives = [each for ep in eps for each in ep.hardware if each.type != "cpu"]
+            for name, values in ((_VENDOR, {d.vendor for d in drives}), (_OS, {d.os for d in drives})):
+                if len(values) == 1 and None not in values:
+                    yield name

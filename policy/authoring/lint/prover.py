@@ -36,14 +36,14 @@ OpenValues = Mapping[Variable, int]
 
 @dataclass(frozen=True)
 class TestClaim:
-    """This is the claim that one test has one of these truths."""
+    """It is claimed that one test has one of these truths."""
 
     test: Condition
     truths: frozenset[Truth]
 
 
 class GroupClaim(NamedTuple):
-    """This is the claim that every part is true, or that some part is."""
+    """It is claimed that every part is true, or that some part is."""
 
     every: bool
     parts: tuple[Claim, ...]
@@ -132,7 +132,7 @@ class Prover:
 
 
 class _Search:
-    """This narrows the choices by all that must hold, then tries each part of the shortest alternative."""
+    """Narrow the choices by all that must hold, then try each part of the shortest alternative."""
 
     def __init__(self, allowed: Mapping[TestClaim, tuple[Variable, int]]) -> None:
         self._allowed = allowed

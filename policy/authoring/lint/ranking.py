@@ -1,4 +1,4 @@
-"""This finds ranking rules that cannot change a ranking, or that sort otherwise than they seem to.
+"""Find ranking rules that cannot change a ranking, or that sort otherwise than they seem to.
 
 A narrow `prefer` behind a wide one is not among them: it still orders what the wide one left tied.
 """

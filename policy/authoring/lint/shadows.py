@@ -1,4 +1,4 @@
-"""This proves that other rules take every candidate that a rule or a row matches.
+"""Prove that other rules or rows take every candidate that a rule or a row matches.
 
 The others are looked up, so the time grows with the policy and not with its square.
 """
@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import heapq
 import math
+import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, product, takewhile
 from typing import Any, NamedTuple
 
 from ...engine.conditions import Condition, Context, fact_of, reference
@@ -19,15 +20,19 @@ from ...engine.evaluator import Matcher
 from ...engine.facts import Facts
 from ...engine.kinds import COMPARISONS, Version
 from ...engine.rules import Rule
-from ...engine.table import NO_ROW, Ranges
+from ...engine.table import NO_ROW, Column, Ranges, Table
 from .prover import UNNAMED, Claim, Prover, every, fact_is, is_opaque, matches, negated, representatives
 
 _ROUNDS = 12  # This many rules and rows may together shadow one.
+Cell = str | None
+
+_LOOK_UPS = 64  # This bounds the work for one row.
+_NEIGHBOURS = 16  # A row is held against this many earlier ones that differ only in their bounds.
 
 
 @dataclass(frozen=True, eq=False)
 class PriorRule:
-    """This rule may decide first, with those `rows` of its table, and only for any `eps` that are given."""
+    """A prior rule may decide first, with those `rows` of its table, and only for `eps` if given."""
 
     rule: Rule
     rows: Sequence[int] = ()
@@ -53,7 +58,7 @@ class Shadow(NamedTuple):
 
 
 class PriorRules:
-    """These are rules in the order in which they decide."""
+    """Keep rules in the order in which they decide, and find those that shadow another."""
 
     def __init__(self, prover: Prover, priors: Sequence[PriorRule]) -> None:
         self.priors, self._prover = priors, prover
@@ -132,7 +137,7 @@ class _Range(NamedTuple):
 
 
 class _RuleIndex:
-    """This files each rule under ranges of values outside of which it cannot match.
+    """File each rule under ranges of values outside of which it cannot match.
 
     A rule that it overlooked would cost a finding, but could never cause a false one.
     """
@@ -195,3 +200,70 @@ class _RuleIndex:
 
 def _last_with_start(start: str | Version) -> Any:
     return start + UNNAMED * 2 if isinstance(start, str) else (*start.numbers[:-1], start.numbers[-1] + 1)
+
+
+def shadowed_rows(table: Table, context: Context) -> Iterator[tuple[int, int]]:
+    """Yield each row with one that decides in its place, every cell of which takes all that the row's does.
+
+    An unknown fact makes both cells unknown, so this holds whatever `if_unknown` says.
+    """
+    bounded = [column for column in table.columns if _is_bounded(column)]
+    keyed = [column for column in table.columns if not _is_bounded(column)]
+    keys = list(zip(*(column.cells for column in keyed), strict=True)) or [()] * len(table.lines)
+    wider = [_wider_cells(column, context) for column in keyed]
+    within = _bounds_check(bounded, context)
+    seen: dict[tuple[Cell, ...], tuple[int, ...]] = {}
+    # A `deny` row counts wherever it stands, so those go first.
+    for row in sorted(range(len(keys)), key=lambda row: table.effects[row] != "deny"):
+        key = keys[row]
+        covering = [cells.get(cell, (cell,)) for cells, cell in zip(wider, key, strict=True)]
+        others = (other for each in islice(product(*covering), _LOOK_UPS) for other in seen.get(each, ()))
+        if earlier := [other for other in others if within(row, other)]:
+            yield row, min(earlier)
+        else:
+            seen[key] = (*seen[key][-_NEIGHBOURS:], row) if key in seen else (row,)
+
+
+def _is_bounded(column: Column) -> bool:
+    return column.operator in COMPARISONS and not any(map(reference, filter(None, set(column.cells))))
+
+
+def _wider_cells(column: Column, context: Context) -> dict[Cell, tuple[Cell, ...]]:
+    """Map a cell to those of its column that take all it does. One that only has itself is left out."""
+    cells = set(column.cells)
+    wildcard = (None,) if None in cells else ()
+    if column.operator != "prefix":
+        return {cell: (cell, None) for cell in cells if cell} if wildcard else {}
+    literal = {cell for cell in cells if cell and not reference(cell)}
+    lengths, textual = sorted(set(map(len, literal))), fact_of(column.fact, context).kind.textual
+    wider: dict[Cell, tuple[Cell, ...]] = {}
+    for cell in filter(None, cells):
+        starts = _starts(cell, literal, lengths, textual) if cell in literal else []
+        if starts or wildcard:
+            wider[cell] = (cell, *starts, *wildcard)
+    return wider
+
+
+def _starts(cell: str, cells: Collection[str], lengths: Sequence[int], textual: bool) -> list[str]:
+    """Return the cells that this one starts with. A version starts with whole numbers only."""
+    cuts = (length for length in lengths if length < len(cell) and (textual or cell[length] == "."))
+    return [cell[:length] for length in cuts if cell[:length] in cells]
+
+
+def _bounds_check(columns: Sequence[Column], context: Context) -> Callable[[int, int], bool]:
+    """Return a function that says whether the bounds of a row lie within those of another."""
+    checks: list[tuple[Sequence[Cell], dict[Cell, Any], Callable[[Any, Any], bool]]] = []
+    for column in columns:
+        parse = fact_of(column.fact, context).kind.parse
+        bounds: dict[Cell, Any] = {cell: parse(cell) for cell in set(column.cells) if cell}
+        inside = operator.le if column.operator in ("lt", "lte") else operator.ge
+        checks.append((column.cells, bounds, inside))
+
+    def within(row: int, other: int) -> bool:
+        return all(
+            cells[other] is None
+            or (cells[row] is not None and inside(bounds[cells[row]], bounds[cells[other]]))
+            for cells, bounds, inside in checks
+        )
+
+    return within

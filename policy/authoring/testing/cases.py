@@ -1,7 +1,8 @@
-"""This turns test files into cases that are ready to judge, and reports every mistake in one pass."""
+"""Turn test files into cases that are ready to judge, and report every mistake in one pass."""
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,23 +12,27 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...api.models import load_as_opened
+from ...engine.catalog import UNLISTED, Ep
 from ...engine.errors import InputError, bad_input
 from ...engine.inventory import Inventory
+from ...engine.kinds import ep_key
 from ...engine.model import Model
 from ...engine.policy import Decision, Policy
 from ...engine.request import read_context
 from ...engine.rules import BUILTIN
+from ...engine.settings import DISABLED_OPTIMIZERS
 from ...language.documents import Node, Report, blaming, read_document
 from ...language.inventories import parse_inventory, read_inventory
 from ...language.loader import Parsed, parse_policy
+from ...language.option_rules import OptionsParser
 from ...language.sources import TEST_SUFFIXES, beside
 from ...language.specs import is_kind, validate
+from ...language.vocabulary import Vocabulary
 from ...models.manifests import parse_manifest
 from ...models.paths import is_folder
 from ...models.reader import read_model
 from ...models.supply import with_variants
 from ...storage.files import reading
-from .callers import read_caller
 from .expectations import Expectation, read_expectations
 from .names import CANDIDATE_KEYS, KnownNames
 from .spec import CaseSpec, SuiteSpec
@@ -86,7 +91,7 @@ def _files_below(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> It
 
 
 class _CaseReader:
-    """This reads each policy, inventory and model once, however many cases name it."""
+    """Read each policy, inventory and model once, however many cases name it."""
 
     def __init__(self, replacement: tuple[Parsed, Policy] | None) -> None:
         self.report, self._replacement = Report(), replacement
@@ -149,7 +154,7 @@ def _case(
     request: dict[str, Any] = spec.model_dump(include={"context", "worker", "workers"})
     models = dict.fromkeys(hosts, model)
     if spec.caller is not None:
-        request["caller"] = read_caller(node.at("caller"), known)
+        request["caller"] = _caller(node.at("caller"), known)
         with blaming(node):
             if node.flawless:
                 models = {name: with_variants(policy, each, model, **request) for name, each in hosts.items()}
@@ -163,3 +168,49 @@ def _case(
         with blaming(node):
             decisions = {name: policy.decide(each, models[name], **request) for name, each in hosts.items()}
             yield Case(spec.name, node.document.name, node.line, decisions, expectations)
+
+
+def _caller(node: Node, known: KnownNames) -> dict[str, Any]:
+    """Read a `caller`, which is written as in a rule, into what a program would give `Policy.decide`."""
+    return {
+        "package": node.text_of("package"),
+        "providers": [_provider(each, known) for each in node.at("providers").each()],
+        "session": _session(node, known),
+        "config": {key: _spelt(child.value, UNLISTED) for key, child in node.at("config").items()},
+    }
+
+
+def _provider(node: Node, known: KnownNames) -> dict[str, Any]:
+    name = node if node.scalar else node.at("name")
+    catalog = known.policy.ruleset.catalog
+    is_group = ep_key(name.text) in catalog.group_keys
+    ep = catalog.find(name.text if is_group else known.read("ep", name)) or UNLISTED
+    for device in node.at("devices").each():
+        known.read("device", device)
+    return {
+        "name": ep.name or name.text.strip(),
+        "options": {key: _spelt(child.value, ep) for key, child in node.at("options").items()},
+        "devices": [device.text.strip() for device in node.at("devices").each()],
+    }
+
+
+def _spelt(value: Any, ep: Ep) -> str:
+    if isinstance(value, bool):
+        return ep.booleans[not value]
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _session(caller: Node, known: KnownNames) -> dict[str, Any]:
+    ruleset = known.policy.ruleset
+    parser = OptionsParser(Vocabulary(ruleset.context, ruleset.catalog), str(known.folder.absolute()))
+    rule = Node(caller.document, caller.route, {"session": caller.at("session").value})
+    session: dict[str, Any] = {}
+    for setting in (each for each in parser.settings(rule) if each.value is not None):
+        _, field, *inner = setting.key
+        if field == DISABLED_OPTIMIZERS:
+            session.setdefault(field, []).extend(inner)
+        elif inner:
+            session.setdefault(field, {})[inner[0]] = setting.value
+        else:
+            session[field] = setting.value
+    return session

@@ -23,7 +23,7 @@ CANDIDATE_KEYS = ("ep", "device", "variant", "backend")
 
 @dataclass(frozen=True)
 class KnownNames:
-    """These are the names that a case's policy, machines and models have between them."""
+    """A case may use the names that its policy, machines and models have between them."""
 
     policy: Parsed
     inventories: Sequence[Inventory]

@@ -1,4 +1,4 @@
-"""This judges cases, and writes the results as JSON and as JUnit XML."""
+"""Judge cases, and write the results as JSON and as JUnit XML."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NAMED = 3  # One failure names at most this many machines.
 
 @dataclass(frozen=True)
 class CaseResult:
-    """This is the result of one case. A failed one has `failures`, and an `explanation` with the trace."""
+    """Each case has a result. A failed one has `failures`, and an `explanation` with the trace."""
 
     name: str
     file: str
@@ -29,7 +29,7 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class RuleCoverage:
-    """This is one rule that is not built in, and the number of cases in which it matched a candidate."""
+    """Coverage counts the cases in which a rule that is not built in matched a candidate."""
 
     rule: str
     file: str
@@ -39,7 +39,7 @@ class RuleCoverage:
 
 @dataclass(frozen=True)
 class Results:
-    """This is what `ortpolicy test --json` prints. `coverage` is null without `--coverage`."""
+    """`ortpolicy test --json` prints this. `coverage` is null without `--coverage`."""
 
     version: Literal[1]
     kind: Literal["test-results"]

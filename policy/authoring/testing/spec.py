@@ -1,13 +1,13 @@
-"""This is the format of a `*.test.yaml` file."""
+"""Declare the format of a `*.test.yaml` file."""
 
 from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema
+from pydantic import ConfigDict, Field, PlainValidator
 
 from ...language.inventories import InventorySpec
-from ...language.policy_spec import GuardSwitch, ProbeSwitch
+from ...language.policy_spec import PlanOptionsSpec
 from ...language.specs import (
     AnchoredSpec,
     Boolean,
@@ -21,20 +21,19 @@ from ...language.specs import (
     defined,
     found,
     mistake,
-    parsed,
     short_for,
 )
 from ...models.manifests import ManifestSpec
 
 
 class InlineInventory(InventorySpec):
-    """This is a machine. A field left out is a missing fact."""
+    """An inventory describes a machine. A field left out is a missing fact."""
 
     version: FormatVersion = 1
 
 
 class InlineModel(ManifestSpec):
-    """This is a model and its variants. A file with a `sha256` need not exist."""
+    """A manifest lists a model's variants. A file with a `sha256` need not exist."""
 
     version: FormatVersion = 1
 
@@ -61,31 +60,16 @@ class DenialSpec(CandidateSpec):
 
 
 _Denial = Annotated[DenialSpec, short_for(DenialSpec, "rule")]
-_Number = Annotated[float, parsed(float, "a number"), WithJsonSchema({"type": ["number", "string"]})]
 
 
-class ExpectSpec(CandidateSpec):
-    """This says what must hold of the decision. An option that is `null` must not be set."""
+class ExpectSpec(PlanOptionsSpec, CandidateSpec):
+    """All these keys must hold of the decision. An option that is `null` must not be set."""
 
     model_config = ConfigDict(json_schema_extra={"minProperties": 1})
 
     eligible: Boolean | None = None
     """False: no candidate is left."""
     denied: Several[_Denial] = Field(default=[])
-    provider_options: dict[str, Any] | None = None
-    session: Annotated[dict[str, Any] | None, defined("Session")] = None
-    config: dict[str, Text | None] | None = None
-    run_options: dict[str, Text | None] | None = None
-    env: dict[str, Text | None] | None = None
-    hints: dict[str, Any] | None = None
-    with_providers: Several[Name] = Field(default=[])
-    """The EPs behind the winner, in order."""
-    cpu_nodes: Boolean | None = None
-    min_node_share: _Number | None = None
-    probe: ProbeSwitch | None = None
-    guard: GuardSwitch | None = None
-    """Whether the plan has one; or a map of the values that it must have."""
-    compile: Boolean | None = None
     not_: Several[ExpectSpec] = Field(default=[], alias="not")
     """Expectations that must not hold. Each fails the case only if all its keys hold."""
 
@@ -98,7 +82,7 @@ class AskedProviderSpec(Spec):
 
 
 class CallerSpec(Spec):
-    """This is a program under `ortpolicy run`, and what it asks ONNX Runtime for."""
+    """A caller is a program under `ortpolicy run`, with what it asks ONNX Runtime for."""
 
     package: Name | None = None
     providers: Several[Annotated[AskedProviderSpec, short_for(AskedProviderSpec, "name")]] = Field(default=[])
@@ -125,7 +109,7 @@ class CaseSpec(Spec):
 
 
 class SuiteSpec(AnchoredSpec):
-    """These are tests of an ortpolicy policy. Paths are relative to this file."""
+    """A test file holds the tests of an ortpolicy policy. Paths are relative to this file."""
 
     version: FormatVersion
     kind: Annotated[str, OneOf("test")] = "test"

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from ruamel.yaml import YAML
 
-from ortpolicy.authoring.lint import upkeep
+from ortpolicy.authoring.lint import files
 from ortpolicy.authoring.lint.findings import LINTS
 from ortpolicy.cli import bundle, main
 from ortpolicy.language.option_rules import OPTION_KEYS
@@ -123,7 +123,7 @@ def test_sarif_places_a_result_by_a_relative_uri():
 
 def test_a_file_is_held_against_the_published_schema(monkeypatch):
     stricter = {"properties": {"backends": {"items": {"properties": {"id": {"maxLength": 4}}}}}}
-    monkeypatch.setattr(upkeep, "_validator", lambda: jsonschema.Draft202012Validator(stricter))
+    monkeypatch.setattr(files, "_validator", lambda: jsonschema.Draft202012Validator(stricter))
     result = check(write("site.yaml", SHADOWED))
     assert result.exit_code == 2
     assert "error[schema]: this does not fit `policy.schema.json`\n  --> site.yaml:7:9\n" in result.stderr
