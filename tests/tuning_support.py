@@ -11,10 +11,9 @@ import ortpolicy
 from ortpolicy.cli import main
 from ortpolicy.trials.compare import Agreement
 from ortpolicy.trials.verdict import Verdict
-from ortpolicy.tuning.configurations import Leeway, find_references, list_candidates
+from ortpolicy.tuning.configurations import Leeway, find_reference, list_candidates
 from ortpolicy.tuning.folder import TunedFolder
-from ortpolicy.tuning.job import Method
-from ortpolicy.tuning.judging import Finding, Judge, Measurement
+from ortpolicy.tuning.judging import Finding, Judge, Measurement, Method
 from ortpolicy.tuning.measuring import Timing
 from ortpolicy.tuning.report import CandidateReport, Figures, OptionsReport
 from ortpolicy.tuning.rows import RowWriter
@@ -99,7 +98,7 @@ def as_result(scripted):
 
 def searched(decision, script, *, budget=math.inf, check=None, leeway=None, random=False, **method):
     """Play a search to its end. Returns it, and its steps. `check` says whether a configuration passes."""
-    judge = Judge(next(iter(find_references(decision).values())), method.get("tolerance"), random)
+    judge = Judge(find_reference(decision), method.get("tolerance"), random)
     method = Method(**method, check=check and "true")
     search, steps = Search(list_candidates(decision), judge, leeway or Leeway(), method, 1.0), []
     while step := search.propose(budget):

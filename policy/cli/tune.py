@@ -1,4 +1,4 @@
-"""`ortpolicy tune`."""
+"""`ortpolicy tune` measures, and writes the winners as table rows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -18,16 +18,15 @@ import click
 from click.core import ParameterSource
 
 from ..api.policies import load_policy, policy_sources
+from ..engine.plain import to_plain
 from ..engine.policy import Policy, ruleset_of
 from ..engine.text import printable
-from ..tuning.commands import GRACE
-from ..tuning.display import describe_program, describe_tables, describe_tuning
-from ..tuning.folder import DEFAULT_RULES, TunedFolder
-from ..tuning.job import Job, Method, private_folder
-from ..tuning.merging import merge
+from ..tuning.folder import DEFAULT_RULES, TunedFolder, merge
+from ..tuning.job import GRACE, Job, private_folder
+from ..tuning.judging import Method
+from ..tuning.model import tune_model
 from ..tuning.program import tune_program
-from ..tuning.report import Goal, Merged, ProgramTuning, Tuning
-from ..tuning.tuner import tune_model
+from ..tuning.report import Goal, Merged, ProgramTuning, Tuning, describe
 from ..tuning.workload import MadeUpInputs
 from .flags import PATH, F, decided, decision_flags, json_flag
 from .output import NO, note, show, show_json, warn
@@ -39,8 +38,8 @@ _DAY = 86_400
 _MADE_UP = ("dimensions", "shapes", "values")
 _FOR_A_MODEL = ("inputs", *_MADE_UP, "arch", "component", "variant")
 _FAILURES = ("overruled", "nothing_works", "program_failed")
-_ENDING = GRACE + 1  # seconds of the budget, to end the last child and to write the tables
-_REPORT_EVERY = 15  # seconds, with no terminal
+_ENDING = GRACE + 1  # These seconds of the budget are for ending the last child and writing the tables.
+_REPORT_EVERY = 15  # With no terminal, progress gets a line after this many seconds.
 
 
 def _named(read: Callable[[str], T], noun: str, example: str) -> Callable[..., dict[str, T]]:
@@ -82,7 +81,7 @@ def _finite(_context: click.Context, _flag: click.Parameter, value: float | None
 
 
 def _filled(_context: click.Context, _flag: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not text.strip():  # the shell would exit 0
+    if text is not None and not text.strip():  # The shell would exit 0.
         raise click.BadParameter("the command is empty; is a variable not set?")
     return text
 
@@ -195,8 +194,7 @@ def command(
         raise click.UsageError(f"give {'the folders to merge' if merging else wanted}")
     if merging:
         _refuse(flags, "--merge measures nothing")
-        merged = merge(paths, out, write=not dry_run)
-        _print(merged, describe_tables(merged, _behind(out, policies)), merged.warnings, as_json)
+        _print(merge(paths, out, write=not dry_run), TunedFolder(out), policies, as_json)
         return
 
     ends = time.monotonic() + flags.pop("budget")
@@ -207,16 +205,9 @@ def command(
     with _ending_on_signals(), private_folder() as scratch, _progress(ends) as progress:
         job = Job(method, folder, policies, request, ends - _ENDING, scratch, key, not dry_run, progress)
         report = _for_program(program, policy, job, flags) if program else _for_model(paths[0], job, **flags)
-    if isinstance(report, Tuning):
-        _print(report, describe_tuning(report, _behind(out, policies)), report.warnings, as_json)
-        outcomes: list[str] = [report.outcome]
-    else:
-        warnings = [f"{model.model}: {warning}" for model in report.models for warning in model.warnings]
-        _print(
-            report, describe_program(report, _behind(out, policies)), [*warnings, *report.warnings], as_json
-        )
-        outcomes = [report.outcome, *(model.outcome for model in report.models)]
-    if any(outcome in _FAILURES for outcome in outcomes):
+    _print(report, folder, policies, as_json)
+    models = report.models if isinstance(report, ProgramTuning) else ()
+    if report.outcome in _FAILURES or any(model.outcome in _FAILURES for model in models):
         raise SystemExit(NO)
 
 
@@ -241,11 +232,6 @@ def _for_program(command: Sequence[str], policy: Policy, job: Job, flags: dict[s
     return tune_program(command, policy, job, flags["pause"], flags["keep_samples"])
 
 
-def _behind(out: Path, policies: Sequence[str]) -> Sequence[str]:
-    """Return the policies to name behind the folder's rule file."""
-    return () if list(policies) == [DEFAULT_RULES] and not TunedFolder(out).lacks_default() else policies
-
-
 def _given(names: Collection[str]) -> str | None:
     """Return the first of these flags that is on the command line."""
     context = click.get_current_context()
@@ -263,13 +249,17 @@ def _refuse(names: Collection[str], why: str) -> None:
 
 
 def _print(
-    report: Tuning | ProgramTuning | Merged, blocks: list[list[str]], warnings: Iterable[str], as_json: bool
+    report: Tuning | ProgramTuning | Merged, folder: TunedFolder, policies: Sequence[str], as_json: bool
 ) -> None:
     if as_json:
-        show_json(report.to_dict())
-    else:
-        show(*blocks)
-        warn(warnings)
+        show_json(to_plain(report))
+        return
+    is_enough = list(policies) == [DEFAULT_RULES] and not folder.lacks_default()
+    sources = [str(folder.rule_file), *(() if is_enough else policies)]
+    show(*(map(printable, block) for block in describe(report, sources)))
+    if isinstance(report, ProgramTuning):
+        warn(f"{model.model}: {warning}" for model in report.models for warning in model.warnings)
+    warn(report.warnings)
 
 
 @contextmanager
@@ -278,11 +268,12 @@ def _ending_on_signals() -> Iterator[None]:
 
     def end(number: int, _frame: object) -> None:
         for each in numbers:
-            signal.signal(each, signal.SIG_IGN)  # a closing terminal sends several
+            signal.signal(each, signal.SIG_IGN)  # A closing terminal sends several.
         sys.exit(128 + number)
 
     known = (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK"))
-    numbers = [each for each in known if each and signal.getsignal(each) == signal.SIG_DFL]  # spares `nohup`
+    # A signal that `nohup` ignores stays ignored.
+    numbers = [each for each in known if each and signal.getsignal(each) == signal.SIG_DFL]
     for each in numbers:
         signal.signal(each, end)
     try:

@@ -1,4 +1,4 @@
-"""Recording what a governed program gives its models, for `tune -- PROGRAM`.
+"""For `tune -- PROGRAM`, a governed program records what it gives its models.
 
 Each process writes a folder for each model, and writes as it goes, since a worker may be killed at any
 time. The folders lie in a private one that `tune` made, which is why their pickles can be trusted.
@@ -22,6 +22,7 @@ from ..engine.plain import digest
 from ..engine.policy import Decision, evaluation_of
 from ..engine.request import Request
 from ..ort.private import Wrapper, native_of
+from ..sessions.usage import shape_of
 from ..storage.files import reason, write_atomically
 from ..storage.locks import Lock
 
@@ -29,17 +30,24 @@ VARIABLE = "ORTPOLICY_CAPTURE"
 
 _REQUEST, _CALLS, _TROUBLE = "request", "calls", "trouble"
 _TROUBLE_BYTES = 256
-_MOST_SHAPES, _MOST_BYTES = 256, 2**30  # of one model's inputs in one process
+_MOST_SHAPES, _MOST_BYTES = 256, 2**30  # A process keeps at most this much of one model's inputs.
 
 
 class Call(NamedTuple):
-    """One call of `run`. Times are in seconds."""
+    """Describes one call of `run`. Times are in seconds.
 
-    shapes: str  # a hash of the shapes of its inputs
-    started: float  # by the clock that all processes share
+    Attributes:
+        shapes: A hash of the shapes of its inputs.
+        started: The time, by the clock that all processes share.
+        pause: The time since the model's previous call ended. For the first it is infinite.
+        builds: How many sessions of the model were built in that pause. For the first it is 0.
+    """
+
+    shapes: str
+    started: float
     seconds: float
-    pause: float  # since the model's previous call ended; infinite for the first
-    builds: float  # how many sessions of the model were built in that pause; none for the first
+    pause: float
+    builds: float
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,7 @@ def _harmless(folder: str) -> Iterator[None]:
     """A failure to record is for `tune` to report, and never costs the program its answer."""
     try:
         yield
-    except Exception as error:  # noqa: BLE001 (an input may be any object, and raise anything when pickled)
+    except Exception as error:  # noqa: BLE001 (An input may be any object, and raise anything when pickled.)
         with suppress(OSError), Path(folder, _TROUBLE).open("r+b") as file:
             file.write(reason(error).encode(errors="replace").ljust(_TROUBLE_BYTES)[:_TROUBLE_BYTES])
 
@@ -121,9 +129,9 @@ class _Recorder:
         write_atomically(self._folder / _REQUEST, pickle.dumps(request))
         self._lock = Lock()
         self._counts: Counter[str] = Counter()
-        self._sizes: dict[str, int] = {}  # of the inputs that are kept
+        self._sizes: dict[str, int] = {}  # These are the bytes of the inputs that are kept.
         self._ended = float("-inf")
-        self.builds = 0  # since the last call
+        self.builds = 0  # It counts those since the last call.
 
     def add(self, feed: Mapping[str, Any], started: float, seconds: float) -> None:
         values = {name: each.numpy() if hasattr(each, "numpy") else each for name, each in feed.items()}
@@ -151,10 +159,3 @@ def _recorder(decision: Decision, root: str) -> _Recorder:
     """Return the one recorder for all sessions of an equal request, or a new one after a fork."""
     key = os.getpid(), decision.id
     return _recorders.get(key) or _recorders.setdefault(key, _Recorder(decision, root))
-
-
-def shape_of(value: Any) -> tuple[int, ...]:
-    """Return an input's shape. A list or a sequence has its length and its first item's, a map its length."""
-    if isinstance(value, list | tuple):
-        return (len(value), *shape_of(value[0])) if value else (0,)
-    return (len(value),) if isinstance(value, dict) else tuple(getattr(value, "shape", ()))

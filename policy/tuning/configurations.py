@@ -1,4 +1,4 @@
-"""Lists what can be measured: the candidates, their references, and the options to try on each."""
+"""This module lists what can be measured: the candidates, their reference, and the options to try."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from ..engine.errors import bad_input
 from ..engine.inventory import targets_of
 from ..engine.kinds import fold
 from ..engine.model import InMemory, Variant
-from ..engine.plan import CandidateId, Plan, default_tolerance, without_pointers
+from ..engine.plan import CandidateId, Plan, without_pointers
 from ..engine.policy import Decision, Policy, context_of, evaluation_of, ruleset_of
 from ..engine.rules import Rule, Setting
 from ..language.option_tables import option_key
 from ..sessions.attempts import roles
 from ..sessions.handover import with_folders
+from ..trials.verdict import tolerance_of
 
 OptionCells = dict[str, str]
 """Options are kept by column, as a row of `options.csv` has them."""
@@ -36,7 +37,7 @@ _ORT_DEFAULTS = {_THREADS: "0", _ARENA: "true", _SPIN: "1", _SPIN_FOR: "-1", _ST
 
 @dataclass(frozen=True, eq=False)
 class Configuration:
-    """A candidate with some `options` over the policy's own, and the decision that plans it so."""
+    """Holds a candidate with some `options` over the policy's own, and the decision that plans it so."""
 
     decision: Decision
     candidate: Candidate
@@ -60,10 +61,8 @@ class Configuration:
 
     def tolerance(self, given: float | None) -> float:
         """Return the user's tolerance, else the one that a guard on this plan would have."""
-        if given is not None:
-            return given
-        default = default_tolerance(self.variant.precision, self.candidate.target.device.type)
-        return self.plan.guard.tolerance if self.plan.guard else default
+        own = tolerance_of(self.plan, self.variant.precision, self.candidate.target.device.type)
+        return own if given is None else given
 
     def ready_plan(self) -> Plan:
         """Return the plan for a child process, with its cache folders made."""
@@ -84,7 +83,7 @@ class Configuration:
         settings = tuple(Setting(option_key(column), value) for column, value in options.items())
         own_ep = Condition("is", "ep.name", (self.candidate.target.ep,))
         tried = Rule("tried-options", "options.csv", 1, "options", own_ep, settings=settings)
-        # Ahead of the program's options and the built-in rules, and behind what the user has settled.
+        # It outranks the program's options and the built-in rules, but not what the user has settled.
         ordered = sorted((*rules, tried), key=lambda rule: rule.builtin)
         ruleset = replace(ruleset_of(policy), options=tuple(ordered))
         decision = decide_again(self.decision, Policy(ruleset, context_of(policy)))
@@ -124,20 +123,16 @@ def list_candidates(decision: Decision) -> list[Configuration]:
     return list(listed.values())
 
 
-def find_references(decision: Decision) -> dict[str, Configuration]:
-    """Find each variant on the CPU EP, whatever pins and rules say of that. The first is the reference."""
+def find_reference(decision: Decision) -> Configuration:
+    """Find the first variant that the CPU EP can run, whatever pins and rules say of that."""
     unpinned = without_pins(decision)
-    references = {
-        candidate.variant.name: Configuration(unpinned, candidate)
-        for candidate in evaluation_of(unpinned).candidates
-        if candidate.target.entry.ep == CPU_EP and candidate.unfit is None and _present(candidate.variant)
-    }
-    if not references:
-        raise bad_input(
-            f"`{decision.model.name}` has no variant here for the CPU EP to give the reference answers",
-            "list the model that the others were made from in the manifest, and put its files here",
-        )
-    return references
+    for candidate in evaluation_of(unpinned).candidates:
+        if candidate.target.entry.ep == CPU_EP and candidate.unfit is None and _present(candidate.variant):
+            return Configuration(unpinned, candidate)
+    raise bad_input(
+        f"`{decision.model.name}` has no variant here for the CPU EP to give the reference answers",
+        "list the model that the others were made from in the manifest, and put its files here",
+    )
 
 
 @dataclass(frozen=True)
@@ -148,7 +143,7 @@ class Leeway:
     more_spinning: bool = True
     ep_options: bool = True
     lossy: bool = False
-    smt: bool = False  # whether a core runs several threads, which the CPU's flags do not tell
+    smt: bool = False  # A core runs several threads, which the CPU's flags do not tell.
 
 
 def options_to_try(base: Configuration, leeway: Leeway, *, uses_cpu_ep: bool) -> Iterator[list[OptionCells]]:
@@ -162,7 +157,7 @@ def options_to_try(base: Configuration, leeway: Leeway, *, uses_cpu_ep: bool) ->
     if uses_cpu_ep or form.threads:
         counts = sorted({1, cpus // 4, cpus // 2, cpus} - {0, threads})
         settings.append([{_THREADS: str(n)} for n in counts if leeway.more_threads or n < threads])
-    if uses_cpu_ep and threads > 1:  # one thread has no pool to spin
+    if uses_cpu_ep and threads > 1:  # One thread has no pool to spin.
         fully = {_SPIN: "1", _SPIN_FOR: "-1", _STOP_SPINNING: "0"}
         settings.append([{_STOP_SPINNING: "1"}, {_SPIN: "0"}] + [fully] * leeway.more_spinning)
     if uses_cpu_ep:
@@ -170,11 +165,8 @@ def options_to_try(base: Configuration, leeway: Leeway, *, uses_cpu_ep: bool) ->
     features = {*facts.get("host.cpu_flags", ()), *["smt"] * leeway.smt}
     for tunable in form.tune if leeway.ep_options else ():
         usable = not tunable.needs or features.intersection(tunable.needs)
-        if (
-            usable
-            and tunable.device_type in (None, target.device.type)
-            and (leeway.lossy or not tunable.lossy)
-        ):
+        allowed = leeway.lossy or not tunable.lossy
+        if usable and allowed and tunable.device_type in (None, target.device.type):
             option, values = form.options.get(tunable.option), tunable.values
             if option is not None and option.type == "boolean":
                 values = tuple(ep.booleans[fold(value) != "true"] for value in values)

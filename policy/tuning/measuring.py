@@ -1,210 +1,234 @@
-"""Times one plan, in a child process.
+"""Child processes make these calls, each on a trial of one plan: they run it on a workload, and time it.
 
-A variant with sub-models runs each of them once, on inputs of its own, and that counts as one run.
+A variant with sub-models runs each of them once, and that counts as one run. The parent judges the answers,
+since comparing would disturb the heap that is being measured.
 """
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from ..building.plans import Built, build
+from ..engine.errors import InputError, bad_input
 from ..engine.plan import Plan
-from ..ort.library import brief, require
-from ..ort.options import ep_devices, writing_nothing
-from ..ort.session import PlanError
+from ..ort.library import require
+from ..ort.options import ep_devices
 from ..trials.child import give_way
-from ..trials.compare import arrays
-from ..trials.inputs import fitted
+from ..trials.compare import Agreement, compare, is_telling, worst
+from ..trials.inputs import BadFeedError
+from ..trials.samples import split
+from ..trials.trial import RunError, Trial, outputs_of, run_session
 from ..trials.verdict import Outputs
-
-Sessions = Mapping[str, Any]  # by role
-Feeds = Mapping[str, Mapping[str, Any]]  # by role, then by input
+from .workload import Inputs, MadeUpInputs, Sessions, joined
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 10_000
-_TIME_SLICES = 10  # of a measurement, between which the others of its round have the machine
-_MOST_WARM_UPS, _GROWTH = 3, 1.02  # after the first run, while the process's memory grows by this much
-_IDLE_CHECK, _MOST_IDLE_CHECKS = 0.005, 40  # seconds, for which a process is watched to see whether it rests
-_REBUILDS = 2  # the first of them may prepare the model, which a program pays for only once
-
-
-class RunError(PlanError):
-    """The sessions were built, and did not run."""
-
-
-class Inputs(NamedTuple):
-    """The inputs of one run, and how many of a program's runs they stand for."""
-
-    feeds: Feeds
-    weight: float = 1
-    captured: bool = False  # they are given as the program gave them
-
-
-class Pace(NamedTuple):
-    """Says what a program does between its runs."""
-
-    pause: float = 0  # seconds after each
-    builds: float = 0  # how many sessions it builds for each
+_TIME_SLICES = 10  # Between them, the other measurements of a round have the machine.
+_MOST_WARM_UPS, _GROWTH = 3, 1.02
+_IDLE_CHECK_SECONDS, _MOST_IDLE_CHECKS = 0.005, 40
+_REBUILDS = 2  # The first may prepare the model, which a program pays for only once.
+_HOW = "describe the inputs with `--shape` and `--value`, or give real ones with `--inputs`"
 
 
 class Answers(NamedTuple):
-    """The outputs for one set of inputs. An EP that replays a graph may go wrong only after its first run."""
+    """Holds two answers to the same inputs. An EP that replays a graph may go wrong only after the first."""
 
     first: Outputs
     last: Outputs
 
 
 @dataclass(frozen=True)
+class Reference:
+    """Holds what the first variant was given on the CPU EP, and what it answered.
+
+    Attributes:
+        stored: How far the answers are from the outputs that the samples hold.
+        seconds: How long it takes to run all the inputs once.
+        tensors: The inputs and outputs that are plain arrays, which a sample can hold.
+        guessed: The inputs of which a free dimension was made 1, with their shapes.
+    """
+
+    inputs: Sequence[Inputs]
+    answers: Sequence[Answers]
+    stored: Agreement
+    seconds: float
+    tensors: frozenset[str]
+    guessed: Mapping[str, tuple[int, ...]]
+    peak_memory: int
+
+
+@dataclass(frozen=True)
 class Timing:
-    """Times are in seconds. `latency` and `cpu` are of one run, averaged over the inputs by weight."""
+    """Times are in seconds. `latency` and `cpu` are those of one run, averaged over the inputs by weight."""
 
     creation: float
     latency: float
-    cpu: float  # of the whole process, the pause after the run included
+    cpu: float  # The whole process counts, through the pause after the run.
     latencies: tuple[float, ...]
     peak_memory: int
     node_share: float | None
 
 
-def time_plan(
-    plan: Plan, inputs: Sequence[Inputs], seconds: float, pace: Pace
-) -> tuple[Timing, list[Answers]]:
-    """Build, warm up, and run for about that long. Raises BadFeedError, RunError and PlanError."""
-    require()  # loading libraries is no part of creating a session
-    for provider in plan.providers:
-        ep_devices(provider)
+class _Seconds(NamedTuple):
+    wall: float
+    cpu: float
+
+
+def run_reference(plan: Plan, given: Sequence[Inputs] | MadeUpInputs) -> Reference | InputError:
+    """Run each set of inputs twice. Return an InputError if they are to blame, and else raise PlanError."""
+    sessions, file = Trial(plan).built.sessions, None
+    inputs, firsts, stored = [], [], []
+    try:
+        for each in [given.make(plan, sessions)] if isinstance(given, MadeUpInputs) else given:
+            file = each.file
+            taken, outputs = _without_outputs(sessions, each) if file else (each, {})
+            inputs.append(taken)
+            firsts.append(_reference_answer(sessions, taken))
+            stored.append(compare(firsts[-1], outputs))
+    except BadFeedError as error:
+        how = _HOW if isinstance(given, MadeUpInputs) else None
+        return bad_input(str(error), error.help or how, file=file)
+    if not any(is_telling(output) for outputs in firsts for output in outputs.values()):
+        return bad_input("on the CPU EP the inputs give no output but NaN, infinity or empty arrays", _HOW)
     started = time.perf_counter()
-    built = _start(plan)
-    creation = time.perf_counter() - started
+    answers = [Answers(first, _answer(sessions, each)) for first, each in zip(firsts, inputs, strict=True)]
+    seconds = time.perf_counter() - started
+    types = {
+        role: {w.name: w.type for w in (*s.get_inputs(), *s.get_outputs())} for role, s in sessions.items()
+    }
+    tensors = frozenset(name for name, type in joined(sessions, types).items() if type.startswith("tensor("))
+    guessed = dict(given.guessed(sessions)) if isinstance(given, MadeUpInputs) else {}
+    return Reference(inputs, answers, worst(stored), seconds, tensors, guessed, peak_memory())
 
-    timers = [_Timer(built.sessions, each) for each in inputs]
-    _warm_up(timers)
-    _run_in_slices(timers, seconds, pace.pause)
-    memory, weights = peak_memory(), [each.weight for each in inputs]
-    latency = fmean([median(timer.latencies) for timer in timers], weights)
-    cpu = fmean([timer.cpu / len(timer.latencies) for timer in timers], weights)
-    answers = [Answers(timer.first, timer.outputs()) for timer in timers]
-    latencies, share = [each for timer in timers for each in timer.latencies], built.observed.share(plan)
 
-    added = added_cpu = 0.0
-    if pace.builds:
-        usual = median(timers[0].latencies)
-        del built, timers  # a device may have no room for two sessions
-        wall, spent = min(_time_rebuild(plan, inputs[0]) for _ in range(_REBUILDS))
-        added, added_cpu = (pace.builds * max(0, each - usual) for each in (wall, spent))
-    every = tuple(each + added for each in latencies)
-    return Timing(creation, latency + added, cpu + added_cpu, every, memory, share), answers
+def _without_outputs(sessions: Sessions, sample: Inputs) -> tuple[Inputs, Outputs]:
+    """Part a file's inputs from the expected outputs that it may hold beside them."""
+    parts = split(sessions, sample.values)
+    inputs = joined(sessions, {role: part.inputs for role, part in parts.items()})
+    outputs = joined(sessions, {role: part.outputs for role, part in parts.items()})
+    return sample._replace(values=inputs), outputs
+
+
+def _reference_answer(sessions: Sessions, inputs: Inputs) -> Outputs:
+    try:
+        return _answer(sessions, inputs)
+    except RunError as error:
+        tried = ", ".join(f"{name} {list(shape)}" for name, shape in inputs.shapes.items())
+        raise BadFeedError(f"the model refuses the inputs on the CPU EP ({tried}): {error}") from None
 
 
 def answer_twice(plan: Plan, inputs: Sequence[Inputs]) -> list[Answers]:
     """Run each set of inputs twice. Raises as `time_plan` does."""
-    sessions = sessions_of(plan)
-    return [Answers(_Timer(sessions, each).first, _Timer(sessions, each).first) for each in inputs]
+    sessions = Trial(plan).built.sessions
+    return [Answers(_answer(sessions, each), _answer(sessions, each)) for each in inputs]
 
 
-def sessions_of(plan: Plan) -> Sessions:
-    return build(writing_nothing(plan)).sessions
+def time_plan(
+    plan: Plan, inputs: Sequence[Inputs], seconds: float, pause: float, builds: float
+) -> tuple[Timing, list[Answers]]:
+    """Build as a real start does, warm up, and run for about that long. The rest is as in `Workload`.
+
+    Raises:
+        BadFeedError: The plan's variant takes other inputs.
+        RunError: Its sessions did not run.
+        PlanError: It gave no sessions.
+    """
+    require()  # Loading libraries is no part of creating a session.
+    for provider in plan.providers:
+        ep_devices(provider)
+    started = time.perf_counter()
+    built = Trial(plan, may_prepare=True).built
+    creation = time.perf_counter() - started
+
+    firsts = [_answer(built.sessions, each) for each in inputs]
+    runs = [partial(_run, built.sessions, each.feeds(built.sessions)) for each in inputs]
+    _warm_up(runs)
+    timed = _time_in_slices(runs, seconds, pause)
+    memory, share = peak_memory(), built.observed.share(plan)
+    answers = [Answers(one, _answer(built.sessions, each)) for one, each in zip(firsts, inputs, strict=True)]
+
+    medians = [median(run.wall for run in each) for each in timed]
+    added = added_cpu = 0.0
+    if builds:
+        del built, runs  # A device may have no room for two sessions.
+        rebuild = min(_time_rebuild(plan, inputs[0]) for _ in range(_REBUILDS))
+        added, added_cpu = (builds * max(0, each - medians[0]) for each in rebuild)
+    weights = [each.weight for each in inputs]
+    latency = added + fmean(medians, weights)
+    cpu = added_cpu + fmean([fmean(run.cpu for run in each) for each in timed], weights)
+    latencies = tuple(added + run.wall for each in timed for run in each)
+    return Timing(creation, latency, cpu, latencies, memory, share), answers
 
 
-def _start(plan: Plan) -> Built:
-    """Build as a real start does, with a prepared model. This process has a private cache."""
-    return build(replace(writing_nothing(plan), never_prepare=plan.never_prepare))
+def _answer(sessions: Sessions, inputs: Inputs) -> Outputs:
+    feeds = inputs.feeds(sessions)
+    return joined(sessions, {role: outputs_of(session, feeds[role]) for role, session in sessions.items()})
 
 
-def _time_rebuild(plan: Plan, inputs: Inputs) -> tuple[float, float]:
-    """Return the wall and CPU seconds of a new session and its first run, which is slower than the rest."""
-    give_way()
+def _run(sessions: Sessions, feeds: Mapping[str, Mapping[str, Any]]) -> None:
+    """Keep no output: it would pin the heap, and so hide the page faults that a program pays for."""
+    for role, session in sessions.items():
+        run_session(session, feeds[role])
+
+
+def _time(call: Callable[[], None], pause: float = 0) -> _Seconds:
     cpu, started = time.process_time(), time.perf_counter()
-    run_all(_start(plan).sessions, inputs.feeds)
-    return time.perf_counter() - started, time.process_time() - cpu
+    call()
+    wall = time.perf_counter() - started
+    if pause:
+        time.sleep(pause)
+    return _Seconds(wall, time.process_time() - cpu)
 
 
-class _Timer:
-    """Times the runs on one set of inputs. Making it does the first."""
+def _time_rebuild(plan: Plan, inputs: Inputs) -> _Seconds:
+    """Time a new session with its first run, which is slower than the rest."""
 
-    def __init__(self, sessions: Sessions, inputs: Inputs) -> None:
-        self._sessions, self._feeds = sessions, inputs.feeds
-        if not inputs.captured:  # an fp16 variant gets them in its own width
-            self._feeds = {role: fitted(s, inputs.feeds[role], convert=True) for role, s in sessions.items()}
-        self.run()
-        self.first = self.outputs()
-        self.latencies: list[float] = []
-        self.cpu = 0.0
+    def rebuild() -> None:
+        sessions = Trial(plan, may_prepare=True).built.sessions
+        _run(sessions, inputs.feeds(sessions))
 
-    def run(self) -> None:
-        # Outputs that are kept pin the heap, which would hide the page faults that a program pays for.
-        self._latest: list[list[Any]] = []
-        self._latest = run_all(self._sessions, self._feeds)
-
-    def time(self, pause: float) -> None:
-        cpu, started = time.process_time(), time.perf_counter()
-        self.run()
-        self.latencies.append(time.perf_counter() - started)
-        if pause:
-            time.sleep(pause)
-        self.cpu += time.process_time() - cpu
-
-    def outputs(self) -> Outputs:
-        return named_outputs(self._sessions, self._latest)
+    give_way()
+    return _time(rebuild)
 
 
-def _warm_up(timers: Sequence[_Timer]) -> None:
-    """An arena grows in the first few runs of each shape, and only then shows what it saves."""
+def _warm_up(runs: Sequence[Callable[[], None]]) -> None:
+    """Run while the memory grows. An arena does so for a few runs, and only then shows what it saves."""
     for _ in range(_MOST_WARM_UPS):
         before = peak_memory()
-        for timer in timers:
-            timer.run()
+        for run in runs:
+            run()
         if peak_memory() < _GROWTH * before:
             return
 
 
-def _run_in_slices(timers: Sequence[_Timer], seconds: float, pause: float) -> None:
+def _time_in_slices(runs: Sequence[Callable[[], None]], seconds: float, pause: float) -> list[list[_Seconds]]:
+    """Make the runs in turn, and return the times of each."""
+    timed: list[list[_Seconds]] = [[] for _ in runs]
     spent = slice_ends = 0.0
-    for count, timer in enumerate(cycle(timers), 1):
+    for count, (run, own) in enumerate(cycle(zip(runs, timed, strict=True)), 1):
         if spent >= slice_ends:
             _wait_until_idle()
             give_way()
             slice_ends = spent + seconds / _TIME_SLICES
-        started = time.perf_counter()
-        timer.time(pause)
-        spent += time.perf_counter() - started
+        own.append(_time(run, pause))
+        spent += own[-1].wall + pause
         enough = count >= _MOST_RUNS or (count >= _FEWEST_RUNS and spent >= seconds)
-        if enough and timer is timers[-1]:
-            return
+        if enough and own is timed[-1]:
+            break
+    return timed
 
 
 def _wait_until_idle() -> None:
     """Threads that still spin would take their time from the next slice, which is another's."""
     for _ in range(_MOST_IDLE_CHECKS):
-        cpu = time.process_time()
-        time.sleep(_IDLE_CHECK)
-        if time.process_time() - cpu < _IDLE_CHECK / 5:
+        if _time(lambda: None, _IDLE_CHECK_SECONDS).cpu < _IDLE_CHECK_SECONDS / 5:
             return
-
-
-def run_all(sessions: Sessions, feeds: Feeds) -> list[list[Any]]:
-    try:
-        return [session.run(None, feeds[role]) for role, session in sessions.items()]
-    except Exception as error:
-        raise RunError(brief(error)) from error
-
-
-def named_outputs(sessions: Sessions, results: Sequence[list[Any]]) -> Outputs:
-    outputs: dict[str, Any] = {}
-    for (role, session), values in zip(sessions.items(), results, strict=True):
-        for wire, value in zip(session.get_outputs(), values, strict=True):
-            outputs.update(arrays(qualified(sessions, role, wire.name), value))
-    return outputs
-
-
-def qualified(roles: Mapping[str, Any], role: str, name: str) -> str:
-    return f"{role}/{name}" if len(roles) > 1 else name
 
 
 def peak_memory() -> int:
@@ -213,7 +237,7 @@ def peak_memory() -> int:
         import psutil
 
         peak = int(psutil.Process().memory_info().peak_wset)
-    elif sys.platform == "linux":  # there, `getrusage` starts from the parent's peak
+    elif sys.platform == "linux":  # There, `getrusage` starts from the parent's peak.
         peak = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0]) * 1024
     else:
         import resource

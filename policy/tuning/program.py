@@ -1,4 +1,4 @@
-"""Tuning a program: run it once to see how it uses its models, tune each, and time it with the new rules.
+"""To tune a program, `tune` runs it once, tunes each model that it used, and times it with the new rules.
 
 The budget is shared out so: a third at most for the first run, up to a third of the rest for timing the whole
 program, and equal parts of what is then left for the models.
@@ -29,21 +29,19 @@ from ..programs import capture
 from ..programs.capture import Capture
 from ..programs.interpreters import check_command
 from ..storage.files import reason, save, writing
-from .commands import Ended, environment, require_check_passes, run, trial_rules
-from .comparing import FEWEST_ROUNDS, leads, ratio
 from .configurations import decide_again
-from .job import Job, no_room
-from .measuring import Pace
+from .job import Ended, Job, no_room, run
+from .judging import FEWEST_ROUNDS, leads, ratio
+from .model import TunedModel, measure_model
 from .report import DENIED, ProgramConclusion, ProgramTimes, ProgramTuning, Tuning
-from .tuner import TunedModel, measure_model
-from .workload import GivenInputs, Workload
+from .workload import Inputs, Workload
 
-_MOST_SAMPLES = 4  # of one model; each stands for the calls of a range of shapes
-_SHORTEST_PAUSE = 1e-4  # seconds; no thread falls asleep sooner
-_LONGEST_PAUSE = 0.1  # and none spins longer, so a longer pause would only slow the search
-_ALLOWED_SLOWDOWN = 10  # with `--timeout`, how many times its first time a program may take
-_STDERR = 2  # where the program prints, since stdout is for the report
-_MARGIN = 1.2  # on the time that a run of the program is expected to take
+_MOST_SAMPLES = 4  # Each of a model's samples stands for the calls of a range of shapes.
+_SHORTEST_PAUSE = 1e-4  # No thread falls asleep in fewer seconds.
+_LONGEST_PAUSE = 0.1  # None spins for longer, so a longer pause would only slow the search.
+_ALLOWED_SLOWDOWN = 10  # Beyond `--timeout`, a program may take this many times as long as at first.
+_STDERR = 2  # The program prints there, since stdout is for the report.
+_MARGIN = 1.2  # A run of the program is expected to take this many times as long as the first.
 
 
 class _Use(NamedTuple):
@@ -63,14 +61,14 @@ class _Comparison(NamedTuple):
 def tune_program(
     command: Sequence[str], policy: Policy, job: Job, pause: float | None, keep_samples: Path | None
 ) -> ProgramTuning:
-    """`pause` replaces the program's own. Raises InputError before any table is changed."""
+    """Tune it with this `pause`, or else with its own. Raises InputError before any table is changed."""
     job.folder.read()
-    job.check_folder()
+    job.require_writable()
     if keep_samples is not None:
         with writing(keep_samples):
             keep_samples.mkdir(parents=True, exist_ok=True)
     warnings = list(check_command(command))
-    require_check_passes(job)
+    job.require_check_passes()
     first, uses = _capture(command, job, pause)
     if first.status:
         warnings.append(
@@ -79,7 +77,7 @@ def tune_program(
 
     runs = 0 if first.status is None else 2 * FEWEST_ROUNDS
     if runs * _MARGIN * first.wall > job.seconds_left() / 3:
-        runs = 1  # which shows that it still works
+        runs = 1  # That shows that it still works.
     searching = job.within(job.seconds_left() - runs * _MARGIN * first.wall)
     tuned = _tune_models(uses, policy, searching, warnings)
     if keep_samples is not None:
@@ -108,8 +106,8 @@ def _capture(command: Sequence[str], job: Job, pause: float | None) -> tuple[End
         capture.prepare(folder := job.scratch / "inputs")
     except OSError as error:
         raise no_room(reason(error)) from None
-    job.progress("")  # the terminal is the program's
-    env = environment(job, command) | {capture.VARIABLE: str(folder)}
+    job.progress("")  # The terminal is the program's.
+    env = job.environment(command) | {capture.VARIABLE: str(folder)}
     ended = run(command, env, job.seconds_left() / 3, _STDERR, attended=True)
     if why := capture.trouble(folder):
         raise no_room(why)
@@ -144,11 +142,15 @@ def _uses(captures: Sequence[Capture], pause: float | None) -> Iterator[_Use]:
     has_company = sum(any(each.calls for each in group) for group in by_content.values()) > 1
     for group in by_content.values():
         busiest = max(group, key=lambda each: sum(call.seconds for call in each.calls))
-        pace = _pace(group) if pause is None else _pace(group)._replace(pause=pause)
-        yield _Use(busiest, Workload(_samples(group), pace, overlaps, has_company))
+        later = [call for each in group for call in each.calls if math.isfinite(call.pause)]
+        idle = min(median([call.pause for call in later] or [math.inf]), _LONGEST_PAUSE)
+        idle = idle if idle >= _SHORTEST_PAUSE else 0
+        builds = fmean([call.builds for call in later] or [0])
+        workload = Workload(_samples(group), idle if pause is None else pause, builds, overlaps, has_company)
+        yield _Use(busiest, workload)
 
 
-def _samples(captures: Sequence[Capture]) -> list[GivenInputs]:
+def _samples(captures: Sequence[Capture]) -> list[Inputs]:
     """Choose a few of a model's inputs, weighted so that their times add up to those of all its calls."""
     seconds: dict[str, list[float]] = defaultdict(list)
     sources: dict[str, Capture] = {}
@@ -164,15 +166,8 @@ def _samples(captures: Sequence[Capture]) -> list[GivenInputs]:
         total = {shapes: median(seconds[shapes]) * len(seconds[shapes]) for shapes in alike}
         chosen = max(alike, key=total.__getitem__)
         weight = sum(total.values()) / median(seconds[chosen])
-        samples.append(GivenInputs(sources[chosen].inputs(chosen), weight))
+        samples.append(Inputs(sources[chosen].inputs(chosen), "program", weight))
     return sorted(samples, key=lambda sample: -sample.weight)
-
-
-def _pace(captures: Sequence[Capture]) -> Pace:
-    later = [call for each in captures for call in each.calls if math.isfinite(call.pause)]
-    pause = median([call.pause for call in later] or [_LONGEST_PAUSE])
-    builds = fmean([call.builds for call in later] or [0])
-    return Pace(0 if pause < _SHORTEST_PAUSE else min(pause, _LONGEST_PAUSE), builds)
 
 
 def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[str]) -> list[TunedModel]:
@@ -187,9 +182,8 @@ def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[
             continue
         asked, sibling_of = _decide(busiest, policy, inventory, job)
         try:
-            tuned.append(
-                measure_model(asked, workload, job.within(job.seconds_left() / waiting), tuned, sibling_of)
-            )
+            share = job.within(job.seconds_left() / waiting)
+            tuned.append(measure_model(asked, workload, share, tuned, sibling_of))
         except Error as error:
             why = error.diagnostics[0].message if isinstance(error, InputError) else "nothing is eligible"
             warnings.append(f"`{name}` is not tuned: {why}")
@@ -233,15 +227,13 @@ def _save_samples(root: Path, models: Sequence[TunedModel]) -> Iterator[str]:
         folders.append(name.lower())
         folder = root / (f"{name}-{twins + 1}" if twins else name)
         for inputs, answers in zip(reference.inputs, reference.answers, strict=True):
-            (feed,) = inputs.feeds.values()
-            if not reference.tensors.issuperset(feed):
+            if not reference.tensors.issuperset(inputs.values):
                 yield f"no sample of `{name}` is kept: an `.npz` file holds only its plain arrays"
                 break
-            outputs = {
-                k: v for k, v in answers.first.items() if k in reference.tensors and not model.judge.random
-            }
+            outputs = {} if model.judge.random else answers.first
+            arrays = {k: v for k, v in {**outputs, **inputs.values}.items() if k in reference.tensors}
             path = next(path for number in count(1) if not (path := folder / f"{number}.npz").exists())
-            save(path, _npz(outputs | dict(feed)))
+            save(path, _npz(arrays))
 
 
 def _npz(arrays: Mapping[str, Any]) -> bytes:
@@ -262,33 +254,32 @@ def _npz(arrays: Mapping[str, Any]) -> bytes:
 def _time_with_new_rules(
     command: Sequence[str], job: Job, tuned: Sequence[TunedModel], first: Ended
 ) -> _Comparison:
-    with trial_rules(job) as rules:
-        with rules.editing(write=True) as tables:
-            models = [each.record(tables, written=False) for each in tuned]
-        if not any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models):
-            return _Comparison("no_gain", "the program gains nothing: no model has a better configuration")
-        if first.status is None:
-            return _not_timed("it was stopped, by Ctrl+C or after a third of the `--budget`")
-        try:
-            environments = environment(job, command), environment(job, command, rules)
-        except InputError as error:  # as when only signed bundles may load
-            return _not_timed(error.diagnostics[0].message)
+    with (rules := job.trial_folder()).editing(write=True) as tables:
+        models = [each.record(tables, written=False) for each in tuned]
+    if not any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models):
+        return _Comparison("no_gain", "the program gains nothing: no model has a better configuration")
+    if first.status is None:
+        return _not_timed("it was stopped, by Ctrl+C or after a third of the `--budget`")
+    try:
+        environments = job.environment(command), job.environment(command, rules)
+    except InputError as error:  # Perhaps only signed bundles may load.
+        return _not_timed(error.diagnostics[0].message)
 
-        limit = job.method.timeout + _ALLOWED_SLOWDOWN * first.wall
-        before, after = times = list[Ended](), list[Ended]()
-        for new in [True, False, False, True] * job.method.rounds:
-            expected = max((each.wall for each in times[new]), default=first.wall)
-            if len(times[new]) == job.method.rounds or expected > job.seconds_left():
-                break
-            job.progress(f"timing the whole program {'with' if new else 'without'} the new rules")
-            ended = run(command, environments[new], min(limit, job.seconds_left()))
-            if ended.status is None and ended.wall < limit:
-                break
-            if ended.status != first.status:
-                how = "did not end" if ended.status is None else f"exited with status {ended.status}"
-                failed = f"no table is changed: with the new rules the program {how}"
-                return _Comparison("program_failed", failed) if new else _not_timed(f"run again, it {how}")
-            times[new].append(ended)
+    limit = job.method.timeout + _ALLOWED_SLOWDOWN * first.wall
+    before, after = times = list[Ended](), list[Ended]()
+    for new in [True, False, False, True] * job.method.rounds:
+        expected = max((each.wall for each in times[new]), default=first.wall)
+        if len(times[new]) == job.method.rounds or expected > job.seconds_left():
+            break
+        job.progress(f"timing the whole program {'with' if new else 'without'} the new rules")
+        ended = run(command, environments[new], min(limit, job.seconds_left()))
+        if ended.status is None and ended.wall < limit:
+            break
+        if ended.status != first.status:
+            how = "did not end" if ended.status is None else f"exited with status {ended.status}"
+            failed = f"no table is changed: with the new rules the program {how}"
+            return _Comparison("program_failed", failed) if new else _not_timed(f"run again, it {how}")
+        times[new].append(ended)
     if (rounds := min(len(before), len(after))) < FEWEST_ROUNDS:
         return _not_timed(f"that needs a larger `--budget`{'; it works with the new rules' * bool(after)}")
     old, tried = (
@@ -304,7 +295,7 @@ def _not_timed(why: str) -> _Comparison:
 def _compare_times(
     before: ProgramTimes, after: ProgramTimes, job: Job, models: Sequence[Tuning]
 ) -> _Comparison:
-    by_cpu = job.method.goal == "cpu" and all(before.cpu)  # Windows does not count children's CPU time
+    by_cpu = job.method.goal == "cpu" and all(before.cpu)  # Windows does not count children's CPU time.
     old, new = (dict(enumerate(each.cpu if by_cpu else each.wall)) for each in (before, after))
     took = " with the new rules and ".join(map(_show_times, (after, before))) + " without"
     if leads(new, old):

@@ -1,4 +1,4 @@
-"""Turning what was measured into rows: what each is keyed on, and which ones a run adds and removes."""
+"""What was measured becomes rows. This module says what each tests, and which a run adds and removes."""
 
 from __future__ import annotations
 
@@ -18,16 +18,15 @@ from ..engine.kinds import Version, fold, show_boolean
 from ..engine.model import variant_facts_of
 from ..engine.plain import digest
 from ..engine.plan import GUARD_COMPARISONS, CandidateId
-from ..engine.policy import Decision, evaluation_of
+from ..engine.policy import Decision, evaluation_of, ruleset_of
 from ..engine.text import printable
 from ..language.tables import NOTE
 from ..language.vocabulary import Vocabulary
-from .comparing import cheapest_first
 from .configurations import Configuration, decide_again, id_of
-from .folder import sibling_note, with_tables
-from .judging import Winner, choose, figures_of, is_ahead
+from .folder import sibling_note
+from .judging import Winner, cheapest_first, choose, is_ahead
 from .report import DENIED, RUNNING, CandidateReport, Goal
-from .tables import Cells, EditableTable, Stamp, Tables, stamp_of
+from .tables import Cells, EditableTable, Stamp, Tables, stamp_of, with_tables
 
 # A hypervisor may call a CPU just `AMD EPYC`, and archspec just `x86_64_v4`. The newest of these that
 # it has, and the next that it lacks, still place it in a generation.
@@ -35,12 +34,12 @@ _GENERATIONS = (
     ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_int8"),
     ("asimd", "asimddp", "i8mm", "sme"),
 )
-_PLAIN = re.compile(r"[^=+\-@*$]")  # not a spreadsheet's formula, a wildcard or a reference
-_FORMULA = re.compile(r"[,;|][ \"]*(?=[=+\-@])")  # would start a cell, if opened with another separator
+_PLAIN = re.compile(r"[^=+\-@*$]")  # Such a cell is no spreadsheet's formula, wildcard or reference.
+_FORMULA = re.compile(r"[,;|][ \"]*(?=[=+\-@])")  # With another separator, a formula would start here.
 
 
 class RowKeys:
-    """The keys of rows: enough facts that it holds on machines like this one, and on no others.
+    """Gives each row its key: enough facts that it holds on machines like this one, and on no others.
 
     `extra` names more facts that speeds depend on, such as `context.workload`.
     """
@@ -136,7 +135,7 @@ class RowWriter:
 
     def _forget(self, table: EditableTable) -> None:
         """Remove what this kind of machine found earlier about the candidates that were now measured."""
-        parsed = table.rule(self.decision.policy).table
+        parsed = table.rule(ruleset_of(self.decision.policy)).table
         assert parsed is not None
         context = evaluation_of(self.decision).evaluator.context
         tried = [self._candidates[r.id].facts for r in self._reports.values() if r.status != "skipped"]
@@ -153,7 +152,7 @@ class RowWriter:
         for report in self._reports.values():
             if report.status in DENIED:
                 sound = [twin for twin in self._twins(report, self._keys.deny) if twin.status not in DENIED]
-                named = report.status in ("crashed", "broken")  # in their reasons already
+                named = report.status in ("crashed", "broken")  # Their reasons say so already.
                 reason = f"{report.reason}" if named else f"{report.status}: {report.reason}"
                 self._put(table, self._key(report, self._keys.deny, sound), {"deny": _inert(reason)})
 
@@ -165,17 +164,19 @@ class RowWriter:
         for report in self._reports.values():
             if report.backend is not None:
                 groups.setdefault(replace(report.id, backend=None), []).append(report)
-        winners = (
-            choose(next((report for report in running if report in group), None), group, self._goal)
-            for group in groups.values()
+        choices = (
+            choose(next((r for r in running if r in each), None), each, self._goal)
+            for each in groups.values()
         )
+        winners = {each.report.id: each for each in choices if each}
         settled, chosen = [], []
-        for winner in cheapest_first(filter(None, winners), lambda w: figures_of(w.report).costs(self._goal)):
-            key = self._keys.backend(self._candidates[winner.report.id])
-            if key not in settled and winner.report is not winner.incumbent:
-                self._put(table, key, {"backend": winner.report.backend or ""}, winner.evidence(self._goal))
-                chosen.append(winner.report)
-            settled.append(key)  # devices of one architecture share a row, and the fastest decides it
+        for best in cheapest_first((each.report for each in winners.values()), self._goal):
+            winner = winners[best.id]
+            key = self._keys.backend(self._candidates[best.id])
+            if key not in settled and best is not winner.incumbent:
+                self._put(table, key, {"backend": best.backend or ""}, winner.evidence(self._goal))
+                chosen.append(best)
+            settled.append(key)  # Devices of one architecture share a row, and the fastest decides it.
         return chosen
 
     def _put_winner(self, tables: Tables, winner: Winner, key: Cells) -> None:
@@ -188,7 +189,7 @@ class RowWriter:
         if key:
             self.prefer(tables, candidate, winner.evidence(self._goal), key)
         before = self.decision.plan
-        if guard and (key or before is None or before.ep != best.ep):  # a `deny` changes the EP too
+        if guard and (key or before is None or before.ep != best.ep):  # A `deny` changes the EP too.
             self._put(tables["options"], key or self._keys.prefer(candidate), guard)
 
     def _choose(self, running: Sequence[CandidateReport]) -> Winner | None:

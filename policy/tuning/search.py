@@ -1,4 +1,4 @@
-"""The search for the best configuration. It proposes steps and is told results, and has no clock.
+"""The search for the best configuration proposes steps and is told results. It has no clock.
 
 A machine's speed drifts, so configurations are compared only within a round, which measures each of them
 once. Clear losers drop out of later rounds. The phases come in the order of what they can gain, so that a
@@ -14,20 +14,32 @@ from itertools import accumulate
 from statistics import median
 
 from ..engine.catalog import CPU_EP
-from .comparing import CLEAR_LEAD, FEWEST_ROUNDS, SMALLEST_LEAD, Costs, cheapest_first, leads, ratio, ratios
 from .configurations import Configuration, Leeway, options_to_try
-from .job import Method
-from .judging import Entry, Finding, Judge, Measurement
+from .judging import (
+    CLEAR_LEAD,
+    FEWEST_ROUNDS,
+    SMALLEST_LEAD,
+    Costs,
+    Entry,
+    Finding,
+    Judge,
+    Measurement,
+    Method,
+    cheapest_first,
+    is_ahead,
+    ratio,
+    ratios,
+)
 from .report import RUNNING, CandidateReport
 
-_FINALISTS = 3  # candidates, whose options are searched
-_BEHIND = (2, CLEAR_LEAD, 1.1)  # times the leader's cost, at which one drops out after 1, 2 and more rounds
-_NO_BETTER = 1.1  # the same for an option after one round, against its candidate without it
-_WORTH_PROVING = 1.05  # a lead that gets further rounds if it is still within the noise
+_FINALISTS = 3  # The options of this many candidates are searched.
+_BEHIND = (2, CLEAR_LEAD, 1.1)  # At these times the leader's cost, one drops out after 1, 2 and more rounds.
+_NO_BETTER = 1.1  # An option drops out after one round at this many times its candidate's cost without it.
+_WORTH_PROVING = 1.05  # Such a lead gets further rounds if it is still within the noise.
 
 
 class Phase(StrEnum):
-    """The phases of a search, in order. The values are what a progress line says."""
+    """A search has these phases, in this order. The values are what a progress line says."""
 
     CANDIDATES = "comparing candidates"
     CHECK = "running the check"
@@ -45,9 +57,10 @@ class Step:
 
 
 class Search:
-    """A search among `candidates`, which are in the policy's order.
+    """Searches among `candidates`, which are in the policy's order.
 
-    `estimate` is how many seconds a measurement is taken to last until one has shown it.
+    `estimate` is how many seconds a measurement is taken to last until one has shown it. Afterwards,
+    `cut_short` tells whether more time would have led to more steps.
     """
 
     def __init__(
@@ -65,10 +78,10 @@ class Search:
             for each in candidates
         ]
         self._entries = {entry.configuration: entry for entry in self._bases}
-        self._retired: set[Entry] = set()  # for want of time
+        self._retired: set[Entry] = set()  # There is no time to measure these.
         self._round, self._seconds_left = 0, 0.0
         self._steps = self._phases()
-        self.cut_short = False  # whether more time would have led to more steps
+        self.cut_short = False
 
     def propose(self, seconds_left: float) -> Step | None:
         """Return the next step that fits into the time left, or None when the search is over."""
@@ -76,11 +89,12 @@ class Search:
         return next(self._steps, None)
 
     def tell(self, configuration: Configuration, result: Measurement | Finding) -> None:
-        """Take a measurement, or why it failed. One that is never told counts as out of time."""
-        if isinstance(result, Finding):
-            self._entries[configuration].failure = result
-        else:
-            self._entries[configuration].measurements[self._round] = result
+        """Take the result of the current step. One that is never told counts as out of time."""
+        entry = self._entries[configuration]
+        if isinstance(result, Measurement):
+            entry.measurements[self._round] = result
+        elif result.status != "skipped" or not entry.measurements:  # Lack of time undoes no earlier round.
+            entry.failure = result
 
     def tell_check(self, configuration: Configuration, result: Finding) -> None:
         self._entries[configuration].checked = result
@@ -125,9 +139,8 @@ class Search:
             if racing != self._affordable(racing, share=1 / 2):
                 racing = [entry for entry in racing if entry in self._decisive()]
             wanted = rounds if len(racing) > 1 else FEWEST_ROUNDS
-            if all(len(entry.measurements) >= wanted for entry in racing) or racing != self._affordable(
-                racing
-            ):
+            done = all(len(entry.measurements) >= wanted for entry in racing)
+            if done or racing != self._affordable(racing):
                 return
             yield from self._measure(phase, racing)
 
@@ -153,16 +166,15 @@ class Search:
             # The check passed without the loss.
             leeway = replace(self._leeway, lossy=False) if base.checked else self._leeway
             for values in options_to_try(base.configuration, leeway, uses_cpu_ep=uses_cpu_ep):
-                settings.append(
-                    [Entry(each, base) for each in map(base.configuration.varied, values) if each]
-                )
+                varied = filter(None, map(base.configuration.varied, values))
+                settings.append([Entry(each, base) for each in varied])
         self._enter(entry for setting in settings for entry in setting)
         return settings
 
     def _enter_combinations(self, settings: Sequence[Sequence[Entry]]) -> None:
         """Enter the options of one candidate that each gained, together."""
         gaining = self._racing(Phase.OPTIONS)
-        ranked = (cheapest_first((e for e in each if e in gaining), self._costs) for each in settings)
+        ranked = (cheapest_first((e for e in each if e in gaining), self._goal) for each in settings)
         best = [entries[0] for entries in ranked if entries]
         for base in self._bases:
             parts = [entry.configuration.options for entry in best if entry.base is base]
@@ -203,7 +215,7 @@ class Search:
             stays = status == "unjudged" and entry is incumbent
             return status == "ok" or stays or (self._may_check and judge.awaits_check(entry))
 
-        return cheapest_first(filter(may_win, self._entries.values()), self._costs)
+        return cheapest_first(filter(may_win, self._entries.values()), self._goal)
 
     def _decisive(self) -> list[Entry]:
         """Return the leader, and those that it must beat to win."""
@@ -215,12 +227,8 @@ class Search:
         if not self._contenders():
             return []
         leader, *rivals = self._decisive()
-        mine = self._costs(leader)
-        rivals = [
-            rival
-            for rival in rivals
-            if ratio(self._costs(rival), mine) > _WORTH_PROVING and not leads(mine, self._costs(rival))
-        ]
+        slower = (each for each in rivals if ratio(self._costs(each), self._costs(leader)) > _WORTH_PROVING)
+        rivals = [each for each in slower if not is_ahead(leader, each, self._goal)]
         return [leader, *rivals] if rivals and self._retired.isdisjoint([leader, *rivals]) else []
 
     def _racing(self, phase: Phase) -> list[Entry]:

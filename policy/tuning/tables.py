@@ -1,4 +1,7 @@
-"""Editing a table as text. What is not added or removed stays as its owner saved it."""
+"""A table is edited as text, so that what is not added or removed stays as its owner saved it.
+
+A policy can decide with such a table before it is saved.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,16 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 from ..engine.kinds import fold
 from ..engine.plain import digest
-from ..engine.policy import Policy, ruleset_of
-from ..engine.rules import Rule
+from ..engine.policy import Policy, context_of, ruleset_of
+from ..engine.rules import Rule, Ruleset
+from ..engine.table import Table
 from ..language.cached import builtin_catalog
 from ..language.documents import Report
 from ..language.option_tables import is_options_heading, table_parser
@@ -26,11 +32,12 @@ from .report import TableChange
 Cells = dict[str, str]
 """A row is its cells by column. A fact that it leaves out matches anything."""
 
+_SECTIONS = ("backends", "devices", "variants", "options")  # Rules of these can read a table.
 _STAMP = re.compile(r"ortpolicy tune (\d{4}-\d\d-\d\dT[\d:.]+Z) (\w{8})/(\w{8})/(\w{8})(?:/(\w{8}))?\b")
 
 
 class Stamp(NamedTuple):
-    """The start of a note, by which `tune` knows its own rows.
+    """A stamp is the start of a note, by which `tune` knows its own rows.
 
     It holds the time of the run, and hashes of the kind of machine, its software, what was asked, and the
     rest of the row.
@@ -40,7 +47,7 @@ class Stamp(NamedTuple):
     machine: str
     software: str
     job: str
-    content: str | None = None  # rows from earlier releases have none
+    content: str | None = None  # Rows from earlier releases have none.
 
     def on(self, row: Cells) -> Cells:
         """Return the row with this stamp at the start of its note."""
@@ -74,11 +81,11 @@ def _content(row: Cells) -> str:
 class _CsvRecord:
     cells: list[str]
     text: str
-    row: Cells | None = None  # None for the header, its repeats, and empty lines
+    row: Cells | None = None  # The header, its repeats and empty lines have none.
 
 
 class EditableTable:
-    """The text of the table of a rule in `section`. Making it raises InputError."""
+    """Holds the text of the table of a rule in `section`. Making it raises InputError."""
 
     def __init__(self, name: str, text: str, section: str) -> None:
         self.name, self.section = name, section
@@ -102,10 +109,9 @@ class EditableTable:
 
     @property
     def text(self) -> str:
-        *ended, last = (record.text for record in self._records)
-        return (
-            self._title + "".join(t if t.endswith(("\r", "\n")) else t + self._newline for t in ended) + last
-        )
+        *earlier, last = (record.text for record in self._records)
+        ended = (each if each.endswith(("\r", "\n")) else each + self._newline for each in earlier)
+        return "".join([self._title, *ended, last])
 
     def change(self, since: list[Cells] | None = None) -> TableChange:
         """Return what changed since it had those rows, or else since it was read."""
@@ -130,18 +136,14 @@ class EditableTable:
         cells = [row.get(column, self._filler(column)) for column in self._columns]
         self._records.append(_CsvRecord(cells, self._line(cells), row))
 
-    def rule(self, policy: Policy) -> Rule:
+    def rule(self, ruleset: Ruleset) -> Rule:
         """Return the rule that reads it, as the loader would make it. Raises InputError."""
-        report, ruleset = Report(), ruleset_of(policy)
-        parser = table_parser(
-            self.name, self.text, self.section, Vocabulary(ruleset.context, ruleset.catalog), report
-        )
-        effect = "options" if self.section == "options" else "table"
+        report, vocabulary = Report(), Vocabulary(ruleset.context, ruleset.catalog)
+        parser = table_parser(self.name, self.text, self.section, vocabulary, report)
         table = parser.table()
         report.raise_any()
-        return Rule(
-            f"tuned-{self.section}", self.name, 1, effect, table=table, row_settings=parser.row_settings
-        )
+        id, effect = f"tuned-{self.section}", "options" if self.section == "options" else "table"
+        return Rule(id, self.name, 1, effect, table=table, row_settings=parser.row_settings)
 
     def is_read_by(self, rule: Rule) -> bool:
         return rule.table is not None and os.path.realpath(rule.table.file) == os.path.realpath(self.name)
@@ -183,8 +185,45 @@ class EditableTable:
 
     def _line(self, cells: list[str]) -> str:
         line = io.StringIO()
-        csv.writer(line, delimiter=self._separator).writerow(cells)  # its own line end quotes CR and LF
+        csv.writer(line, delimiter=self._separator).writerow(cells)  # Its own line end quotes CR and LF.
         return line.getvalue().removesuffix("\r\n") + self._newline
 
 
-Tables = Mapping[str, EditableTable]  # by section
+Tables = Mapping[str, EditableTable]  # The keys are their sections.
+
+
+def with_tables(policy: Policy, tables: Tables) -> Policy:
+    """Let each table stand in for its file. One that no rule reads gets a rule, in front."""
+    ruleset = ruleset_of(policy)
+    for section, table in tables.items():
+        if any(map(table.is_read_by, ruleset.rules)):
+            ruleset = _changing_tables(ruleset, partial(_reading, table, table.rule(ruleset)))
+        else:
+            first: dict[str, Any] = {section: (table.rule(ruleset), *getattr(ruleset, section))}
+            ruleset = replace(ruleset, **first)
+    return Policy(ruleset, context_of(policy))
+
+
+def without_rows_of(machine: str, policy: Policy) -> Policy:
+    """Take out all that `tune` has found on this kind of machine, in whichever table it now stands."""
+    return Policy(_changing_tables(ruleset_of(policy), partial(_without, machine)), context_of(policy))
+
+
+def _changing_tables(ruleset: Ruleset, change: Callable[[Rule], Rule]) -> Ruleset:
+    sections: dict[str, Any] = {name: tuple(map(change, getattr(ruleset, name))) for name in _SECTIONS}
+    return replace(ruleset, **sections)
+
+
+def _reading(table: EditableTable, own: Rule, rule: Rule) -> Rule:
+    return replace(rule, table=own.table, row_settings=own.row_settings) if table.is_read_by(rule) else rule
+
+
+def _without(machine: str, rule: Rule) -> Rule:
+    if (table := rule.table) is None:
+        return rule
+    keep = [stamp is None or stamp.machine != machine for stamp in map(stamp_in, table.notes)]
+    columns = tuple(replace(each, cells=tuple(compress(each.cells, keep))) for each in table.columns)
+    by_row = table.effects, table.values, table.notes, table.lines
+    rest: list[Any] = [tuple(compress(each, keep)) for each in by_row]
+    settings = rule.row_settings and tuple(compress(rule.row_settings, keep))
+    return replace(rule, table=Table(table.file, columns, *rest), row_settings=settings)

@@ -4,21 +4,22 @@ import math
 import os
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from ortpolicy import InputError
+from ortpolicy.ort.options import writing_nothing
+from ortpolicy.trials import trial
+from ortpolicy.trials.reference import reference_plan
 from ortpolicy.tuning import bench, measuring
 from ortpolicy.tuning.bench import Bench
-from ortpolicy.tuning.configurations import find_references, list_candidates
+from ortpolicy.tuning.configurations import find_reference, list_candidates
 from ortpolicy.tuning.folder import TunedFolder
-from ortpolicy.tuning.job import Job, Method
-from ortpolicy.tuning.judging import Entry, Finding, Judge
-from ortpolicy.tuning.measuring import Pace
-from ortpolicy.tuning.workload import GivenInputs, MadeUpInputs, Workload, shapes_of
+from ortpolicy.tuning.job import Job
+from ortpolicy.tuning.judging import Entry, Finding, Judge, Method
+from ortpolicy.tuning.workload import Inputs, MadeUpInputs, Workload
 from standin import AMD, Fault, gpu, host_cpu
 from support import decide_here, onnx_file, write
 from tuning_support import ARENA, SETTLED, THREADS, rows, site, slow, statuses, tune
@@ -71,15 +72,15 @@ def no_children(monkeypatch):
     monkeypatch.setattr(bench, "in_child", lambda *call, **_limits: Here(*call).result())
 
 
-def set_up(decision, inputs=None, pace=None, budget=math.inf, **method):
+def set_up(decision, inputs=None, builds=0, budget=math.inf, **method):
     job = Job(Method(seconds=0, **method), TunedFolder(Path()), [], {}, time.monotonic() + budget, Path.cwd())
-    return Bench(find_references(decision), Workload(inputs or MadeUpInputs(), pace or Pace()), job)
+    return Bench(find_reference(decision), Workload(inputs or MadeUpInputs(), builds=builds), job)
 
 
 def one_round(decision, *details, **method):
     """Each candidate's status after one measurement."""
     candidates, measurer = list_candidates(decision), set_up(decision, *details, **method)
-    judge, results = Judge(next(iter(find_references(decision).values()))), measurer.measure(candidates)
+    judge, results = Judge(find_reference(decision)), measurer.measure(candidates)
     entries = (
         Entry(each, failure=result)
         if isinstance(result := results[each], Finding)
@@ -110,8 +111,8 @@ def one_round(decision, *details, **method):
 def test_inputs_that_do_not_suit_the_model_are_refused(inputs, expected):
     if isinstance(inputs, dict):
         inputs = [
-            GivenInputs({"input_ids": IDS}, file=Path("ok.npz")),
-            GivenInputs(inputs, file=Path("bad.npz")),
+            Inputs({"input_ids": IDS}, "files", file=Path("ok.npz")),
+            Inputs(inputs, "files", file=Path("bad.npz")),
         ]
     with pytest.raises(InputError) as raised:
         set_up(decide_here(path=embedding()), inputs)
@@ -146,11 +147,11 @@ def test_variants_with_nan_are_wrong_with_another_shape_unjudged_and_with_other_
 def test_sub_models_are_run_together_each_on_its_own_inputs():
     files = [{"role": role, "path": str(onnx_file(f"{role}.onnx"))} for role in ("encode", "decode")]
     path = write("m.json", {"version": 1, "name": "m", "variants": [{"name": "split", "files": files}]})
-    given = GivenInputs(
-        {"x": np.ones(4, "float32"), "decode/x": np.full(4, 2, "float32")}, file=Path("in.npz")
+    given = Inputs(
+        {"x": np.ones(4, "float32"), "decode/x": np.full(4, 2, "float32")}, "files", file=Path("in.npz")
     )
     reference = set_up(decide_here(path=path), [given]).reference
-    assert shapes_of(reference.inputs[0].feeds) == {"encode/x": (4,), "decode/x": (4,)}
+    assert reference.inputs[0].shapes == {"encode/x": (4,), "decode/x": (4,)}
     assert {name: each[0] for name, each in reference.answers[0].first.items()} == {
         "encode/y": 1,
         "decode/y": 2,
@@ -159,9 +160,9 @@ def test_sub_models_are_run_together_each_on_its_own_inputs():
 
 @pytest.mark.usefixtures("no_children")
 def test_a_session_that_the_program_builds_again_counts_towards_each_run(monkeypatch):
-    decision, build = decide_here(), measuring.build
-    monkeypatch.setattr(measuring, "build", lambda plan: time.sleep(0.04) or build(plan))
-    (result,) = set_up(decision, None, Pace(builds=0.5)).measure(list_candidates(decision)).values()
+    decision, build = decide_here(), trial.build
+    monkeypatch.setattr(trial, "build", lambda *given: time.sleep(0.04) or build(*given))
+    (result,) = set_up(decision, builds=0.5).measure(list_candidates(decision)).values()
     assert result.timing.latency >= 0.015
 
 
@@ -199,7 +200,7 @@ def test_a_model_that_draws_random_numbers_is_timed_and_not_judged(stand_in):
 @pytest.mark.usefixtures("no_children")
 def test_those_on_the_cpu_run_side_by_side_if_memory_allows(stand_in, monkeypatch, free, sizes):
     decision = decide_here(stand_in(devices=[host_cpu(), gpu()]))
-    monkeypatch.setattr(bench.psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    monkeypatch.setattr(bench, "free_memory", lambda: free)
     assert [len(batch) for batch in set_up(decision)._batches(list_candidates(decision))] == sizes
 
 
@@ -207,7 +208,7 @@ def test_those_on_the_cpu_run_side_by_side_if_memory_allows(stand_in, monkeypatc
 def test_a_measurement_warms_up_while_its_memory_grows(monkeypatch, peaks, count):
     runs = []
     monkeypatch.setattr(measuring, "peak_memory", lambda: peaks[len(runs)])
-    measuring._warm_up([SimpleNamespace(run=lambda: runs.append(None))])
+    measuring._warm_up([lambda: runs.append(None)])
     assert len(runs) == count
 
 
@@ -234,8 +235,27 @@ def test_a_hung_ep_cannot_use_up_the_budget_and_is_not_denied_for_it(stand_in):
     report = tune("--budget", 20, "--device", "gpu", status=1)
     assert time.monotonic() - started < 20
     assert (statuses(report), rows()) == (["ok", "skipped"], [])
-    assert "not measured, since the budget left no time" in report["summary"]
-    assert any("the budget cut the search short" in warning for warning in report["warnings"])
+    assert "not measured, since it gave no answer in " in report["summary"]
+    assert "lower `--timeout` to deny it as hung" in report["summary"]
+
+
+@pytest.mark.slow
+@pytest.mark.isolated
+def test_an_ep_that_hangs_after_it_has_answered_is_denied_long_before_the_timeout(stand_in, monkeypatch):
+    monkeypatch.setattr(bench, "_STALL_SECONDS", 1)
+    decision = decide_here(stand_in(devices=[gpu(fault=Fault("hang_run", after=4))]))
+    assert one_round(decision, budget=300) == ["hung", "ok"]
+
+
+@pytest.mark.isolated
+@pytest.mark.usefixtures("no_children")
+def test_an_ep_is_held_against_the_reference_of_its_guard(stand_in, monkeypatch):
+    """The policy's own plan for the CPU EP may let int8 overflow, which would have a right EP denied."""
+    decision, built, build = decide_here(stand_in()), [], trial.build
+    monkeypatch.setattr(trial, "build", lambda plan, setup: built.append(plan) or build(plan, setup))
+    assert one_round(decision) == ["ok", "ok"]
+    assert built[-1].config["session.x64quantprecision"] == "1"
+    assert built[-1] == writing_nothing(reference_plan(decision.plan))
 
 
 @pytest.mark.slow

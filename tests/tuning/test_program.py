@@ -129,7 +129,7 @@ def test_sequences_maps_and_lists_are_given_as_the_program_gave_them_and_rebuild
 
     (model,) = report["models"]
     assert (model["outcome"], model["inputs"]["builds"]) == ("confirmed", 1)
-    assert model["inputs"]["shapes"] == {"parts": [3, 2], "words": [1], "x": [2]}
+    assert model["inputs"]["shapes"] == {"parts": [3, 2], "words": [], "x": [2]}
     assert "no sample of `odd` is kept" in report["warnings"][0]
 
 

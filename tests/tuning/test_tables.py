@@ -8,8 +8,7 @@ import pytest
 from ortpolicy import InputError, load_policy
 from ortpolicy.engine.policy import ruleset_of
 from ortpolicy.tuning import folder
-from ortpolicy.tuning.folder import TunedFolder, sibling_note
-from ortpolicy.tuning.merging import merge
+from ortpolicy.tuning.folder import TunedFolder, merge, sibling_note
 from ortpolicy.tuning.tables import EditableTable
 from support import machine, model, variant, write
 from tuning_support import XEON, record

@@ -1,4 +1,4 @@
-"""Tuning one model: search, write rows, and check what they do to the decision."""
+"""To tune one model, `tune` searches, writes rows, and checks what they do to the decision."""
 
 from __future__ import annotations
 
@@ -13,29 +13,27 @@ from ..engine.plan import CandidateId, candidate_id
 from ..engine.policy import Decision, evaluation_of
 from ..models.integrity import verify
 from ..sessions.outcomes import ApplyError
+from ..trials.compare import compare, worst
 from ..trials.samples import read_arrays
 from .bench import Bench
-from .commands import check, require_check_passes, trial_rules
-from .comparing import SMALLEST_LEAD, cheapest_first, ratio
 from .configurations import (
     Configuration,
     Leeway,
     decide_again,
-    find_references,
+    find_reference,
     id_of,
     in_force,
     list_candidates,
     without_pins,
 )
-from .folder import with_tables, without_rows_of
 from .job import Job
-from .judging import Finding, Judge, Winner, figures_of
-from .measuring import Pace
-from .report import CandidateReport, Conclusion, InputsReport, InputsSource, SampleReport, Tuning
+from .judging import SMALLEST_LEAD, Finding, Judge, Winner, cheapest_first, ratio
+from .measuring import Reference
+from .report import CandidateReport, Conclusion, InputsReport, SampleReport, Tuning
 from .rows import RowWriter, machine_kind
 from .search import Phase, Search
-from .tables import Tables
-from .workload import GivenInputs, MadeUpInputs, Reference, Workload, shapes_of
+from .tables import Tables, with_tables, without_rows_of
+from .workload import Inputs, MadeUpInputs, Workload
 
 
 def tune_model(
@@ -46,10 +44,10 @@ def tune_model(
     Raises InputError before any table is changed, and ApplyError if nothing is eligible.
     """
     if not files and made_up == MadeUpInputs():
-        files = list(map(Path, next(iter(find_references(asked).values())).variant.samples))
-    inputs = [GivenInputs(read_arrays(file), file=file) for file in files]
-    require_check_passes(job)
-    tuned = measure_model(asked, Workload(inputs or made_up, Pace(pause)), job)
+        files = list(map(Path, find_reference(asked).variant.samples))
+    inputs = [Inputs(read_arrays(file), "files", file=file) for file in files]
+    job.require_check_passes()
+    tuned = measure_model(asked, Workload(inputs or made_up, pause), job)
     with job.folder.editing(write=job.write) as tables:
         return tuned.record(tables, written=job.write)
 
@@ -71,22 +69,22 @@ def measure_model(
     if not (configurations := list_candidates(untuned)):
         raise ApplyError(untuned)
     rows = RowWriter(untuned, configurations, job.key, method.goal, sibling_of)
-    references = find_references(untuned)
-    first = next(iter(references.values()))
+    first = find_reference(untuned)
     job.progress(f"{asked.model.name}: running the reference")
-    bench = Bench(references, workload, job)
-    job.check_folder()
+    bench = Bench(first, workload, job)
+    job.require_writable()
     for each in configurations:
         if not each.obstacle(first):
-            verify(each.variant)  # no row may carry a hash that is not the file's
+            verify(each.variant)  # No row may carry a hash that is not the file's.
 
-    random = bench.reference.spread.is_noise(first.tolerance(method.tolerance))
+    spread = worst(compare(each.last, each.first) for each in bench.reference.answers)
+    random = spread.is_noise(first.tolerance(method.tolerance))
     judge = Judge(first, method.tolerance, random, bool(bench.reference.guessed))
     leeway = Leeway(
         more_threads=not workload.overlaps,
         more_spinning=method.goal == "latency"
-        and not (workload.pace.pause or workload.overlaps or workload.has_company),
-        ep_options=not random,  # they may change answers that nobody can check
+        and not (workload.pause or workload.overlaps or workload.has_company),
+        ep_options=not random,  # They may change answers that nobody can check.
         lossy=method.tolerance is not None,
         smt=psutil.cpu_count() != psutil.cpu_count(logical=False),
     )
@@ -102,17 +100,16 @@ def measure_model(
 
 
 def _check(configuration: Configuration, rows: RowWriter, earlier: Sequence[TunedModel], job: Job) -> Finding:
-    with trial_rules(job) as rules:
-        with rules.editing(write=True) as tables:
-            for model in earlier:
-                model.record(tables, written=False)
-            rows.prefer(tables, configuration.candidate, "it is being checked")
-        return check(job, rules, configuration.plan)
+    with (rules := job.trial_folder()).editing(write=True) as tables:
+        for model in earlier:
+            model.record(tables, written=False)
+        rows.prefer(tables, configuration.candidate, "it is being checked")
+    return job.check(rules, configuration.plan)
 
 
 @dataclass(frozen=True)
 class TunedModel:
-    """A model whose search is over. Its result can be recorded in any tables, on trial or for good."""
+    """Holds a model whose search is over. Its result can be recorded in any tables, on trial or for good."""
 
     asked: Decision
     workload: Workload
@@ -159,8 +156,7 @@ class TunedModel:
             summary = f"no row is written, since free dimensions were guessed to be 1 (`{flags}`)"
             return "shapes_guessed", f"{summary}; give the shapes that you use, or tune your program"
         if winner is None:
-            why = "was measured within the budget" if self.cut_short else "runs and answers rightly"
-            return "nothing_works", f"no candidate {why}"
+            return "nothing_works", "no candidate was seen to run and answer rightly"
         best, goal = winner.report, self.job.method.goal
         if (after := _taken(tuned, self.reports)) != best.id:
             skipped = next((r for r in self.reports if r.id == after and r.status == "skipped"), None)
@@ -179,10 +175,10 @@ class TunedModel:
         if own.status == "inexact":
             return "confirmed", f"{stays} stays: no candidate is within the tolerance"
         fit = [own, *(report for report in self.reports if report.status == "ok")]
-        best = cheapest_first(fit, lambda report: figures_of(report).costs(goal))[0]
+        best = cheapest_first(fit, goal)[0]
         if best is own:
             return "confirmed", f"{stays} is already the best that may win"
-        lead = 1 - ratio(figures_of(best).costs(goal), figures_of(own).costs(goal))
+        lead = 1 - ratio(best.costs(goal), own.costs(goal))
         why = "is within the noise"
         if lead >= SMALLEST_LEAD and self.cut_short:
             why = "was not proved in the time; raise `--budget`"
@@ -191,16 +187,15 @@ class TunedModel:
         return "within_noise", f"{stays} stays: the lead of {best.id} ({lead:.1%}) {why}"
 
     def _inputs(self) -> InputsReport:
-        given, (pause, builds) = self.workload.inputs, self.workload.pace
-        made_up = isinstance(given, MadeUpInputs)
-        files = [None] if isinstance(given, MadeUpInputs) else [each.file for each in given]
-        total = sum(each.weight for each in self.reference.inputs)
+        inputs, pause_ms = self.reference.inputs, round(self.workload.pause * 1000, 3)
+        total = sum(each.weight for each in inputs)
         first, *_ = samples = tuple(
-            SampleReport(str(file) if file else None, shapes_of(each.feeds), each.weight / total)
-            for file, each in zip(files, self.reference.inputs, strict=True)
+            SampleReport(str(each.file) if each.file else None, each.shapes, each.weight / total)
+            for each in inputs
         )
-        source: InputsSource = "made_up" if made_up else "files" if first.file else "program"
-        return InputsReport(first.file, first.shapes, source, samples, round(pause * 1000, 3), builds)
+        return InputsReport(
+            first.file, first.shapes, inputs[0].source, samples, pause_ms, self.workload.builds
+        )
 
     def _search_warnings(self) -> Iterator[str]:
         if isinstance(self.workload.inputs, MadeUpInputs):

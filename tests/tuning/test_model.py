@@ -7,8 +7,7 @@ import pytest
 
 import ortpolicy
 from ortpolicy.engine.plan import candidate_id
-from ortpolicy.tuning import tuner
-from ortpolicy.tuning.workload import run_reference
+from ortpolicy.tuning.measuring import run_reference
 from support import CPU, gpu, machine, npu, onnx_file, write
 from tuning_support import (
     QUICK,
@@ -36,8 +35,8 @@ def bench(monkeypatch):
         class Scripted:
             estimate = 0.0
 
-            def __init__(self, references, workload, _job):
-                self.reference = run_reference(next(iter(references.values())).plan, workload.inputs)
+            def __init__(self, first, workload, _job):
+                self.reference = run_reference(first.plan, workload.inputs)
 
             def measure(self, configurations):
                 return {each: as_result(self.script(each)) for each in configurations}
@@ -53,7 +52,7 @@ def bench(monkeypatch):
 
         site(rules=rules)
         inventory = machine(*devices, cache_root=str(Path("cache").absolute()), **host or {})
-        monkeypatch.setattr(tuner, "Bench", Scripted)
+        monkeypatch.setattr("ortpolicy.tuning.model.Bench", Scripted)
         monkeypatch.setattr("ortpolicy.api.inventories.discover", lambda *_, **__: inventory)
         return inventory
 

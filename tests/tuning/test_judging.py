@@ -1,10 +1,11 @@
 """What counts as a lead."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from ortpolicy.tuning.comparing import cheapest_first, leads, ratio
+from ortpolicy.tuning.judging import cheapest_first, leads, ratio
 
 
 def rounds(*costs, first=0):
@@ -45,4 +46,5 @@ def test_of_two_equals_one_leads_about_once_in_twenty(count):
 def test_a_late_entry_gains_nothing_from_a_machine_that_has_become_quicker():
     early, late = rounds(20, 20, 20, 10, 10), rounds(11, 11, first=3)
     assert ratio(late, early) == 1.1
-    assert cheapest_first([late, early], dict) == [early, late]
+    first, second = (SimpleNamespace(costs={"latency": each}.get) for each in (early, late))
+    assert cheapest_first([second, first], "latency") == [first, second]

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from ortpolicy import InputError
-from ortpolicy.tuning.folder import TunedFolder
-from ortpolicy.tuning.merging import merge
+from ortpolicy.tuning.folder import TunedFolder, merge
 from support import CPU, gpu, machine, schema_errors, write
 from tuning_support import RTX, THREADS, XEON, chosen, record, rows
 
