@@ -20,9 +20,9 @@ from typing import Any, Literal, cast
 
 from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.immutable import immutable
-from ..engine.inventory import Inventory
+from ..engine.inventory import Inventory, targets_of
 from ..engine.limits import AUDIT_INPUT_BYTES
-from ..engine.model import Model
+from ..engine.model import Model, variant_facts_of
 from ..engine.plain import from_plain, to_plain
 from ..engine.policy import Decision, Policy, ruleset_of
 from ..engine.redaction import redact_model, redact_ruleset
@@ -98,7 +98,7 @@ def remove_others(folder: Path, named: Container[str]) -> int:
 class Archive:
     """An archive makes past decisions again. It keeps the inputs that it read last, since hosts share many.
 
-    Its methods raise InputError. Call them, and read the result, within `distrusting`.
+    Its methods raise InputError. Make and read a decision within `distrusting`.
     """
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ class Archive:
 
     def file(self, folder: Path, inputs: InputHashes | None, variant: str | None) -> str | None:
         """Return the path of a variant's first file, or of the model's, unless that cannot be read."""
-        with suppress(Exception):  # A forged input can fail in any way.
+        with suppress(InputError, ValueError, IndexError):
             if inputs:
                 variants = self.model(folder, inputs).variants
                 return sys.intern(max(variants, key=lambda each: each.name == variant).files[0].path)
@@ -175,11 +175,18 @@ def _encode(role: str, value: object) -> _Encoded:
 
 
 def _parse(role: str, content: bytes) -> Any:
-    stored = from_plain(StoredInput, json.loads(content))
-    if stored.version != 1 or not is_dataclass(getattr(stored, role)):
-        raise ValueError(role)
-    held = getattr(stored, role)
-    return Policy(held) if role == "policy" else held
+    """Read a value, and work out its facts, since a forged one may fail only then."""
+    try:
+        stored = from_plain(StoredInput, json.loads(content))
+        if stored.version != 1 or not is_dataclass(held := getattr(stored, role)):
+            raise ValueError(role)
+        if role == "policy":
+            return Policy(held)
+        targets_of(held) if role == "inventory" else variant_facts_of(held)
+    except Exception as error:
+        help = f"it was forged, or written by a later release than {VERSION}"
+        raise bad_input(f"the stored {role} is not one that ortpolicy can read", help) from error
+    return held
 
 
 def _path(folder: Path, name: str) -> Path:

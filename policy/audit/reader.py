@@ -16,13 +16,11 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from ..engine.errors import InputError, bad_input
-from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import ep_key, fold
 from ..engine.limits import AUDIT_RECORD_BYTES
 from ..storage.files import open_regular, reading
 from .chain import Seal, bare, is_torn, seal_of
-from .inputs import Archive, distrusting
-from .records import Event, InputHashes, Record, timestamp
+from .records import Event, Record, timestamp
 from .writer import LOG_FILE
 
 _BATCH = 2**16  # A file is closed after so many bytes, since a fleet has very many.
@@ -209,22 +207,6 @@ def find(folders: Sequence[Path], query: Query, on_damage: OnDamage) -> Iterator
 def is_audit_folder(path: Path) -> bool:
     with reading(path):
         return path.is_dir() and any(LOG_FILE.fullmatch(file.name) for file in path.iterdir())
-
-
-def latest_inventories(folders: Sequence[Path], on_damage: OnDamage) -> Iterator[tuple[str, Inventory]]:
-    """Yield each host by name, with the inventory of its latest decision in any of the folders."""
-    latest: dict[str, tuple[Path, InputHashes, Record]] = {}
-    require_log(folders)
-    for folder in distinct(folders):
-        for _, record, _ in readable(folder, on_damage):
-            if record.inputs and (record.host not in latest or record.time >= latest[record.host][2].time):
-                latest[record.host] = folder, record.inputs, record
-    archive = Archive()
-    for host, (folder, inputs, record) in sorted(latest.items()):
-        with distrusting(record):
-            inventory = archive.inventory(folder, inputs)
-            targets_of(inventory)
-        yield host, inventory
 
 
 def ignore(_problem: object) -> None:

@@ -46,7 +46,7 @@ fleet_flags = together(
 def saved_fleet(inventories: Sequence[Path], models: Sequence[Path]) -> tuple[SavedInventories, SavedModels]:
     from ..fleet.saved_files import SavedInventories, SavedModels
 
-    hosts, saved = SavedInventories(inventories), SavedModels(models)
+    hosts, saved = SavedInventories(inventories), SavedModels(models, own_inventories=not inventories)
     if not (inventories or saved.audit_folders):
         raise bad_input("`--inventories` is missing", "only audit logs in `--models` name their own hosts")
     return hosts if inventories else SavedInventories(saved.audit_folders), saved

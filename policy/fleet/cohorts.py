@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil
@@ -86,6 +86,7 @@ class Fleet(ABC, Generic[R]):
     """A fleet has a result for each host and workload. It keeps one inventory for each cohort.
 
     A recorded request is decided on the hosts that made it, and on those of which the logs know nothing.
+    A host is in several cohorts if its programs saw different inventories, as with different wheels.
     """
 
     def __init__(self, workloads: Mapping[str, Workload]) -> None:
@@ -100,10 +101,10 @@ class Fleet(ABC, Generic[R]):
 
     @abstractmethod
     def class_of(self, inventory: Inventory) -> Hashable:
-        """Return a key that hosts share only if their results are equal. It is asked once for each host."""
+        """Return a key that hosts share only if their results are equal."""
 
     @abstractmethod
-    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterable[R]:
+    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterable[R]:
         """Return one result for each workload."""
 
     def shown_of(self, inventory: Inventory) -> Hashable:
@@ -118,14 +119,30 @@ class Fleet(ABC, Generic[R]):
                 placed = (replace(each, file=each.file or source) for each in error.diagnostics)
                 raise InputError(*placed) from None
 
-    def add(self, inventory: Inventory, source: str) -> Cohort[R]:
+    def add(self, inventory: Inventory, source: str) -> list[Cohort[R]]:
+        """Put a host in its cohorts, and return those."""
         self.hosts += 1
-        key = self.class_of(inventory)
-        if self._logged_hosts:  # A request may name devices and share out CPUs, which no key covers.
-            key = self.hosts
-        if (known := self._classes.get(key)) is None:
-            known = self._classes[key] = self._decide(inventory), {}
-        (results, cohorts), by_id = known, {device.id: device for device in inventory.devices}
+        label, host = self._label(inventory, source), fold(inventory.host.name or "")
+        if not self._logged_hosts:
+            return [self._join(self.class_of(inventory), inventory, self.workloads, source, label)]
+        seen: dict[int, tuple[Inventory, dict[str, Workload]]] = {}
+        for name, workload in self.workloads.items():
+            if workload.request is None or host in workload.hosts or host not in self._logged_hosts:
+                own = read() if (read := workload.hosts.get(host)) else inventory
+                seen.setdefault(id(own), (own, {}))[1][name] = workload
+        # A request may name devices and share out CPUs, which no class covers.
+        return [self._join(object(), *each, source, label) for each in seen.values()]
+
+    def _join(
+        self, key: Hashable, inventory: Inventory, workloads: Mapping[str, Workload], source: str, label: str
+    ) -> Cohort[R]:
+        if key not in self._classes:
+            found = (
+                self._results.setdefault(each, each)
+                for each in self.results_of(inventory, workloads.values())
+            )
+            self._classes[key] = dict(zip(workloads, found, strict=True)), {}
+        (results, cohorts), by_id = self._classes[key], {device.id: device for device in inventory.devices}
         devices = [by_id[each] for each in device_ids(inventory)]
         equipment = Equipment(inventory.host.os, tuple(map(device_name, devices)))
         if (cohort := cohorts.get(key := (equipment, self.shown_of(inventory)))) is None:
@@ -137,7 +154,7 @@ class Fleet(ABC, Generic[R]):
         cohort.least_memory = [
             least((a, b.memory)) for a, b in zip(cohort.least_memory, devices, strict=True)
         ]
-        cohort.hosts.append(self._label(inventory, source))
+        cohort.hosts.append(label)
         return cohort
 
     @property
@@ -161,22 +178,16 @@ class Fleet(ABC, Generic[R]):
             found.append(f"`host.name` and `host.bucket` are unknown for {hosts}: {some(nameless)}")
         return found
 
-    def _decide(self, inventory: Inventory) -> dict[str, R]:
-        host = fold(inventory.host.name or "")
-        own = {
-            name: each
-            for name, each in self.workloads.items()
-            if each.request is None or host in each.hosts or host not in self._logged_hosts
-        }
-        results = self.results_of(inventory, list(own.values()))
-        return {name: self._results.setdefault(each, each) for name, each in zip(own, results, strict=True)}
-
     def _label(self, inventory: Inventory, source: str) -> str:
         if not (name := (inventory.host.name or "").strip()):
             self._nameless.append(source)
             return source
         self._names[fold(name)] += 1
         return name if self._names[fold(name)] == 1 else f"{name} ({source})"
+
+
+def count_hosts(cohorts: Iterable[Cohort[Any]]) -> int:
+    return len({host for cohort in set(cohorts) for host in cohort.hosts})
 
 
 @lru_cache(maxsize=64)

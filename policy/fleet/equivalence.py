@@ -27,7 +27,7 @@ from ..engine.rules import EDITION, Order, Rule, Ruleset, Setting
 from ..engine.settings import session_kind
 from ..engine.table import Column
 from ..models.supply import with_variants
-from .scenarios import Scenario, first_file
+from .scenarios import PACKAGE, Scenario, first_file
 
 _Reading = Callable[[Facts], Hashable]
 
@@ -47,7 +47,7 @@ class Equivalence:
         assumed: Collection[str] = (),
     ) -> None:
         """`assumed` names the facts in which a host may differ from one policy to the next."""
-        if any(each.opens_file for each in scenarios):
+        if any(PACKAGE in each.given for each in scenarios):
             models = [*models, *(form for each in models for form in _as_supplied(each, policies))]
         value_matters = _ValueMatters(policies, models, assumed)
         self._views = [

@@ -6,17 +6,22 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from importlib.resources import files
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..engine.explain import headline, ranking_lines
+from ..engine.inventory import Inventory
 from ..engine.kinds import short_ep
 from ..engine.plan import DEFAULT_VARIANT
 from ..engine.policy import Decision, evaluation_of
 from ..engine.text import counted, printable, some
-from .cohorts import Cohort, Destination
+from .cohorts import Cohort, Destination, Equipment, Fleet, R, count_hosts, working_copy
+from .scenarios import Workload
+
+Outcome = TypeVar("Outcome", bound=Hashable)
 
 MOST_EXPLAINED = 5_000  # Each explained entry is decided again, and takes room in the page.
 MOST_LISTED = 1_000
@@ -34,7 +39,7 @@ class GridEntry(NamedTuple):
     after: Destination | None
     title: str
     details: Sequence[str]
-    decisions: Callable[[], Sequence[Decision]]  # They are the first host's; a change has two.
+    decide: Callable[[Inventory], Sequence[Decision]]  # A change has two decisions.
     condition: str = ""  # It names the callers, if it holds only for some.
 
     @property
@@ -47,14 +52,35 @@ class GridEntry(NamedTuple):
 
 
 def grid_page(
-    models: Iterable[str], rows: Mapping[str, Sequence[Sequence[GridEntry]]], around: Mapping[str, Any]
+    fleet: Fleet[R],
+    kind_of: Callable[[Cohort[R]], str],
+    outcomes_of: Callable[[Equipment, R], Iterable[Outcome]],
+    entry_of: Callable[[Workload, Outcome, list[Cohort[R]]], GridEntry],
+    around: Mapping[str, Any],
 ) -> str:
-    """Return the page. `around` holds the rest of what grid.js reads: headings, and a list or a table.
+    """Return the page, which a script builds from data. It only ever sets text, and may do nothing else.
 
-    The script builds the page from data, and only ever sets text; the page's policy allows nothing else.
+    Args:
+        fleet: Its workloads are the columns.
+        kind_of: Names a cohort's row.
+        outcomes_of: Says what a result comes to. The cohorts of a cell with an equal outcome share an entry.
+        entry_of: Makes that entry.
+        around: The rest of what grid.js reads: headings, and a list or a table.
     """
+    kinds: dict[str, list[Cohort[R]]] = defaultdict(list)
+    for cohort in fleet.cohorts:
+        kinds[kind_of(cohort)].append(cohort)
+
+    def cell(cohorts: list[Cohort[R]], name: str) -> list[GridEntry]:
+        alike = defaultdict(list)
+        for cohort in (each for each in cohorts if name in each.results):
+            for outcome in outcomes_of(cohort.equipment, cohort.results[name]):
+                alike[outcome].append(cohort)
+        return sorted((entry_of(fleet.workloads[name], *each) for each in alike.items()), key=_urgency)
+
+    rows = {kind: [cell(kinds[kind], name) for name in fleet.workloads] for kind in sorted(kinds)}
     page, style, script = (_asset(suffix) for suffix in ("html", "css", "js"))
-    data = _printable({"models": list(models), **around}) | _grid(rows)
+    data = _printable({"models": list(fleet.workloads), **around}) | _grid(rows)
     parts = {
         "policy": f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
         "style": style,
@@ -64,7 +90,7 @@ def grid_page(
     return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], page)
 
 
-def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
+def _grid(grid: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
     """A fleet repeats few lines very often, so entries hold positions in `texts`."""
     texts: dict[str, int] = {}
 
@@ -83,10 +109,10 @@ def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
             entry.cohorts[0].source,
         )
         details = numbered([*entry.details, f"hosts: {some(names, entry.hosts)}"])
-        rankings = [numbered(_ranking(each)) for each in entry.decisions()] if id(entry) in explained else []
+        decisions = entry.decide(working_copy(entry.cohorts[0])) if id(entry) in explained else []
+        rankings = [numbered(_ranking(each)) for each in decisions]
         return [entry.impact, entry.hosts, numbered(words), details, rankings]
 
-    grid = {name: [sorted(cell, key=_urgency) for cell in row] for name, row in sorted(rows.items())}
     entries = sorted((entry for row in grid.values() for cell in row for entry in cell), key=_urgency)
     explained = set(map(id, entries[:MOST_EXPLAINED]))
     columns = list(zip(*grid.values(), strict=True))
@@ -95,9 +121,7 @@ def _grid(rows: Mapping[str, Sequence[Sequence[GridEntry]]]) -> dict[str, Any]:
         "rows": [
             {
                 "name": printable(name),
-                "hosts": sum(
-                    len(each.hosts) for each in {c for cell in row for entry in cell for c in entry.cohorts}
-                ),
+                "hosts": count_hosts(each for cell in row for entry in cell for each in entry.cohorts),
                 "cells": [list(map(plain, cell)) for cell in row],
             }
             for name, row in sorted(grid.items(), key=lambda item: _worst(item[1]))

@@ -15,7 +15,7 @@ from ..engine.facts import DEVICE_TYPES, Fact, Facts
 from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import short_ep, show_size
 from ..engine.model import variant_facts_of
-from ..engine.policy import Decision, Policy, context_of, ruleset_of
+from ..engine.policy import Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
 from ..engine.text import columns, counted, printable, some
 from ..language.vocabulary import Vocabulary
@@ -92,7 +92,7 @@ class FleetUnderPolicy(Fleet[Assignment | None]):
     def class_of(self, inventory: Inventory) -> Hashable:
         return self._equivalence.key(inventory)
 
-    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Assignment | None]:
+    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterator[Assignment | None]:
         for workload in workloads:
             decision = workload.decide(self.policy, inventory)
             for each in variant_facts_of(decision.model):
@@ -176,12 +176,15 @@ def as_csv(report: FleetReport) -> bytes:
 
 
 def as_page(report: FleetReport, fleet: FleetUnderPolicy) -> str:
-    kinds: dict[str, list[Cohort[Assignment | None]]] = defaultdict(list)
-    for cohort in fleet.cohorts:
+    def kind_of(cohort: Cohort[Any]) -> str:
         group = zip(fleet.by, fleet.group(_facts_by_winner(working_copy(cohort))[None]), strict=True)
         title = _title({name: value for name, value in group if name.startswith("host.")})
-        kinds[f"{title}: {cohort.equipment}" if title else str(cohort.equipment)].append(cohort)
-    rows = {kind: list(_grid_row(fleet, cohorts)) for kind, cohorts in kinds.items()}
+        return f"{title}: {cohort.equipment}" if title else str(cohort.equipment)
+
+    def entry(workload: Workload, to: Destination | None, alike: list[Cohort[Any]]) -> GridEntry:
+        impact, title = (None, str(to)) if to else ("to_nothing", "nothing is eligible")
+        return GridEntry(alike, impact, to, to, title, (), lambda own: [workload.decide(fleet.policy, own)])
+
     listed = [
         [*(value or "" for value in row.group.values()), *_cells(row)] for row in report.rows[:MOST_LISTED]
     ]
@@ -194,23 +197,7 @@ def as_page(report: FleetReport, fleet: FleetUnderPolicy) -> str:
         "table": [[*report.by, *_HEADINGS], *listed],
         "leftOut": len(report.rows) - len(listed),
     }
-    return grid_page(fleet.workloads, rows, around)
-
-
-def _grid_row(fleet: FleetUnderPolicy, cohorts: list[Cohort[Assignment | None]]) -> Iterator[list[GridEntry]]:
-    def entry(workload: Workload, to: Destination | None, alike: list[Cohort[Any]]) -> GridEntry:
-        def decisions() -> list[Decision]:
-            return [workload.decide(fleet.policy, working_copy(alike[0]))]
-
-        impact, title = (None, str(to)) if to else ("to_nothing", "nothing is eligible")
-        return GridEntry(alike, impact, to, to, title, (), decisions)
-
-    for name, workload in fleet.workloads.items():
-        found = defaultdict(list)
-        for cohort in cohorts:
-            if name in cohort.results:
-                found[cohort.equipment.destination(cohort.results[name])].append(cohort)
-        yield [entry(workload, *each) for each in found.items()]
+    return grid_page(fleet, kind_of, lambda equipment, result: [equipment.destination(result)], entry, around)
 
 
 def _groupable(name: str, policy: Policy) -> tuple[str, Fact]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
-from ..audit.inputs import Archive, distrusting
-from ..audit.reader import distinct, is_audit_folder, latest_inventories, readable
+from ..audit.inputs import Archive
+from ..audit.reader import distinct, is_audit_folder, readable
+from ..audit.records import InputHashes, Record
 from ..engine.errors import InputError, bad_input
 from ..engine.inventory import Inventory
 from ..engine.kinds import fold, short_ep
-from ..engine.model import Model, as_opened, variant_facts_of
+from ..engine.model import Model, as_opened
 from ..engine.plain import digest, to_plain
 from ..engine.request import Caller, Request
 from ..engine.text import some
@@ -76,12 +78,12 @@ class SavedInventories:
         report.raise_any()
         if len(self._strays) == self.count:
             raise bad_input(f"no file is an inventory: {some([f'`{each}`' for each in self._strays])}", _SAVE)
-        if folders := list(self._audit_folders.values()):
-            host = None
-            for host, inventory in latest_inventories(folders, self._damaged.append):
-                yield f"the audit log of {host}", inventory
-            if host is None:
-                raise bad_input(f"the audit log in `{folders[0]}` records no decision")
+        archive, latest = Archive(), dict[str, tuple[str, Path, InputHashes]]()
+        for folder, inputs, record in _decisions(list(self._audit_folders.values()), self._damaged):
+            if record.time >= latest.get(record.host, [""])[0]:
+                latest[record.host] = record.time, folder, inputs
+        for host, (_, folder, inputs) in sorted(latest.items()):
+            yield f"the audit log of {host}", archive.inventory(folder, inputs)
 
     def _search(self, root: Path) -> bool:
         found = False
@@ -101,10 +103,11 @@ class SavedInventories:
 class SavedModels:
     """This reads every model under some folders, and every request that their audit logs record.
 
-    `workloads` holds them by name. Those that share a name are told apart by what differs.
+    `workloads` holds them by name. Those that share a name are told apart by what differs. With
+    `own_inventories`, a request keeps the inventory that it was last made on.
     """
 
-    def __init__(self, roots: Sequence[Path]) -> None:
+    def __init__(self, roots: Sequence[Path], *, own_inventories: bool = False) -> None:
         report, models, folders = Report(), dict[Path, Model](), []
         self._strays: list[str] = []
         for root in roots:
@@ -118,36 +121,42 @@ class SavedModels:
             self._strays += finder.strays
         self.audit_folders, self._damaged = distinct(folders), list[str]()
         found = [(Workload(model), {"path": str(path)}) for path, model in models.items()]
-        found += [(each, _particulars(each)) for each in self._recorded()]
+        found += [(each, _particulars(each)) for each in self._recorded(own_inventories)]
         self.workloads = dict(sorted(_named(found), key=itemgetter(0)))
 
     @property
     def warnings(self) -> list[str]:
         return _warnings(self._damaged, "request", self._strays, "models")
 
-    def _recorded(self) -> list[Workload]:
+    def _recorded(self, own_inventories: bool) -> list[Workload]:
         """Take each host's latest record of a request, since a `models` rule changes the stored model."""
-        archive, latest = Archive(), dict[tuple[str, str, str], str]()
+        archive, latest = Archive(), dict[tuple[str, str, str], tuple[str, Path, InputHashes]]()
         found: dict[tuple[str, str], tuple[Model, Request]] = {}
-        for folder in self.audit_folders:
-            for _, record, _ in readable(folder, self._damaged.append):
-                if record.inputs is None:
-                    continue
-                request = digest(to_plain(record.request))
-                if (key := (record.inputs.model, request)) not in found:
-                    with distrusting(record):
-                        variant_facts_of(model := archive.model(folder, record.inputs))
-                    found[key] = model, record.request
-                variants = as_opened(found[key][0]).variants
-                files = [(file.path, file.sha256) for variant in variants for file in variant.files]
-                latest[fold(record.host), request, repr([record.model, files])] = record.inputs.model
-        hosts = defaultdict(set)
-        for (host, request, _), stored in latest.items():
-            hosts[stored, request].add(host)
-        workloads = [Workload(*found[key], hosts[key]) for key in found if key in hosts]
-        if self.audit_folders and not workloads:
-            raise bad_input(f"the audit log in `{self.audit_folders[0]}` records no decision")
-        return workloads
+        for folder, inputs, record in _decisions(self.audit_folders, self._damaged):
+            request = digest(to_plain(record.request))
+            if (key := (inputs.model, request)) not in found:
+                found[key] = archive.model(folder, inputs), record.request
+            variants = as_opened(found[key][0]).variants
+            files = [(file.path, file.sha256) for variant in variants for file in variant.files]
+            made = fold(record.host), request, repr([record.model, files])
+            if record.time >= latest.get(made, [""])[0]:
+                latest[made] = record.time, folder, inputs
+        hosts: dict[tuple[str, str], dict[str, Callable[[], Inventory] | None]] = defaultdict(dict)
+        for (host, request, _), (_, folder, inputs) in latest.items():
+            read = partial(archive.inventory, folder, inputs) if own_inventories else None
+            hosts[inputs.model, request][host] = read
+        return [Workload(*found[key], hosts[key]) for key in found if key in hosts]
+
+
+def _decisions(folders: Sequence[Path], damaged: list[str]) -> Iterator[tuple[Path, InputHashes, Record]]:
+    """Yield the logs' decisions, and note the places of damaged lines. Logs without any are an error."""
+    is_empty = bool(folders)
+    for folder, record, _ in (found for each in folders for found in readable(each, damaged.append)):
+        if record.inputs:
+            is_empty = False
+            yield folder, record.inputs, record
+    if is_empty:
+        raise bad_input(f"the audit log in `{folders[0]}` records no decision")
 
 
 def _warnings(damaged: Sequence[str], lost: str, strays: Sequence[str], wanted: str) -> list[str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
+from operator import attrgetter
+from pathlib import Path
 
 from ..engine.conditions import reference
 from ..engine.errors import InputError
@@ -14,9 +16,11 @@ from ..engine.inventory import Inventory, targets_of
 from ..engine.kinds import Written, fold
 from ..engine.model import Model
 from ..engine.plain import to_plain
+from ..engine.plan import DEFAULT_VARIANT
 from ..engine.policy import Decision, Policy, context_of, evaluator_of, ruleset_of
 from ..engine.request import Request, read_context
 from ..engine.rules import Rule
+from ..models.file_names import identify
 from ..models.supply import decide_as_run
 
 PACKAGE, PROVIDERS = "caller.package", "caller.providers"
@@ -27,26 +31,24 @@ _SCRIPT = "__main__"  # This is the package of a program's own code.
 
 @dataclass(frozen=True)
 class Scenario:
-    """A scenario gives values to `context.*` and `caller.package`. An empty one passes neither.
-
-    With `opens_file`, the program opens the model's first file, and `models` rules give it any others.
-    """
+    """A scenario gives values to `context.*` and `caller.package`. An empty one passes neither."""
 
     given: Mapping[str, str] = field(default_factory=dict)
-    opens_file: bool = False
 
     def decide(self, policy: Policy, inventory: Inventory, model: Model) -> Decision:
-        caller = None
-        if PACKAGE in self.given:
-            # Unless the scenario names one, the program asks for every EP that is there, as many do.
-            every = dict.fromkeys(
-                each.ep for each in sorted(targets_of(inventory), key=lambda t: (t.type_rank, t.ep))
-            )
-            providers = [self.given[PROVIDERS]] if PROVIDERS in self.given else list(every)
-            caller = {"package": self.given[PACKAGE], "providers": providers}
-        if self.opens_file and (opened := first_file(model)):
-            return decide_as_run(policy, inventory, opened, context=self._context(policy), caller=caller)
-        return policy.decide(inventory, model, context=self._context(policy), caller=caller)
+        """A governed program opens the model's first file, and `models` rules give it any others."""
+        context = self._context(policy)
+        if PACKAGE not in self.given:
+            return policy.decide(inventory, model, context=context)
+        # Unless the scenario names one, the program asks for every EP that is there, as many do.
+        every = dict.fromkeys(
+            each.ep for each in sorted(targets_of(inventory), key=attrgetter("type_rank", "ep"))
+        )
+        providers = [self.given[PROVIDERS]] if PROVIDERS in self.given else list(every)
+        caller = {"package": self.given[PACKAGE], "providers": providers}
+        if opened := first_file(model):
+            return decide_as_run(policy, inventory, opened, context=context, caller=caller)
+        return policy.decide(inventory, model, context=context, caller=caller)
 
     def facts(self, policy: Policy) -> Facts:
         """Return the facts that `decide` would add to those of the target and the model."""
@@ -71,11 +73,15 @@ PLAIN = Scenario()
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """This is a model to decide. One from an audit log has a request, and the hosts that made it."""
+    """A workload is a model to decide. One from an audit log has a request, and the hosts that made it.
+
+    Each of those goes by its folded name. It reads the inventory that the request was made on, unless
+    the user gave the inventories.
+    """
 
     model: Model
     request: Request | None = None
-    hosts: Collection[str] = ()  # Their names are folded.
+    hosts: Mapping[str, Callable[[], Inventory] | None] = field(default_factory=dict)
 
     def decide(self, policy: Policy, inventory: Inventory, scenario: Scenario = PLAIN) -> Decision:
         if self.request is None:
@@ -85,8 +91,14 @@ class Workload:
 
 
 def first_file(model: Model) -> Model | None:
-    """Return a model as a program would open it, unless it is made of several files."""
-    return replace(model, variants=model.variants[:1]) if len(model.variants[0].files) == 1 else None
+    """Return a model as `run` would see it when a program opens it, unless it is made of several files."""
+    variant, name = model.variants[0], model.name
+    if len(variant.files) > 1:
+        return None
+    if (path := Path(variant.files[0].path)).stem == name:  # No manifest or folder has named it.
+        name, own = identify(path)
+        variant = replace(variant, name=own) if variant.name == DEFAULT_VARIANT else variant
+    return replace(model, name=name, variants=(variant,))
 
 
 def _known_context(policy: Policy, context: Mapping[str, object]) -> dict[str, str]:
@@ -112,9 +124,9 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
     read = {name for rule in rules for name in rule.facts()}
     keys = sorted({key for policy in policies for key in ruleset_of(policy).context} - set(fixed))
     axes = {CONTEXT + key: _other_values(key, policies) for key in keys if CONTEXT + key in read}
-    supplying = any(ruleset_of(policy).models for policy in policies)
     axes[PACKAGE] = sorted({package for rule in rules for package in _packages(rule)})
-    if supplying and _SCRIPT not in axes[PACKAGE]:  # Such rules act only for a governed program.
+    # `models` rules act only for a governed program.
+    if any(ruleset_of(policy).models for policy in policies) and _SCRIPT not in axes[PACKAGE]:
         axes[PACKAGE].insert(0, _SCRIPT)
     choices = [[{}, *({name: value} for value in values)] for name, values in axes.items() if values]
     if axes[PACKAGE]:
@@ -126,7 +138,7 @@ def scenarios(policies: Sequence[Policy], fixed: Collection[str]) -> tuple[list[
         tried = sorted(combined, key=len)
     else:
         tried = [{}, *(given for axis in choices for given in axis[1:])]
-    return [Scenario(given, supplying and PACKAGE in given) for given in tried], every
+    return list(map(Scenario, tried)), every
 
 
 def _other_values(name: str, policies: Sequence[Policy]) -> list[str]:

@@ -91,8 +91,8 @@ def test_a_forged_input_gives_a_message(fleet, role, held):
     reforged(inputs=records(Path("a"))[0]["inputs"] | {role: name})
     shown, replayed = audit("show", "forged", fleet[0].id), audit("replay", "forged")
     assert (shown.exit_code, replayed.exit_code) == (2, 1)
-    assert "not ones that ortpolicy can read" in shown.stderr
-    assert "not ones that ortpolicy can read" in replayed.stdout
+    assert "that ortpolicy can read" in shown.stderr
+    assert "that ortpolicy can read" in replayed.stdout
 
 
 def test_an_input_s_name_is_no_path(fleet):

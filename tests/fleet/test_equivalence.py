@@ -209,9 +209,9 @@ def checked(inventories, models, policies, assumed):
     for inventory in inventories:
         after = fleet.assumptions.apply(inventory)
         alone = {name: fleet.transitions(inventory, after, one) for name, one in workloads.items()}
-        assert fleet.add(inventory, "file").results == alone
+        assert fleet.add(inventory, "file")[0].results == alone
         places = list(reported.results_of(inventory, workloads.values()))
-        assert list(reported.add(inventory, "file").results.values()) == places
+        assert list(reported.add(inventory, "file")[0].results.values()) == places
     for cohort in fleet.cohorts[:2]:
         inventory = cohort.example
         for one, result in zip(workloads.values(), cohort.results.values(), strict=True):

@@ -78,6 +78,16 @@ def test_diff_agrees_with_replay(edit):
     assert bool(changed) == (edit != "nothing")
 
 
+def test_programs_with_different_wheels_on_one_host_are_each_decided_on_what_they_saw():
+    write("new.yaml", BASE + "options: [{id: t, session: {intra_op_num_threads: 1}}]\n" + EDITS["a deny"])
+    record_run(
+        load_policy("old.yaml"), support.machine(CPU, name="big"), support.model(name="ocr"), "logs/big"
+    )
+    found = printed("diff", "old.yaml", "new.yaml", "--models", "logs/big", "--html", "page.html")
+    moved = [change["models"] for change in found["changes"] if change["impact"] != "options"]
+    assert (moved, found["hosts"], found["changed_hosts"], found["pairs"]) == ([["u2net"]], 1, 1, 4)
+
+
 def test_an_edit_that_moves_only_governed_programs_shows_only_in_their_requests():
     write("new.yaml", BASE + EDITS["to the GPU"])
     write("models/m.json", support.model_data(name="tagger"))
@@ -156,6 +166,16 @@ def test_models_rules_show_as_in_replay_and_for_model_files_too(old, new, cause,
         assert (change["cause"]["rule"], change["cause"]["side"]) == cause
     rows = printed("report", "--policy", "new.yaml", "--models", "own", "--by", "model.variant")["rows"]
     assert {row["variant"] for row in rows if "big" in row["hosts"]} == {variant}
+
+
+def test_one_onnx_file_is_named_as_run_would_name_it():
+    path = support.onnx_file("minilm/onnx/model.onnx")
+    support.onnx_file("minilm/onnx/model_int8.onnx", ops=("Relu", "Relu"))
+    write(
+        "new.yaml", BASE + "models: [{id: b, when: {model.name: minilm}, variants_from: siblings}]\n" + OTHER
+    )
+    found = printed("diff", "old.yaml", "new.yaml", "--inventories", "logs/small", "--models", str(path))
+    assert [change["new"]["variant"] for change in found["changes"]] == ["int8"]
 
 
 def test_a_swap_of_variants_reads_the_same_in_diff_show_and_status():

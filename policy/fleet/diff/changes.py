@@ -6,12 +6,13 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal
 
 from ...engine.catalog import Ep
 from ...engine.plain import to_plain
 from ...engine.policy import ruleset_of
-from ..cohorts import Cohort, Destination, Equipment
+from ..cohorts import Cohort, Destination, Equipment, count_hosts
 from .causes import Cause, OptionChange
 from .comparison import IMPACTS, FleetComparison, Impact, Transition, Transitions
 from .sides import Sides
@@ -98,10 +99,10 @@ def summarise(fleet: FleetComparison, warnings: Iterable[str] = ()) -> Diff:
         Compared(side.source, side.policy.digest, ruleset_of(side.policy).revision)
         for side in (sides.old, sides.new)
     )
-    impacts, worst, changed_hosts = dict.fromkeys(IMPACTS, 0), dict.fromkeys(IMPACTS, 0), 0
+    impacts, worst, changed = dict.fromkeys(IMPACTS, 0), dict.fromkeys(IMPACTS, 0), []
     for cohort in fleet.cohorts:
         found = [{each.impact for _, each in result if each.impact} for result in cohort.results.values()]
-        changed_hosts += any(found) * len(cohort.hosts)
+        changed += [cohort] * any(found)
         for own in filter(None, found):
             worst[min(own, key=IMPACTS.index)] += len(cohort.hosts)
             for impact in own:
@@ -118,7 +119,7 @@ def summarise(fleet: FleetComparison, warnings: Iterable[str] = ()) -> Diff:
         models=len(fleet.workloads),
         pairs=fleet.pairs,
         changed=sum(worst.values()),
-        changed_hosts=changed_hosts,
+        changed_hosts=count_hosts(changed),
         impacts=impacts,
         worst=worst,
         changes=tuple(_grouped(fleet)),
@@ -150,7 +151,8 @@ def _against(own: Destination | None, other: Destination | None) -> Destination 
 
 def _grouped(fleet: FleetComparison) -> list[Change]:
     """Hosts with the same change of a model are joined, and then models with the same hosts."""
-    by_hosts: dict[tuple[int, Change, tuple[Cohort[Transitions], ...]], list[str]] = defaultdict(list)
+    by_hosts: dict[tuple[int, Change, tuple[str, ...]], list[str]] = defaultdict(list)
+    hosts_of = cache(lambda *cohorts: tuple(sorted(host for cohort in cohorts for host in cohort.hosts)))
     for model in fleet.workloads:
         by_change: dict[tuple[int, Change], list[Cohort[Transitions]]] = defaultdict(list)
         for cohort in fleet.cohorts:
@@ -158,10 +160,9 @@ def _grouped(fleet: FleetComparison) -> list[Change]:
                 if change := change_of(transition, cohort.equipment):
                     by_change[scenario, change].append(cohort)
         for key, alike in by_change.items():
-            by_hosts[*key, tuple(alike)].append(model)
+            by_hosts[*key, hosts_of(*alike)].append(model)
     changes = []
-    for (scenario, change, cohorts), models in by_hosts.items():
-        hosts = tuple(sorted(host for cohort in cohorts for host in cohort.hosts))
+    for (scenario, change, hosts), models in by_hosts.items():
         given, pairs = dict(fleet.sides.scenarios[scenario].given), len(hosts) * len(models)
         changes.append(replace(change, pairs=pairs, models=tuple(models), hosts=hosts, given=given))
     return sorted(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
 
 from ...audit.changes import content_of
@@ -13,7 +13,7 @@ from ...engine.model import Model, variant_facts_of
 from ...engine.policy import Decision, evaluation_of, ruleset_of
 from ...engine.rules import Rule, Ruleset
 from ...engine.text import some
-from ..cohorts import Assignment, Fleet, assignment
+from ..cohorts import Assignment, Cohort, Fleet, assignment
 from ..equivalence import Equivalence, of_target, of_variant
 from ..scenarios import PLAIN, Workload
 from .causes import CATALOG, Cause, OptionChange, option_changes, why_moved, why_supplied
@@ -63,12 +63,14 @@ class FleetComparison(Fleet[Transitions]):
         idle = [f"these new or edited rules match none of these hosts and models: {names}"] if names else []
         return super().warnings + idle
 
-    def class_of(self, inventory: Inventory) -> Hashable:
-        assumed = self.assumptions.apply(inventory)
-        self.assumed_hosts += assumed is not inventory
-        return self._equivalence.key(inventory, assumed)
+    def add(self, inventory: Inventory, source: str) -> list[Cohort[Transitions]]:
+        self.assumed_hosts += self.assumptions.selects(inventory)
+        return super().add(inventory, source)
 
-    def results_of(self, inventory: Inventory, workloads: Sequence[Workload]) -> Iterator[Transitions]:
+    def class_of(self, inventory: Inventory) -> Hashable:
+        return self._equivalence.key(inventory, self.assumptions.apply(inventory))
+
+    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterator[Transitions]:
         assumed, reach = self.assumptions.apply(inventory), self._edits.reach(inventory)
         for workload in workloads:
             if workload.request or assumed is not inventory or reach(workload.model):

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ...engine.facts import CONTEXT
+from ...engine.inventory import Inventory
 from ...engine.kinds import short_ep
 from ...engine.policy import Decision
 from ...engine.templates import CACHE_DIR
 from ...engine.text import counted, printable, some
-from ..cohorts import Cohort, Destination, typed_device, working_copy
+from ..cohorts import Cohort, Destination, Equipment, typed_device
 from ..grid import MOST_LISTED, GridEntry, grid_page
-from ..scenarios import Scenario, Workload
+from ..scenarios import Workload
 from .causes import ASSUMED, CATALOG, CONTEXT_DEFAULT, Cause, OptionChange
 from .changes import CatalogChange, Change, Diff, change_of
 from .comparison import FleetComparison, Impact, Transitions
@@ -242,9 +243,6 @@ def _code(text: str) -> str:
 
 
 def as_page(diff: Diff, fleet: FleetComparison) -> str:
-    kinds: dict[str, list[Cohort[Transitions]]] = defaultdict(list)
-    for cohort in fleet.cohorts:
-        kinds[str(cohort.equipment)].append(cohort)
     words, listed = Wording(), diff.changes[:MOST_LISTED]
     around = {
         "command": "diff",
@@ -259,39 +257,33 @@ def as_page(diff: Diff, fleet: FleetComparison) -> str:
         "changes": [[each.impact, words.headline(each), words.details(each), each.models] for each in listed],
         "leftOut": len(diff.changes) - len(listed),
     }
-    return grid_page(fleet.workloads, {kind: list(_row(fleet, each)) for kind, each in kinds.items()}, around)
+    return grid_page(fleet, lambda cohort: str(cohort.equipment), _outcomes, partial(_entry, fleet), around)
 
 
-def _row(fleet: FleetComparison, cohorts: Sequence[Cohort[Transitions]]) -> Iterator[list[GridEntry]]:
-    words = Wording()
-    for name, workload in fleet.workloads.items():
-        alike = defaultdict(list)
-        for cohort in cohorts:
-            for at, transition in cohort.results.get(name, ()):
-                before, after = map(cohort.equipment.destination, (transition.old, transition.new))
-                alike[at, change_of(transition, cohort.equipment), before, after].append(cohort)
-        cell = []
-        for (at, change, before, after), members in alike.items():
-            scenario = fleet.sides.scenarios[at]
-            decisions = partial(_decisions, fleet, scenario, members[0], workload, change is not None)
-            if change is None:
-                title = f"no change: {words.destination(after, None)}"
-                cell.append(GridEntry(members, None, before, after, title, (), decisions))
-            else:
-                title, given = words.move(change), words.given(scenario.given)
-                title = f"{given}: {title}" if given else title
-                reasons = words.reasons(change)
-                cell.append(
-                    GridEntry(members, change.impact, before, after, title, reasons, decisions, given)
-                )
-        yield cell
+_Outcome = tuple[int, Change | None, Destination | None, Destination | None]
 
 
-def _decisions(
-    fleet: FleetComparison, scenario: Scenario, cohort: Cohort[Transitions], workload: Workload, both: bool
-) -> Sequence[Decision]:
-    inventory = working_copy(cohort)
-    assumed = fleet.assumptions.apply(inventory)
-    if both:
+def _outcomes(equipment: Equipment, transitions: Transitions) -> Iterator[_Outcome]:
+    for at, each in transitions:
+        yield at, change_of(each, equipment), equipment.destination(each.old), equipment.destination(each.new)
+
+
+def _entry(
+    fleet: FleetComparison, workload: Workload, outcome: _Outcome, alike: list[Cohort[Any]]
+) -> GridEntry:
+    at, change, before, after = outcome
+    words, scenario = Wording(), fleet.sides.scenarios[at]
+
+    def decide(inventory: Inventory) -> Sequence[Decision]:
+        assumed = fleet.assumptions.apply(inventory)
+        if change is None:
+            return [workload.decide(fleet.sides.new.policy, assumed, scenario)]
         return fleet.sides.decide(workload, scenario, inventory, assumed)
-    return [workload.decide(fleet.sides.new.policy, assumed, scenario)]
+
+    if change is None:
+        return GridEntry(
+            alike, None, before, after, f"no change: {words.destination(after, None)}", (), decide
+        )
+    given = words.given(scenario.given)
+    title = f"{given}: {words.move(change)}" if given else words.move(change)
+    return GridEntry(alike, change.impact, before, after, title, words.reasons(change), decide, given)

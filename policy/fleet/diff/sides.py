@@ -117,15 +117,16 @@ class Assumptions:
         with prefixing("`--assume`: "):
             self.values = dict(_value(vocabulary, name, text) for name, text in facts.items())
         with prefixing("`--where`: "):
-            self._selects = compile_condition(all_of([_test(vocabulary, each) for each in where]), {}).holds
+            self._holds = compile_condition(all_of([_test(vocabulary, each) for each in where]), {}).holds
+
+    def selects(self, inventory: Inventory) -> bool:
+        return bool(self.values) and any(self._holds(target.facts) for target in targets_of(inventory))
 
     def apply(self, inventory: Inventory) -> Inventory:
         """Return the machine as it would be, or the same object if nothing of it is selected."""
-        if not self.values:
+        if not self.selects(inventory):
             return inventory
-        entries = [target.entry for target in targets_of(inventory) if self._selects(target.facts)]
-        if not entries:
-            return inventory
+        entries = [target.entry for target in targets_of(inventory) if self._holds(target.facts)]
         ids = {entry.device for entry in entries}
         return replace(
             inventory,
