@@ -177,7 +177,8 @@ class TunedModel:
         fit = [own, *(report for report in self.reports if report.status == "ok")]
         best = cheapest_first(fit, goal)[0]
         if best is own:
-            return "confirmed", f"{stays} is already the best that may win"
+            among = "that there was time to try" if self.cut_short else "that may win"
+            return "confirmed", f"{stays} is already the best {among}"
         lead = 1 - ratio(best.costs(goal), own.costs(goal))
         why = "is within the noise"
         if lead >= SMALLEST_LEAD and self.cut_short:

@@ -203,13 +203,11 @@ def describe(report: Tuning | ProgramTuning | Merged, policies: Sequence[str]) -
     elif isinstance(report, ProgramTuning):
         yield from (block for model in report.models for block in _model(model))
         yield [report.summary]
-    yield [_change(change, report.written) for change in report.tables]
-    if isinstance(report, ProgramTuning) and report.outcome == "no_gain":
-        if not any(change.added for change in report.tables):
-            return
-        if report.written:
+    changes = [_change(each, report.written) for each in report.tables if each.added or each.removed]
+    yield changes or ["no row changes"]
+    if report.written and any(each.added for each in report.tables):
+        if isinstance(report, ProgramTuning) and report.outcome == "no_gain":
             yield ["the rows were saved all the same"]
-    if report.written:
         yield from _advice(report, policies)
 
 
@@ -285,8 +283,6 @@ def _figures(figures: Figures, slowest: float) -> list[str]:
 
 
 def _change(change: TableChange, written: bool) -> str:
-    if not change.added and not change.removed:
-        return f"{change.path}: no change"
     text = f"{change.path}: {counted(len(change.added), 'row')} added, {len(change.removed)} removed"
     return text if written else f"{text}, had the tables been written"
 

@@ -111,7 +111,8 @@ class Search:
         admitted = self._affordable(runnable, share=0.5, at_least=2)
         self._retired.update(runnable[len(admitted) :])
         yield from self._measure(Phase.CANDIDATES, admitted)
-        yield from self._race(Phase.CANDIDATES, FEWEST_ROUNDS)
+        if self._contenders() != [self._incumbent()]:  # With no rival, it has nothing to prove.
+            yield from self._race(Phase.CANDIDATES, FEWEST_ROUNDS)
         yield from self._check_variants()
         settings = [] if self._judge.guessed else self._enter_options()
         yield from self._race(Phase.OPTIONS, FEWEST_ROUNDS)

@@ -106,7 +106,7 @@ def test_a_candidate_that_dropped_out_comes_back_when_the_leader_fails():
 )
 def test_an_option_that_gains_is_found_on_a_noisy_machine(usual, without_arena):
     """These are the costs from the first round of options on, and from then on the least of them."""
-    scripts = {None: iter([100] * 3 + usual), "false": iter(without_arena)}
+    scripts = {None: iter([100, *usual]), "false": iter(without_arena)}
 
     def script(each):
         arena = each.options.get(ARENA)
@@ -127,6 +127,11 @@ def test_a_small_budget_goes_to_the_largest_gain_first(budget):
     assert winner(search).ep == "CPUExecutionProvider"
     assert winner(search).options == ({THREADS: "1"} if budget >= 20 else {})
     assert search.cut_short is (budget < 80)
+
+
+def test_a_choice_with_no_rival_spends_a_small_budget_on_its_options():
+    search, _ = searched(decision(), lambda each: 20 if each.options.get(THREADS) == "1" else 40, budget=7)
+    assert winner(search).options == {THREADS: "1"}
 
 
 def test_what_the_budget_cuts_off_is_skipped_and_not_blamed():
