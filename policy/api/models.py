@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +12,7 @@ from ..engine.errors import InputError, bad_input, wrong_type
 from ..engine.model import Model, variant_facts_of
 from ..engine.plain import frozen
 from ..models.reader import read_model, read_opened
-from ..storage.changes import FileState, file_state
+from ..storage.changes import state_if_any
 from ..storage.files import StrPath, as_path
 
 ModelSource = StrPath | bytes | bytearray | memoryview
@@ -59,19 +58,14 @@ def load_opened_model(path: ModelSource, *, weights_folder: str | None = None) -
 
 def again_if_replaced(source: object, start: Callable[[], T]) -> T:
     """Call `start`, and again if it fails because a deployment replaced the model's file under it."""
-
-    def state() -> FileState | None:
-        with suppress(OSError, ValueError):
-            return file_state(source) if isinstance(source, str | os.PathLike) else None
-        return None
-
-    for _ in range(_MOST_REPLACEMENTS):
-        before = state()
-        try:
-            return start()
-        except InputError:
-            if state() == before:
-                raise
+    if isinstance(source, str | os.PathLike):
+        for _ in range(_MOST_REPLACEMENTS):
+            before = state_if_any(source)
+            try:
+                return start()
+            except InputError:
+                if state_if_any(source) == before:
+                    raise
     return start()
 
 

@@ -57,7 +57,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # a console's code page may lack a name's letters
+            if isinstance(stream, io.TextIOWrapper):  # A console's code page may lack a name's letters.
                 stream.reconfigure(errors="backslashreplace")
         try:
             with sparing_inputs():
@@ -67,11 +67,11 @@ class _Commands(click.Group):
 
             complain(error)
             ctx.exit(NO if isinstance(error, ApplyError) else BAD_INPUT)
-        except OSError as error:  # files have messages of their own, so this is stdout
-            if error.errno == errno.EPIPE:  # click ends quietly, as `| head` expects
+        except OSError as error:  # Files have messages of their own, so this is stdout.
+            if error.errno == errno.EPIPE:  # click then ends quietly, as `| head` expects.
                 raise
             complain(Error(f"cannot write the result: {reason(error)}"))
-            sys.stdout = None  # or Python tries again as it exits
+            sys.stdout = None  # Python would try again as it exits.
             ctx.exit(BAD_INPUT)
 
 

@@ -1,4 +1,4 @@
-"""`ortpolicy apply`."""
+"""`ortpolicy apply` builds one model's session, and reports how that went."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..engine.kinds import short_ep
 from ..engine.text import counted, printable
 from ..sessions.applied import Applied
 from ..sessions.outcomes import ApplyError, describe_operators
-from .flags import PATH, audit_flag, decided, decision_flags, json_flag
+from .flags import PATH, audit_flag, best_effort_flag, decided, decision_flags, json_flag
 from .output import show, show_json, warn
 
 
@@ -25,7 +25,7 @@ from .output import show, show_json, warn
 @decision_flags
 @click.option("--no-fallback", is_flag=True, help="Fail if the winner does, instead of taking the next plan.")
 @audit_flag
-@click.option("--audit-best-effort", is_flag=True, help="Carry on if the record cannot be written.")
+@best_effort_flag
 @click.option("--log", is_flag=True, help="Print each event on stderr, as a line of JSON.")
 @click.option("--why-not", metavar="EP", help="Show why this EP was not chosen.")
 @json_flag
@@ -65,17 +65,12 @@ def command(
         show_json(applied.to_dict())
     else:
         show(explanation, _report(applied), ran)
-        warn(
-            [
-                *decision.warnings,
-                *applied.attempts[-1].warnings,
-                *["the winner was not used"] * applied.degraded,
-            ]
-        )
+        fell_back = ["the winner was not used"] if applied.degraded else []
+        warn([*decision.warnings, *applied.attempts[-1].warnings, *fell_back])
 
 
 def _warn_of_lost_record(level: int, event: Mapping[str, Any]) -> None:
-    """The report shows every other warning."""
+    """Warn only of a record that was lost, since the report shows every other warning."""
     if (level, event["event"]) == (WARNING, "audit_failed"):
         warn([event["message"]])
 

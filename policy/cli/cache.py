@@ -117,13 +117,11 @@ def _used(entry: CacheDir) -> str:
 
 
 def _purpose(entry: CacheDir) -> str:
+    if not entry.label:
+        return "hashes, policies and probes"
     if source := entry.label.get("source"):
         if why := entry.label.get("failed"):
             return f"{source} cannot be prepared: {why}"
         return f"{source}, " + ("prepared" if entry.label.get("prepared") else "not yet prepared")
     model, variant, ep, device = (entry.label.get(key, "?") for key in ("model", "variant", "ep", "device"))
-    return (
-        f"{model}, variant {variant}: {short_ep(ep)} on {device}"
-        if entry.label
-        else "hashes, policies and probes"
-    )
+    return f"{model}, variant {variant}: {short_ep(ep)} on {device}"

@@ -9,8 +9,7 @@ import click
 
 from ..api.sessions import open_journal
 from ..programs.interpreters import is_python
-from ..programs.plan_environment import environment, under_its_own_env
-from ..programs.run_settings import NO_MODEL
+from ..programs.plan_environment import NO_MODEL, environment, under_its_own_env
 from .flags import PATH, audit_flag, decided, decision_flags
 from .output import note, warn
 from .program import TakesProgram, named_program, start

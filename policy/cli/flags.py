@@ -19,12 +19,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class _Path(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":  # as a Path, it would be the working directory
+        if value == "":  # As a Path, it would be the working directory.
             self.fail("the path is empty; is a variable not set?", param, ctx)
         return super().convert(value, param, ctx)
 
 
-PATH = _Path(path_type=Path, readable=False)  # the library says what is wrong with a file
+PATH = _Path(path_type=Path, readable=False)  # The library says what is wrong with a file.
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -56,6 +56,9 @@ audit_flag = click.option(
     show_envvar=True,
     help="Record it in this folder.",
 )
+best_effort_flag = click.option(
+    "--audit-best-effort", is_flag=True, help="Carry on if a record cannot be written."
+)
 # A question, unlike a start, is recorded only where that is asked for.
 asked_audit_flag = click.option(
     "--audit", type=PATH, metavar="DIR", help="Record the decision in this folder."
@@ -68,6 +71,9 @@ context_flag = click.option(
     callback=lambda _context, _flag, items: split_pairs(items, "--set"),
     help="Pass a context value that the policy declares.",
 )
+worker_flag = click.option(
+    "--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."
+)
 model_flags = together(
     click.option("--arch", metavar="FAMILY", help="The model's family, such as llama."),
     click.option("--component", metavar="NAME", help="One component of a package, or one role of a folder."),
@@ -78,9 +84,7 @@ request_flags = together(
     click.option("--device", multiple=True, metavar="ID|TYPE", help="Only this device, or type of device."),
     click.option("--variant", multiple=True, metavar="NAME", help="Only this variant of the model."),
     click.option("--backend", metavar="NAME", help="Only this backend of an umbrella EP."),
-    click.option(
-        "--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."
-    ),
+    worker_flag,
     click.option("--workers", type=int, metavar="N", help="How many workers share the CPUs."),
 )
 decision_flags = together(policy_flag, model_flags, request_flags)

@@ -13,7 +13,7 @@ from ..programs.launch import exec_program
 from ..storage.files import reason
 from .output import note
 
-_NOT_FOUND, _CANNOT_RUN = 127, 126  # as shells report them
+_NOT_FOUND, _CANNOT_RUN = 127, 126  # Shells report these statuses.
 
 
 class TakesProgram(click.Command):
@@ -43,7 +43,7 @@ def start(
 ) -> NoReturn:
     try:
         how(program, env)
-    except (OSError, ValueError) as error:  # ValueError: an empty name
+    except (OSError, ValueError) as error:  # An empty name gives a ValueError.
         note(printable(f"error: cannot run `{program[0]}`: {reason(error)}"))
         if program[0].endswith(".py") and Path(program[0]).is_file():
             note(printable(f"help: start it with its Python: `-- python {program[0]}`"))

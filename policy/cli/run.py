@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from ..programs.interpreters import check_command, program_name
-from ..programs.run_environment import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.environment import variable
-from .flags import audit_flag, context_flag, policy_flag
+from .flags import audit_flag, best_effort_flag, context_flag, policy_flag, worker_flag
 from .output import note, warn
 from .program import TakesProgram, named_program, start
 
@@ -20,9 +19,7 @@ from .program import TakesProgram, named_program, start
 @click.command("run", cls=TakesProgram, context_settings={"allow_extra_args": True})
 @policy_flag
 @context_flag
-@click.option(
-    "--worker", type=int, metavar="N", help="This worker's number, from 0; spreads over equal devices."
-)
+@worker_flag
 @click.option(
     "--workers",
     type=int,
@@ -30,7 +27,7 @@ from .program import TakesProgram, named_program, start
     help="How many workers there are. Without --worker, each takes the lowest free number.",
 )
 @audit_flag
-@click.option("--audit-best-effort", is_flag=True, help="Carry on if a record cannot be written.")
+@best_effort_flag
 @click.option(
     "--reload",
     type=float,
@@ -54,7 +51,7 @@ def command(policies: tuple[str, ...], summary: bool, **flags: Any) -> None:
     warn(check_command(program))
     os.environ["ORTPOLICY_SERVICE"] = variable("ORTPOLICY_SERVICE") or program_name(program)
     settings = read_settings(policies, **flags)
-    env = governed_environment(settings, program)
+    env = settings.environment(program)
     settings.record_start()
     if summary:
         from ..programs.summary import run_with_summary

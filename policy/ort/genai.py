@@ -18,10 +18,11 @@ from weakref import WeakKeyDictionary
 from ..engine.kinds import ep_key
 from .patches import Patches
 from .plugins import PluginError, register, same_file
-from .recorder import Call
 from .session import PlanError
 
 FILTER = "device_filtering_options"
+
+_Call = tuple[Any, ...]  # It holds the name of a method of `Config`, and then its arguments.
 
 _PROVIDERS = "provider_options"
 _CHANGING = ("append_", "set_", "clear_", "add_", "remove_", "overlay")
@@ -37,7 +38,7 @@ class AskedConfig:
     """
 
     def __init__(self, folder: str) -> None:
-        self.folder, self.calls = folder, list[Call]()
+        self.folder, self.calls = folder, list[_Call]()
         self.obstacle: str | None = None
         self._model: dict[str, Any] = {}
         self._options: dict[str, dict[str, Any]] = {}  # A provider keeps its options when it is cleared.
@@ -64,7 +65,7 @@ class AskedConfig:
 
     def note(self, method: str, *arguments: Any) -> None:
         """Follow a call that GenAI has accepted."""
-        self.calls.append(Call(method, arguments, {}))
+        self.calls.append((method, *arguments))
         if method == "clear_providers":
             self._names = {}
         elif method in ("append_provider", "set_provider_option"):
@@ -74,9 +75,8 @@ class AskedConfig:
             if option and option[0]:
                 options[option[0]] = option[1]
         elif method.startswith(_SETS_FILTER):
-            self.options_of(arguments[0]).setdefault(FILTER, {})[method.removeprefix(_SETS_FILTER)] = (
-                arguments[1]
-            )
+            name, value = arguments
+            self.options_of(name).setdefault(FILTER, {})[method.removeprefix(_SETS_FILTER)] = value
         elif method.startswith(_CLEARS_FILTER):
             self.options_of(arguments[0]).get(FILTER, {}).pop(method.removeprefix(_CLEARS_FILTER), None)
         elif method == "overlay":
@@ -139,11 +139,7 @@ class Genai:
         The program's own `Config` stays as it is. Raises PlanError if no `Config` can say this.
         """
         config = self._module.Config.__new__(self._module.Config)
-        for method, arguments, _ in [
-            Call("__init__", (asked.folder,), {}),
-            *asked.calls,
-            *_changes(asked, decoder),
-        ]:
+        for method, *arguments in [("__init__", asked.folder), *asked.calls, *_changes(asked, decoder)]:
             self._unpatched[method](config, *arguments)
         for name, library in libraries.items():
             with suppress(RuntimeError):  # The program may have registered it before `install`.
@@ -154,10 +150,8 @@ class Genai:
         self._construct(target, config)
         return str(self._module.Model.device_type.fget(target))
 
-    def _new_config(
-        self, original: Callable[..., None], config: Any, *arguments: Any, **keywords: Any
-    ) -> None:
-        original(config, *arguments, **keywords)
+    def _new_config(self, original: Callable[..., None], config: Any, *arguments: Any) -> None:
+        original(config, *arguments)
         self._asked[config] = AskedConfig(*arguments)
 
     def _change(self, name: str, original: Callable[..., None], config: Any, *arguments: Any) -> None:
@@ -172,9 +166,7 @@ class Genai:
         elif isinstance(source, self._module.Config):
             asked = self._asked.get(source)
         if asked is None or asked.obstacle or not self._build(self, model, asked):
-            original(
-                model, *arguments, **keywords
-            )  # It comes first, since what does not load has not escaped.
+            original(model, *arguments, **keywords)  # What does not load has not escaped.
             why = asked.obstacle if asked else "its `Config` is of a package, or was made before `install`"
             self._escape(f"a GenAI model is not governed: {why}")
 
@@ -197,7 +189,7 @@ class Genai:
             self._libraries.pop(name, None)
 
 
-def _changes(asked: AskedConfig, decoder: Mapping[str, Any]) -> list[Call]:
+def _changes(asked: AskedConfig, decoder: Mapping[str, Any]) -> list[_Call]:
     """List the calls that turn what the program asked for into `decoder`."""
     had = asked.model()["decoder"]
     overlay: dict[str, Any] = {
@@ -205,18 +197,19 @@ def _changes(asked: AskedConfig, decoder: Mapping[str, Any]) -> list[Call]:
         for section in ("session_options", "run_options")
         if (wanted := decoder.get(section))
     }
-    calls, filters = [Call("clear_providers", (), {})], []
+    calls: list[_Call] = [("clear_providers",)]
+    filters = []
     for name, options in (each for entry in decoder["session_options"][_PROVIDERS] for each in entry.items()):
         old = asked.options_of(name)
         if stale := sorted(old.keys() - options.keys() - {FILTER}):
             raise PlanError(f"GenAI cannot unset the program's `{stale[0]}`")
-        calls.append(Call("append_provider", (name,), {}))
+        calls.append(("append_provider", name))
         changed = {key: value for key, value in options.items() if key != FILTER and old.get(key) != value}
-        calls += [Call("set_provider_option", (name, *each), {}) for each in changed.items()]
+        calls += [("set_provider_option", name, *each) for each in changed.items()]
         if options.get(FILTER) != old.get(FILTER):
             filters.append({name: {FILTER: options.get(FILTER, {})}})
     overlay["session_options"][_PROVIDERS] = filters
-    return [*calls, Call("overlay", (json.dumps({"model": {"decoder": overlay}}, ensure_ascii=False),), {})]
+    return [*calls, ("overlay", json.dumps({"model": {"decoder": overlay}}, ensure_ascii=False))]
 
 
 def _merge(into: dict[str, Any], other: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ Nothing is ever unregistered: doing so under a live session can crash the proces
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from ..storage.locks import Lock
 from .library import brief, native
@@ -39,6 +40,4 @@ def register(name: str, library: str) -> None:
 
 
 def same_file(one: str, other: str | None) -> bool:
-    return other is not None and os.path.normcase(os.path.realpath(one)) == os.path.normcase(
-        os.path.realpath(other)
-    )
+    return other is not None and Path(os.path.realpath(one)) == Path(os.path.realpath(other))

@@ -233,13 +233,23 @@ class Wrapper:
     """Stands in for a native session.
 
     Native functions take it too, as `IOBinding` needs: pybind11 asks an object of an unknown type for its
-    pointer through a method, which is forwarded like any other.
+    pointer, through `_pybind11_conduit_v1_`.
     """
 
     inner: Any = None
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
+
+    def bound(self) -> None:
+        """Hear that an `IOBinding` now points to the native session, and will serve no other."""
+
+    def _pybind11_conduit_v1_(self, *arguments: Any) -> Any:
+        self.bound()
+        return self.inner._pybind11_conduit_v1_(*arguments)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.inner.__reduce_ex__(protocol)  # This raises what a native session does.
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.inner, name)

@@ -95,8 +95,8 @@ def _rebuilt(cost: ModelCost, decision: Decision) -> Advice | None:
     owner = "Keep it"
     if cost.record.package not in (None, "__main__"):
         owner = f"{cost.record.package} builds it, and may have a class that keeps it. In code of your own"
-    cached = "load = functools.cache(onnxruntime.InferenceSession)  # then call load(path)"
-    return Advice(f"{text} {owner}:", [cached])
+    build = "onnxruntime.InferenceSession(path)  # Add your options and providers."
+    return Advice(f"{text} {owner}:", ["@functools.cache", "def load(path):", f"    return {build}"])
 
 
 def _untuned(cost: ModelCost, decision: Decision, tune: str) -> Advice | None:

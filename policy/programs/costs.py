@@ -1,4 +1,4 @@
-"""This adds up what each model cost a program, over all of its processes."""
+"""This module adds up what each model cost a program, over all of its processes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..sessions.usage import Shape, Usage
 
 @dataclass
 class ModelCost:
-    """This is what one model file cost in one place, for one package.
+    """Holds what one model file cost in one place, for one package.
 
     Attributes:
         record: One process's record, which names the model and its plan.

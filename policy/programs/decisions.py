@@ -13,7 +13,7 @@ from ..api.models import load_opened_model
 from ..engine.inventory import Inventory
 from ..engine.model import Model
 from ..engine.policy import Decision, ruleset_of
-from ..storage.changes import FileState, file_state
+from ..storage.changes import FileState, state_if_any
 from ..storage.locks import Lock
 from .run_settings import RunSettings
 
@@ -27,9 +27,8 @@ class _Remembered(NamedTuple):
     states: dict[str, FileState | None]
 
     def is_current(self) -> bool:
-        return all(
-            _state(path) == state and (state is None or state.settled) for path, state in self.states.items()
-        )
+        settled = all(state.settled for state in self.states.values() if state)
+        return settled and all(state_if_any(path) == state for path, state in self.states.items())
 
 
 @dataclass(eq=False)
@@ -98,7 +97,7 @@ class Decisions:
         model = with_variants(settings.policy, opened.inventory, opened.model, keep=keep, **request)
         inventory = ask_eps(self.machine(), settings.policy, [model], settings.context)
         decision = settings.decide(inventory, model, caller)
-        return _Remembered(decision, {path: _state(path) for path in watched_paths(decision)})
+        return _Remembered(decision, {path: state_if_any(path) for path in watched_paths(decision)})
 
     def _keep_up(self) -> None:
         """Start afresh after a reload, but discover again only for another catalog.
@@ -120,13 +119,13 @@ class Decisions:
         return opened
 
     def _open_file(self, path: str, weights_folder: str | None) -> OpenedModel:
-        key = None
-        with suppress(OSError, ValueError):
-            if (state := file_state(path)).settled:
+        key, state = None, state_if_any(path)
+        if state and state.settled:
+            with suppress(OSError):  # The working directory may have been deleted.
                 key = state, path, os.getcwd(), weights_folder  # noqa: PTH109 (pathlib is slow)
         if (opened := self._files.get(key)) is None:
             opened = self._read(key, path, weights_folder)
-            if key is not None and _is_one_file(opened.model, state.size):
+            if key and _is_one_file(opened.model, key[0].size):
                 _keep(self._files, key, opened, _KEPT_MODELS)
         return opened
 
@@ -135,14 +134,8 @@ class Decisions:
         return OpenedModel(key, model, ask_eps(self.machine(), settings.policy, [model], settings.context))
 
 
-def _state(path: str) -> FileState | None:
-    with suppress(OSError, ValueError):
-        return file_state(path)
-    return None
-
-
 def _is_one_file(model: Model, size: int) -> bool:
-    """A key says nothing of weights in other files, which count towards the variant's size."""
+    """Tell whether the model has no weights in other files, of which a key says nothing."""
     return [variant.size for variant in model.variants] == [size]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -110,11 +109,7 @@ class Governor:
         if message not in self._said:
             self._said.add(message)
             report("ungoverned", WARNING, message=message)
-            if self.settings.audit is not None:
-                from ..audit.writer import record_notice
-
-                folder, policy = Path(self.settings.audit), self.settings.policy
-                record_notice(folder, "ungoverned", policy, message, best_effort=True)
+            self.settings.record("ungoverned", message)
 
     def warn_of_fork(self) -> None:
         """Say once that a forked child has a session without its threads or its device."""
@@ -138,11 +133,11 @@ class Governor:
         ]
 
     def _live_sessions(self) -> list[Any]:
-        """Unlike `sessions.values()`, this is safe while another thread builds one."""
+        """List the sessions. Unlike `sessions.values()`, this is safe while another thread builds one."""
         return [session for ref in self.sessions.valuerefs() if (session := ref()) is not None]
 
     def _follow(self, session: Any, mover: Mover) -> str | None:
-        """Bring a live session under the policy in force. Returns why it cannot move, or None."""
+        """Bring a live session under the policy in force. Return why it cannot move, or None."""
         governed = Governed.of(session)
         if governed is None or governed.decision.policy is self.settings.policy:
             return None
@@ -192,7 +187,7 @@ class Governor:
         self, request: SessionRequest, asked: Sequence[AskedProvider], inventory: Inventory
     ) -> None:
         if not request.is_whole:
-            self.warn("of `SessionOptions` made before `install`, only the fields are kept; call it earlier")
+            self.warn("of `SessionOptions` made before `install` or by native code, only the fields are kept")
         placed = {name for entry in inventory.ep_devices for name in (entry.ep, entry.ort_name)} | {REMOTE_EP}
         for name in {provider.name.partition(".")[0] for provider in asked} - placed:
             if name in available_providers() and name not in self._plugins.names():
@@ -223,7 +218,7 @@ def _won_as_asked(decision: Decision) -> bool:
 
 
 def survives_fork(decision: Decision) -> bool:
-    """Only a session that runs on its caller's thread has nothing to lose."""
+    """Tell whether a session runs on its caller's thread alone, and so has nothing to lose."""
     assert decision.plan is not None
     settings = decision.plan.session
     alone = settings.get("intra_op_num_threads") == 1 and settings.get("execution_mode") != "ORT_PARALLEL"
@@ -231,7 +226,7 @@ def survives_fork(decision: Decision) -> bool:
 
 
 def _why_gone(opened: OpenedModel) -> str | None:
-    """The files beside a model that a deployment has replaced are variants of the new one."""
+    """Tell whether a deployment replaced the model. The files beside it are then variants of the new one."""
     try:
         verify(opened.model.variants[0])
     except InputError as error:

@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..api.inventories import discover
 from ..engine.errors import bad_input
+from ..engine.model import Model, ModelFile, Variant
 from ..engine.plain import digest
-from ..engine.policy import Decision, evaluation_of
+from ..engine.policy import Decision, Policy, evaluation_of
 from ..export.env import variables
 from ..export.plans import as_json
 from ..ort.session import PlanError
@@ -22,7 +24,9 @@ from ..sessions.outcomes import ApplyError, Attempt
 from ..storage.cache import NOTES, cache_root
 from ..storage.files import reason, write_atomically
 from ..trials.child import in_child
-from .run_settings import NO_MODEL, RunSettings
+
+NO_MODEL = Model("any model", (Variant("default", (ModelFile(""),)),))
+"""This stands in where a program chooses its model itself: every fact about it is missing."""
 
 _DISCOVERY_TIMEOUT = 120
 
@@ -49,9 +53,9 @@ def environment(decision: Decision) -> dict[str, str]:
     return {**os.environ, **variables(plan), "ORTPOLICY_PLAN": _saved(text)}
 
 
-def variables_for_any_model(settings: RunSettings) -> Mapping[str, str]:
+def variables_for_any_model(policy: Policy, **request: Any) -> Mapping[str, str]:
     """Return the `env` of the plan for a program that chooses its models itself."""
-    plan = under_its_own_env(settings.decide(discover(settings.policy), NO_MODEL)).plan
+    plan = under_its_own_env(policy.decide(discover(policy), NO_MODEL, **request)).plan
     return variables(plan) if plan else {}
 
 

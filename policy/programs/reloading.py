@@ -44,9 +44,9 @@ class Reloader:
         self._settings, self._seconds = settings, settings.reload
         self._sessions, self._follow = sessions, follow
         self._round, self._last_read = RLock(), time.monotonic()
-        self._thread_in: int | None = None  # the process that has the thread
+        self._thread_in: int | None = None  # This process has the thread.
         self._stopped = False
-        self._stale: WeakKeyDictionary[Mover, Policy] = WeakKeyDictionary()  # each with what it cannot follow
+        self._stale: WeakKeyDictionary[Mover, Policy] = WeakKeyDictionary()  # Each cannot follow its policy.
         self._inherited: list[object] = []
         atexit.register(self.stop)
         if sys.platform != "win32":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,8 @@ from ..api.shared_policy import SharedPolicy
 from ..engine.errors import bad_input, wrong_type
 from ..engine.immutable import immutable
 from ..engine.inventory import Inventory
-from ..engine.model import Model, ModelFile, Variant
-from ..engine.policy import Decision, Policy
+from ..engine.model import Model
+from ..engine.policy import Decision, Policy, ruleset_of
 from ..engine.request import ContextValues, read_count
 from ..engine.rules import BUILTIN
 from ..language.sources import anchored
@@ -25,9 +25,6 @@ from .hook.sitecustomize import VARIABLE
 
 if TYPE_CHECKING:
     from ..audit.records import NoticeName
-
-NO_MODEL = Model("any model", (Variant("default", (ModelFile(""),)),))
-"""This stands in where a program chooses its model itself: every fact about it is missing."""
 
 _LONGEST_RELOAD = 7 * 86_400
 _NAMING_FILES = ("ORTPOLICY_TRUST", "ORTPOLICY_CACHE", "ORTPOLICY_AUDIT_KEY_FILE")
@@ -46,7 +43,7 @@ class RunSettings:
     audit: str | None = None
     audit_best_effort: bool = False
     explain: bool = False
-    reload: float | None = None  # in seconds
+    reload: float | None = None  # It is in seconds.
 
     @property
     def policy(self) -> Policy:
@@ -60,43 +57,62 @@ class RunSettings:
 
         return worker_number(self.service)
 
-    def decide(self, inventory: Inventory, model: Model, caller: Mapping[str, Any] | None = None) -> Decision:
-        worker = self.worker if model is NO_MODEL else self.worker_number()  # the launcher is no worker
+    def decide(self, inventory: Inventory, model: Model, caller: Mapping[str, Any]) -> Decision:
+        worker, workers = self.worker_number(), self.workers
         return self.policy.decide(
-            inventory, model, context=self.context, worker=worker, workers=self.workers, caller=caller
+            inventory, model, context=self.context, worker=worker, workers=workers, caller=caller
         )
 
     def record_start(self) -> None:
         """Record that the program is governed. Raises AuditError now, before a library can swallow it."""
-        self._record("run", best_effort=self.audit_best_effort)
+        self.record("run", best_effort=self.audit_best_effort)
 
     def record_policy(self) -> None:
         """Record that the policy's files no longer load, or that a new version of them is in force."""
         from ..audit.publisher import note_policy
 
         note_policy(self.policy, error := self.live.error)
-        if error is None:
-            self._record("policy_reloaded", best_effort=True)
-        else:
-            self._record("policy_failed", error.summary, best_effort=True)
+        self.record("policy_failed" if error else "policy_reloaded", error.summary if error else None)
+
+    def record(self, event: NoticeName, message: str | None = None, *, best_effort: bool = True) -> None:
+        if self.audit is not None:
+            from ..audit.writer import record_notice
+
+            record_notice(Path(self.audit), event, self.policy, message, best_effort=best_effort)
 
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Return what to add to an environment, for each Python that starts in it to be governed."""
-        from .launch import hook_variables  # which a governed process has no use for
+        from .launch import hook_variables  # A governed process has no use for the launcher.
 
         fields = {name: value for name, value in vars(self).items() if name != "live"}
         variables = hook_variables(fields, inherited)
-        variables["ORTPOLICY_POLICY"] = join_sources(self.sources)  # for a program's own `create_session`
+        variables["ORTPOLICY_POLICY"] = join_sources(self.sources)  # `create_session` follows this one.
         for name in _NAMING_FILES:
             if path := inherited.get(name, "").strip():
                 variables[name] = str(expand_home(path, name).absolute())
         return variables | ({"ORTPOLICY_AUDIT": self.audit} if self.audit else {})
 
-    def _record(self, event: NoticeName, message: str | None = None, *, best_effort: bool) -> None:
-        if self.audit is not None:
-            from ..audit.writer import record_notice
+    def environment(self, command: Sequence[str]) -> dict[str, str]:
+        """Return all the variables that a command starts with: this process's, the rules' and the hook's."""
+        from .interpreters import expands_pythonpath
 
-            record_notice(Path(self.audit), event, self.policy, message, best_effort=best_effort)
+        env = dict(os.environ)
+        if _sets_env(self.policy):  # Only this needs ONNX Runtime, and a look at the machine.
+            from .plan_environment import variables_for_any_model
+
+            env |= variables_for_any_model(
+                self.policy, context=self.context, worker=self.worker, workers=self.workers
+            )
+        governing = self.variables(env)
+        # A script's `${PYTHONPATH:-src}` must find the variable as empty as it was. The `.pth` file governs.
+        if not env.get("PYTHONPATH") and expands_pythonpath(command):
+            governing.pop("PYTHONPATH", None)
+        return env | governing
+
+
+def _sets_env(policy: Policy) -> bool:
+    rows = (row for rule in ruleset_of(policy).options for row in (rule.settings, *rule.row_settings))
+    return any(setting.key[0] == "env" for row in rows for setting in row)
 
 
 def read_settings(

@@ -10,7 +10,7 @@ from ..api.shared_policy import private_name, temporary_folder
 from ..audit.events import WARNING, report
 from ..storage.locks import FileLock
 
-_numbers: dict[tuple[int, str], int | None] = {}  # by process, since a forked child needs its own
+_numbers: dict[tuple[int, str], int | None] = {}  # A forked child needs a number of its own.
 
 
 def worker_number(service: str) -> int | None:
@@ -21,7 +21,7 @@ def worker_number(service: str) -> int | None:
     """
     if (key := (os.getpid(), service)) not in _numbers:
         number, lock = _take_lowest(service)
-        if _numbers.setdefault(key, number) != number and lock is not None:  # another thread was quicker
+        if _numbers.setdefault(key, number) != number and lock is not None:  # Another thread was quicker.
             lock.release()
     return _numbers[key]
 

@@ -17,7 +17,7 @@ from ..engine.model import InMemory, Variant
 from ..engine.plan import Plan, PlanFile
 from ..models.integrity import open_files, verify
 from ..ort.session import PlanError
-from ..storage.changes import FileState, file_state
+from ..storage.changes import FileState, state_if_any
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Content:
                     self._descriptors[path] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     def _states(self) -> list[FileState | None]:
-        return list(map(_state, self._paths))
+        return list(map(state_if_any, self._paths))
 
     def _from_open_files(self, plan: Plan, why_needed: InputError) -> Plan:
         def kept(file: PlanFile) -> PlanFile:
@@ -92,12 +92,6 @@ class Content:
 
 def why_gone(error: InputError) -> str:
     return f"the model that was decided on is gone: {error.diagnostics[0].message}"
-
-
-def _state(path: str) -> FileState | None:
-    with suppress(OSError):
-        return file_state(path)
-    return None
 
 
 def _close(descriptors: dict[str, int]) -> None:

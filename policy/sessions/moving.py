@@ -281,12 +281,14 @@ class Runner(Wrapper):
             meter.end(started, failed=True)
             raise
 
-    def run_with_iobinding(self, *arguments: Any) -> Any:
+    def bound(self) -> None:
         self.mover.tied = "it uses IO binding"
+
+    def run_with_iobinding(self, *arguments: Any) -> Any:
         return self._call(None, self.inner.run_with_iobinding, *arguments)
 
     def run_with_ortvaluevector(self, *arguments: Any) -> Any:
-        self.mover.tied = "it uses IO binding"
+        self.bound()
         return self._call(None, self.inner.run_with_ortvaluevector, *arguments)
 
     def _call(self, feed: Any, run: Any, *arguments: Any) -> Any:

@@ -38,6 +38,14 @@ def file_state(path: StrPath) -> FileState:
     return FileState(status.st_size, status.st_ino, status.st_mtime_ns, _changed_ns(path, status))
 
 
+def state_if_any(path: StrPath) -> FileState | None:
+    """Return the file's state, or None if there is no such file or it is out of reach."""
+    try:
+        return file_state(path)
+    except (OSError, ValueError):  # A NUL in the name gives a ValueError.
+        return None
+
+
 if sys.platform == "win32":
     import _winapi
     import ctypes

@@ -17,11 +17,9 @@ _PROGRESS_FROM = 2**26
 def file_sha256(path: Path) -> str:
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
-    return (
-        _hash(path, size)
-        if size < _CACHED_FROM
-        else str(about_file(path, "sha256", lambda: _hash(path, size)))
-    )
+    if size < _CACHED_FROM:
+        return _hash(path, size)
+    return str(about_file(path, "sha256", lambda: _hash(path, size)))
 
 
 def _hash(path: Path, size: int) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-_UNRECLAIMABLE = ("anon", "shmem"), ("total_rss", "total_shmem")  # in versions 2 and 1 of `memory.stat`
+# Versions 2 and 1 of `memory.stat` have these names for what the system cannot take back.
+_UNRECLAIMABLE = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
 def cpu_limit(root: Path) -> int | None:

@@ -21,7 +21,6 @@ import psutil
 from ..audit.reader import read_log
 from ..engine.errors import InputError, bad_input
 from ..engine.plan import Plan
-from ..programs.run_environment import governed_environment
 from ..programs.run_settings import read_settings
 from ..storage.files import reason
 from ..storage.processes import start_process
@@ -76,7 +75,7 @@ class Job:
         """Return the variables of `ortpolicy run`, with that folder's rules in front. Raises InputError."""
         policies = [str(first.rule_file), *self.policies] if first else self.policies
         settings = read_settings(policies, **{k: self.request[k] for k in ("context", "worker", "workers")})
-        env = governed_environment(replace(settings, audit=None), command)
+        env = replace(settings, audit=None).environment(command)
         env.pop("ORTPOLICY_AUDIT", None)  # Trials are no part of a service's record.
         return env
 

@@ -3,6 +3,7 @@
 python small_programs.py PLUGINS_AS_JSON
 """
 
+import copy
 import enum
 import functools
 import gc
@@ -172,9 +173,9 @@ def reads_its_model_from_a_pipe():
 
 @program()
 def reads_its_model_from_a_deleted_file():
-    (copy := Path(f"copy{os.getpid()}")).write_bytes(Path("model.onnx").read_bytes())
-    with copy.open("rb") as file:
-        copy.unlink()
+    (path := Path(f"copy{os.getpid()}")).write_bytes(Path("model.onnx").read_bytes())
+    with path.open("rb") as file:
+        path.unlink()
         show(ort.InferenceSession(f"/dev/fd/{file.fileno()}"))
 
 
@@ -313,6 +314,13 @@ def sends_its_functions_to_a_worker():
     for function in (ort.get_available_providers, ort.get_ep_devices, ort.set_seed):
         if not ort.__version__.startswith("1.24"):  # That release cannot pickle them.
             print(pickle.loads(pickle.dumps(function)).__name__)
+
+
+@program()
+def tries_to_copy_its_session():
+    session = ort.InferenceSession("model.onnx")
+    for copied in (copy.copy, copy.deepcopy, pickle.dumps):
+        attempt(functools.partial(copied, session))
 
 
 @program()

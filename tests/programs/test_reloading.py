@@ -110,7 +110,6 @@ def test_a_session_that_cannot_move_goes_on_and_is_stale_until_the_policy_wants_
             binding = session.io_binding()
             binding.bind_cpu_input("x", X["x"])
             binding.bind_output("y")
-            session.run_with_iobinding(binding)
         elif why == "no plan":
             onnx_file("next.onnx", ops=["Neg"]).replace("model.onnx")
         site(rules="devices: [{id: none, deny: closed}]" if why == "nothing is eligible" else ONE_THREAD)
@@ -118,6 +117,8 @@ def test_a_session_that_cannot_move_goes_on_and_is_stale_until_the_policy_wants_
         written = len(records())
         reload()
         assert (answer(session), len(records()), caplog.text.count("stays on")) == (RELU, written, 1)
+        if why == "IO binding":  # The binding was made before the reload, and is first used after it.
+            session.run_with_iobinding(binding)
         wait_for(lambda: why in status())
         site()
         reload()
