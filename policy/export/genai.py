@@ -24,7 +24,7 @@ from ..models.folders import GENAI_CONFIG
 from ..models.paths import is_file
 from ..ort.genai import FILTER
 from ..storage.files import read_text, require_regular
-from ..storage.inputs import allow_update
+from ..storage.inputs import allow_update, refuse_input
 from .plans import Export, Exporter, has_content, inexpressible, settings_of, take_section
 
 SAME_FIELDS = (
@@ -138,6 +138,8 @@ def _configuration(path: Path | None, plan: Plan) -> Iterator[tuple[Path, Any]]:
 
 def _read(path: Path) -> Any:
     """Return a configuration, which the command may then replace. Raises InputError."""
+    if path.name != GENAI_CONFIG:  # That one is read with the model, and is meant to be updated.
+        refuse_input(path)
     try:
         config = json.loads(read_text(path, limits.DOCUMENT_BYTES))
     except json.JSONDecodeError as error:

@@ -16,7 +16,7 @@ from ..engine.policy import Decision
 from ..engine.settings import Key
 from ..models.paths import is_file
 from ..storage.files import read_text
-from ..storage.inputs import allow_update
+from ..storage.inputs import allow_update, refuse_input
 
 _NO_SETTINGS = ("model_digest", "folders", "cache_dir")  # No rule sets these fields of a plan.
 
@@ -52,9 +52,10 @@ def has_content(path: Path | None) -> bool:
 
 
 def old_text(path: Path | None) -> str:
-    """Return the text that an export must carry into the file that it writes."""
+    """Return the text that an export must carry into the file that it writes, which may not be an input."""
     if path is None or not has_content(path):
         return ""
+    refuse_input(path)
     text = read_text(path, limits.DOCUMENT_BYTES)
     allow_update(path)
     return text

@@ -134,3 +134,10 @@ def test_a_merge_from_an_original_can_be_repeated_onto_the_models_own_file():
     write("original.json", {"model": {"decoder": {}}, "search": {"top_k": 7}})
     export("genai", flags=["--genai-config", "original.json", "-o", "genai_config.json"])
     assert json.loads(Path("genai_config.json").read_bytes())["search"] == {"top_k": 7}
+
+
+@every_format
+@pytest.mark.parametrize("name", ["m.json", "site.yaml"])
+def test_no_format_updates_a_file_that_the_decision_read(format, name):
+    result = export(format, flags=["-o", name])
+    assert (result.exit_code, "is one of this command's own inputs" in result.stderr) == (2, True)

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 from ortpolicy import InputError
-from ortpolicy.ort.options import writing_nothing
 from ortpolicy.trials import trial
-from ortpolicy.trials.reference import reference_plan
 from ortpolicy.tuning import bench, measuring
 from ortpolicy.tuning.bench import Bench
 from ortpolicy.tuning.configurations import find_reference, list_candidates
@@ -249,13 +247,17 @@ def test_an_ep_that_hangs_after_it_has_answered_is_denied_long_before_the_timeou
 
 @pytest.mark.isolated
 @pytest.mark.usefixtures("no_children")
-def test_an_ep_is_held_against_the_reference_of_its_guard(stand_in, monkeypatch):
-    """The policy's own plan for the CPU EP may let int8 overflow, which would have a right EP denied."""
-    decision, built, build = decide_here(stand_in()), [], trial.build
-    monkeypatch.setattr(trial, "build", lambda plan, setup: built.append(plan) or build(plan, setup))
-    assert one_round(decision) == ["ok", "ok"]
-    assert built[-1].config["session.x64quantprecision"] == "1"
-    assert built[-1] == writing_nothing(reference_plan(decision.plan))
+def test_an_ep_is_held_against_the_reference_of_its_guard(stand_in):
+    """Without VNNI, the CPU EP's usual int8 overflows here, and would have a right EP denied."""
+    weights = f"int8[64,1] w = {{{','.join(['127'] * 64)}}}, int8 none = {{0}}"
+    body = """positive = Relu(x) q, scale, zero = DynamicQuantizeLinear(positive)
+        whole = MatMulInteger(q, w, zero, none) y = Cast<to=1>(whole)"""
+    header = '<ir_version: 9, opset_import: ["" : 17]> g (float[1,64] x) => (float[1,1] y)'
+    path = write("model.onnx", parser.parse_model(f"{header} <{weights}> {{{body}}}").SerializeToString())
+    rules = """options:
+      - {id: exact, when: {device.type: gpu}, config: {session.x64quantprecision: true}}
+      - {id: quick, config: {session.x64quantprecision: false}}"""
+    assert one_round(decide_here(stand_in(), path=path, rules=rules)) == ["ok", "ok"]
 
 
 @pytest.mark.slow
