@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from itertools import chain
 
 from .candidates import FIT, Candidate, list_candidates, request_facts
 from .ep_settings import PlanInputs
@@ -11,7 +10,7 @@ from .evaluator import Evaluator, Matcher
 from .facts import OF_THE_EP, Facts, normalise
 from .inventory import Inventory
 from .lazy import lazy
-from .model import Model, as_opened
+from .model import Model, Variant, as_opened
 from .planner import Planner
 from .ranking import deciding_key, rank
 from .request import Request
@@ -73,11 +72,12 @@ class Evaluation:
         root, caller = self.inventory.host.cache_root if cache else None, self.request.caller
         return Planner(candidate, PlanInputs(self.evaluator, self.inventory, self.candidates, caller, root))
 
-    def unmet_preferences(self) -> Iterator[tuple[Rule, Candidate | None]]:
+    def unmet_preferences(self) -> Iterator[tuple[Rule, list[Variant]]]:
         """Yield the user's rules that prefer a kind of variant of which none can run here.
 
-        Each comes with a variant that does not fit and is of that kind, or cannot be read and so may be.
+        Each comes with the misfits of that kind or, if there are none, those that cannot be read and may be.
         """
+        unread = [each for each in self.model.variants if each.misfit and not (each.digest or each.precision)]
         for key in self.evaluator.keys:
             rule = key.matcher.rule
             if rule.builtin or not any(map(key.reads, _OF_A_VARIANT)):
@@ -90,11 +90,9 @@ class Evaluation:
                 continue
             left = (each.facts for each in self.candidates if not each.removed)
             truths = (preferred.given(facts, lambda name: name not in _OF_A_VARIANT) for facts in left)
-            matching = [each for each in self.candidates if preferred.holds(each.facts)]
-            if any(truth is not False for truth in truths) and all(each.variant.misfit for each in matching):
-                misfits = (each for each in self.candidates if each.variant.misfit)
-                unread = (each for each in misfits if not (each.variant.digest or each.variant.precision))
-                yield rule, next(chain(matching, unread), None)
+            matching = [each.variant for each in self.candidates if preferred.holds(each.facts)]
+            if any(truth is not False for truth in truths) and all(each.misfit for each in matching):
+                yield rule, matching or unread
 
     def _withdraw_unless_supplied(self, source: str | None) -> None:
         """Remove the variants that were supplied under another policy, if this one would not supply them."""

@@ -124,11 +124,11 @@ def _variants(evaluation: Evaluation) -> Iterator[str]:
             yield f"  and gets {runs.files[0].path}"
     elif len(model.variants) > 1:
         return
-    for rule, misfit in evaluation.unmet_preferences():
+    for rule, misfits in evaluation.unmet_preferences():
         start = f"  `{rule.id}` ({rule.file}:{rule.line}) prefers a variant that"
         if not source:
             yield f"{start} only a `models` rule could supply{_why_unsupplied(evaluation)}"
-        elif misfit is None and len(model.variants) > 1:  # Otherwise a warning says that it has none.
+        elif not misfits and len(model.variants) > 1:  # Otherwise a warning says that it has none.
             yield f"{start} is not among them"
 
 

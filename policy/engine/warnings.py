@@ -54,9 +54,9 @@ def _lost_variants(evaluation: Evaluation) -> Iterator[str]:
         yield f"{start}: {supplied.problem}"
     elif supplied.source is not None and len(evaluation.model.variants) == 1:
         yield f"{start}: there is none but its own file; download or make one, or narrow the `models` rule"
-    for rule, misfit in evaluation.unmet_preferences():
-        if misfit is not None:
-            yield f"rule `{rule.id}` cannot have `{misfit.variant.files[0].path}`: {misfit.variant.misfit}"
+    for rule, misfits in evaluation.unmet_preferences():
+        reasons = {each.name: each.misfit for each in misfits}
+        yield from (f"rule `{rule.id}` cannot have variant `{name}`: {why}" for name, why in reasons.items())
 
 
 def _idle_pins(evaluation: Evaluation) -> Iterator[str]:

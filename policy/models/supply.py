@@ -27,7 +27,7 @@ from .budget import Budget
 from .file_names import cpu_metadata, siblings
 from .integrity import verify
 from .onnx_files import sha256_of
-from .paths import below, is_absolute, is_file
+from .paths import below, inside, is_absolute, is_file
 from .reader import read_model
 from .variant_options import WEIGHTS_FOLDER
 from .variants import complete
@@ -203,8 +203,9 @@ def _why_outdated(own: Variant, others: Sequence[Variant]) -> str | None:
     """Notice a manifest that has another hash for the program's own path. Its variants are of that model."""
     (file,) = own.files
     listed = (each for variant in others for each in variant.files if each.sha256 not in (None, file.sha256))
-    paths = (os.path.realpath(each.path) for each in listed)
-    if not isinstance(file.path, InMemory) and os.path.realpath(file.path) in paths:
+    if not isinstance(file.path, InMemory) and any(
+        inside(Path(each.path), Path(file.path)) for each in listed
+    ):
         return "the program's file has changed since this variant was listed beside it"
     return None
 

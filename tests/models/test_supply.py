@@ -96,9 +96,7 @@ def test_a_variant_fits_only_with_the_same_inputs_and_outputs(signature, reason)
         assert decision.plan.variant == "int8"
     else:
         assert misfit(decision) == reason
-        assert (
-            f"rule `other` cannot have `{Path('model_int8.onnx').absolute()}`: {reason}" in decision.warnings
-        )
+        assert f"rule `other` cannot have variant `int8`: {reason}" in decision.warnings
 
 
 @pytest.mark.parametrize(
@@ -118,9 +116,16 @@ def test_a_sibling_is_as_untrusted_as_any_model(make, reason):
 
 def test_a_sibling_whose_precision_cannot_be_read_is_warned_of():
     own, _ = matmul("model.onnx"), write("model_int8.onnx", LFS_POINTER)
+    write("model_fp16.onnx", b"")
     decision = decide(own, SIBLINGS.replace("model.as_asked: false", "model.precision: int8"))
-    (warning,) = alarms(evaluation_of(decision))
-    assert "a Git LFS pointer" in warning
+    empty, pointer = alarms(evaluation_of(decision))
+    assert ("`fp16`" in empty, "`int8`" in pointer, "a Git LFS pointer" in pointer) == (True, True, True)
+
+
+def test_a_path_that_no_file_can_have_is_a_misfit():
+    write("listed.json", model_data({"name": "odd", "files": [{"path": "a\0b", "sha256": "ab" * 32}]}))
+    decision = decide(matmul("model.onnx"), SIBLINGS.replace("siblings", "listed.json"))
+    assert misfit(decision) == "its file is not on this machine"
 
 
 @pytest.mark.parametrize("source", ["store", "store/listed.yaml", "store/package.json"])
