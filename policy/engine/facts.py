@@ -107,7 +107,7 @@ FACTS: Mapping[str, Fact] = {
 
 FAMILIES: Mapping[str, Fact] = {
     "host.labels.": Fact(TEXT, "A label of the host", optional=True),
-    "host.libraries.": Fact(VERSION, "The version of an installed library: cuda, rocm, ..."),
+    "host.libraries.": Fact(VERSION, "The version of cuda, rocm, ...; the wheel is built for ort_cuda"),
     "ep.metadata.": Fact(TEXT, "What ONNX Runtime reports about the EP on this device", optional=True),
     "device.metadata.": Fact(TEXT, "What ONNX Runtime reports about the device", optional=True),
     "model.metadata.": Fact(TEXT, "The variant's metadata; a sub-model's is under its role", optional=True),

@@ -82,7 +82,7 @@ class RuleSpec(Spec):
 
 class ModelsRuleSpec(RuleSpec):
     variants_from: Name | None = None
-    """`siblings`, or the path of a manifest, a model package or a folder."""
+    """`siblings`, or the path of an ONNX file, a manifest, a model package or a folder."""
     component: Name | None = None
     """The component of that package, or the role in that folder, that stands in for the program's file."""
     samples: Several[Sample] = Field(default=[])
@@ -157,7 +157,7 @@ class PlanOptionsSpec(Spec):
     cpu_nodes: Boolean | None = None
     """False: no node may fall to ONNX Runtime's CPU EP."""
     min_node_share: _Share | None = None
-    """The session fails if the plan's EPs take a smaller share of the nodes."""
+    """The plan fails if its EPs take a smaller share of the nodes. By default they must take one."""
     probe: ProbeSwitch | None = None
     """Build and run the session in a child process first."""
     guard: GuardSwitch | None = None
@@ -165,7 +165,7 @@ class PlanOptionsSpec(Spec):
     run_options: dict[str, Text | None] | None = None
     """Run config entries, for calls of `run` that pass none."""
     compile: Boolean | None = None
-    """Compile the model once, and load the result afterwards. On the CPU EP, it is a prepared model."""
+    """Compile the model once, and load the result afterwards. The CPU EP prepares it at once, or never."""
 
 
 class OptionsRuleSpec(PlanOptionsSpec, RuleSpec):

@@ -133,4 +133,5 @@ def _inside(folder: Path, filename: Node) -> Path:
 
 
 def _preference(variant: Variant) -> tuple[bool, int]:
+    """Sort the plain variant first, and then the others from the widest precision down."""
     return variant.name != DEFAULT_VARIANT, -precision_bits(variant.precision)

@@ -152,7 +152,12 @@ def test_the_hook_passes_whole_policies_only():
 
 def test_the_docs_list_every_lint_with_its_level():
     page = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
-    listed = dict(re.findall(r"^\| `([a-z-]+)` \| (error|warning|note) \|", page, re.MULTILINE))
+    table = page.partition("| Code |")[2].partition("\n\n")[0]
+    listed = {
+        code: "error" if "errors" in text else "note" if "a note" in text else "warning"
+        for codes, text in re.findall(r"^\| (`.*?) \| (.*)", table, re.MULTILINE)
+        for code in re.findall(r"[a-z-]+", codes)
+    }
     assert listed == {code: lint.level for code, lint in LINTS.items()}
 
 
