@@ -7,6 +7,7 @@ or a cache key.
 from __future__ import annotations
 
 import hashlib
+import io
 import weakref
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -184,11 +185,13 @@ class Setup:
             return self._configure
         import pickle
 
-        recording = self.recorded()
+        recording, pickler = self.recorded(), pickle.Pickler(file := io.BytesIO())
+        pickler.dispatch_table = {ort().OrtValue: lambda value: (_tensor, (value.numpy(),))}
         try:
-            return _Pickled(pickle.dumps(_swapped(recording, ort().OrtValue, _Tensor.of)))
+            pickler.dump(recording)
         except Exception:  # noqa: BLE001 (pickle and ONNX Runtime refuse in many ways)
             return None
+        return _Pickled(file.getvalue())
 
 
 PLAIN = Setup()
@@ -200,25 +203,9 @@ class _Pickled(NamedTuple):
     def __call__(self, options: SessionOptions) -> None:
         import pickle
 
-        Recording(*_swapped(pickle.loads(self.recording), _Tensor, _Tensor.restored)).replay(options)
+        pickle.loads(self.recording).replay(options)
 
 
-class _Tensor(NamedTuple):
-    """Stands in for an `OrtValue`, which cannot be pickled."""
-
-    array: Any
-
-    @classmethod
-    def of(cls, value: Any) -> _Tensor:
-        return cls(value.numpy())
-
-    def restored(self) -> Any:
-        return ort().OrtValue.ortvalue_from_numpy(self.array)
-
-
-def _swapped(value: Any, kind: type, swap: Callable[[Any], Any]) -> Any:
-    if isinstance(value, kind):
-        return swap(value)
-    if isinstance(value, dict):
-        return {key: _swapped(item, kind, swap) for key, item in value.items()}
-    return [_swapped(item, kind, swap) for item in value] if isinstance(value, list | tuple) else value
+def _tensor(array: Any) -> Any:
+    """Make an `OrtValue` again, since it was pickled as its array."""
+    return ort().OrtValue.ortvalue_from_numpy(array)

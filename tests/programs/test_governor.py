@@ -14,6 +14,7 @@ import pytest
 
 import ortpolicy
 from audit_support import audit, records
+from ortpolicy.ort.options import session_arguments
 from program_support import CPU_EP, applied, site
 from standin import Fault
 from support import onnx_file, policy, write
@@ -98,6 +99,20 @@ options = ortpolicy.create_session("model.onnx", policy="site.yaml").get_session
 print(options.intra_op_num_threads, (np.uint32([2]).view(np.float32) * np.float32(1)).view(np.uint32))"""
     environment = os.environ | {"ORT_LOAD_CONFIG_FROM_MODEL": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "1 [0]\n"
+
+
+def test_a_load_is_cancelled_by_the_programs_options_even_after_ours_were_made(monkeypatch):
+    def cancelling(*arguments):
+        made = session_arguments(*arguments)
+        options.set_load_cancellation_flag(True)
+        return made
+
+    monkeypatch.setattr("ortpolicy.ort.session.session_arguments", cancelling)
+    with ortpolicy.install(site()):
+        options = ort.SessionOptions()
+        with pytest.raises(Exception, match="MODEL_LOAD_CANCELED") as caught:
+            ort.InferenceSession(onnx_file(), options)
+    assert caught.typename == "ModelLoadCanceled"
 
 
 def test_a_damaged_file_raises_onnx_runtimes_error_with_the_diagnosis_as_a_note():
