@@ -157,7 +157,8 @@ class PlanOptionsSpec(Spec):
     cpu_nodes: Boolean | None = None
     """False: no node may fall to ONNX Runtime's CPU EP."""
     min_node_share: _Share | None = None
-    """The plan fails if its EPs take a smaller share of the nodes. By default they must take one."""
+    """The plan fails if its EPs take a smaller share of the nodes. Without it, they must take one,
+    unless the program asked for that EP."""
     probe: ProbeSwitch | None = None
     """Build and run the session in a child process first."""
     guard: GuardSwitch | None = None

@@ -213,9 +213,16 @@ def _why_outdated(own: Variant, others: Sequence[Variant]) -> str | None:
 def _fitted(own: Variant, others: Sequence[Variant], recorded: Sequence[Variant]) -> list[Variant]:
     """Mark the variants that do not fit. For another host's file, only that host's record can tell."""
     if _is_here(own):
-        return [replace(v, misfit=v.misfit or _misfit(own, v), present=_exists(v)) for v in others]
+        return [_as_found(own, each) for each in others]
     misfits = {each.digest: each.misfit for each in recorded}
     return [replace(each, misfit=each.misfit or misfits.get(each.digest)) for each in others]
+
+
+def _as_found(own: Variant, other: Variant) -> Variant:
+    """Describe a variant as it lies here. A bundle that was made without its files lacks their facts."""
+    if misfit := other.misfit or _misfit(own, other):
+        return replace(other, misfit=misfit, present=_exists(other))
+    return other if other.present else complete(replace(other, present=None), Budget(), lenient=True)
 
 
 def _misfit(own: Variant, other: Variant) -> str | None:

@@ -1,5 +1,6 @@
 """The variants that a `models` rule finds on disk, and whether each fits."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -227,6 +228,17 @@ def test_a_bundles_variants_are_not_used_once_the_source_beside_them_has_changed
     decision = decide(matmul(own, scale=5), loaded)
     assert decision.plan.files[0].path == str(own.absolute())
     assert "the program's file has changed" in decision.warnings[-1]
+
+
+def test_a_bundle_that_was_made_without_the_files_reads_their_facts_on_the_host():
+    content = matmul("half.onnx", scale=2).read_bytes()
+    Path("half.onnx").unlink()
+    file = {"path": "half.onnx", "sha256": hashlib.sha256(content).hexdigest()}
+    write("listed.json", model_data({"name": "half", "files": [file]}))
+    policy(SIBLINGS.replace("siblings", "listed.json"))
+    loaded, _ = ortpolicy.load_policy(bundle("site.yaml")), write("half.onnx", content)
+    half = decide(matmul("model.onnx"), loaded).model.variants[1]
+    assert (half.misfit, half.precision, half.size) == (None, "fp32", len(content))
 
 
 def test_a_bundle_is_not_made_without_the_manifest():
