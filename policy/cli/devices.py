@@ -1,4 +1,4 @@
-"""`ortpolicy devices`."""
+"""`ortpolicy devices` shows the machine's devices and EPs, and can check them."""
 
 from __future__ import annotations
 

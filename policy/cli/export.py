@@ -1,4 +1,4 @@
-"""This module is the command `ortpolicy export`."""
+"""`ortpolicy export` writes a plan in another tool's format."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def command(
     decision = exporter.revise(decided(model, **flags), output)
     if (plan := decision.plan) is None:
         raise ApplyError(decision)
-    if flags["inventory"] is None:  # for this machine, whose cache folders can be made now
+    if flags["inventory"] is None:  # The plan is for this machine, so its cache folders can be made.
         decision = under_its_own_env(decision)
         plan = ready_plan(decision)
     open_journal(decision, audit).decided(only=True)

@@ -103,7 +103,7 @@ class _TakesModelOrProgram(TakesProgram):
 
 
 def _is_data(path: Path) -> bool:
-    return path.suffix.lower() in (".onnx", ".ort", ".json", ".yaml", ".yml") or os.path.isdir(path)  # noqa: PTH112 (it never raises)
+    return path.suffix.lower() in (".onnx", ".ort", ".json", ".yaml", ".yml") or os.path.isdir(path)  # noqa: PTH112 (It never raises.)
 
 
 @click.command("tune", cls=_TakesModelOrProgram, context_settings={"show_default": True})

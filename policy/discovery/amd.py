@@ -40,7 +40,7 @@ def _probe_kfd(root: Path, report: SourceReport) -> None:
         found.append(sighting := _sighting(node, properties, cards))
         if not access_barrier(root, [root / f"dev/dri/renderD{properties.get('drm_render_minor')}"]):
             usable.append(sighting)
-    report.sightings[:0] = found  # so that their memory holds
+    report.sightings[:0] = found  # They go first, so that the memory that they state holds.
     if not complete:
         return
     if barrier := access_barrier(root, [root / "dev/kfd"]):

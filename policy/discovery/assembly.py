@@ -1,4 +1,4 @@
-"""This turns a survey into an Inventory. It probes nothing, so it also takes a recorded machine."""
+"""Assembly turns a survey into an Inventory. It probes nothing, so it also takes a recorded machine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This merges ONNX Runtime's list with what the sources found, into one description of each device."""
+"""Discovery merges ONNX Runtime's list with what the sources found, into one description of each device."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Card:
     facts: Sighting
     listed: ListedDevice | None = None
     entries: list[Listed] = field(default_factory=list)
-    found: bool = False  # a source saw it, so it is no double of another
+    found: bool = False  # A source saw it, so it is no double of another.
 
 
 def gather(survey: Survey) -> list[Card]:
@@ -216,7 +216,7 @@ def _listed_facts(device: ListedDevice) -> Sighting:
         device.type,
         vendor=device.vendor or None,
         vendor_id=device.vendor_id or None,
-        product_id=device.product_id if device.type != "cpu" else None,  # a CPU's means nothing
+        product_id=device.product_id if device.type != "cpu" else None,  # A CPU's means nothing.
         name=_tidy(metadata.get("Description")),
         discrete=_FLAGS.get(metadata.get("Discrete", "")),
         virtual=metadata.get("is_virtual") == "1",
@@ -234,7 +234,7 @@ def _reported_facts(entry: Listed) -> Sighting:
         return Sighting(type, name=name)
     capability = metadata.get("cuda_compute_capability")
     memory = metadata.get(f"{type.upper()}_DEVICE_TOTAL_MEM_SIZE", "")
-    # `gfx90a:sramecc+:xnack-`, `GPU: vendor=0x8086 arch=v20.4.4` or `4000`
+    # It may be `gfx90a:sramecc+:xnack-`, `GPU: vendor=0x8086 arch=v20.4.4` or `4000`.
     arch = metadata.get("arch", "").partition(":")[0] or metadata.get("DEVICE_ARCHITECTURE", "")
     return Sighting(
         type,

@@ -1,4 +1,4 @@
-"""This lists each EP on each device, with the EP's own address for that device."""
+"""Discovery lists each EP on each device, with the EP's own address for that device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This describes the machine as this process may use it: its name, its CPU and its limits."""
+"""Discovery describes the machine as this process may use it: its name, its CPU and its limits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This probes each source, registers the plugins, and assembles what they found."""
+"""Discovery probes each source, registers the plugins, and assembles what they found."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def _guarded(source: str, report: SourceReport) -> Iterator[None]:
         yield
     except SourceError as error:
         report.problems.append(str(error))
-    except Exception as error:  # noqa: BLE001 (drivers and their bindings can raise anything)
+    except Exception as error:  # noqa: BLE001 (Drivers and their bindings can raise anything.)
         report.problems.append(f"cannot read {source}: {brief(error)}")
 
 

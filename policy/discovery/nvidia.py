@@ -13,7 +13,7 @@ from .ordinals import ask_runtime, hidden_by, hides_all, visible
 from .survey import Barrier, Sighting, SourceReport, pci_address
 from .vendors import NVIDIA
 
-_lock = Lock()  # pynvml's table of functions is shared
+_lock = Lock()  # All threads share pynvml's table of functions.
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CHECK = "check the driver with `nvidia-smi`"
 
@@ -32,9 +32,9 @@ def probe(root: Path, report: SourceReport) -> None:
         except pynvml.NVMLError as error:
             unseen[None] = _why_no_answer(root, pynvml, error)
             gpus, order = [], None
-    report.sightings[:0] = gpus  # NVML's name and driver version are the ones that users know
+    report.sightings[:0] = gpus  # Users know NVML's name and driver version, so those hold.
     report.orders["cuda"] = order = ask_runtime("cuda", gpus) if order is None else order
-    if order and not gpus:  # CUDA works without NVML, but nothing describes its GPUs
+    if order and not gpus:  # CUDA works without NVML, but nothing describes its GPUs.
         report.problems.append(unseen[None].cause)
     withheld = "this process was not given it, as by a container's `NVIDIA_VISIBLE_DEVICES`"
     unseen.setdefault(None, Barrier("access", withheld))
@@ -61,12 +61,12 @@ def _describe(nvml: Any, report: SourceReport) -> tuple[list[Sighting], list[str
     driver = _supported(nvml, nvml.nvmlSystemGetDriverVersion)
     if cuda := _supported(nvml, nvml.nvmlSystemGetCudaDriverVersion):
         report.libraries["cuda"] = f"{cuda // 1000}.{cuda % 1000 // 10}"
-    gpus, order_is_known = [], True  # it is not, once a GPU is withheld or divided
+    gpus, order_is_known = [], True  # It is unknown once a GPU is withheld or divided.
     for index in range(nvml.nvmlDeviceGetCount()):
         try:
             handle = nvml.nvmlDeviceGetHandleByIndex(index)
         except nvml.NVMLError as error:
-            if error.value != nvml.NVML_ERROR_NO_PERMISSION:  # which is how a scheduler withholds a GPU
+            if error.value != nvml.NVML_ERROR_NO_PERMISSION:  # That is how a scheduler withholds a GPU.
                 report.problems.append(f"NVIDIA GPU {index} does not answer: {error}")
                 report.unseen["cuda"][None] = Barrier("driver", f"it does not answer: {error}", _CHECK)
             order_is_known = False
@@ -89,7 +89,7 @@ def _sighting(nvml: Any, handle: Any, part: Any, driver: str | None) -> Sighting
         name=_supported(nvml, nvml.nvmlDeviceGetName, part),
         arch=capability and sm(capability),
         capability=capability,
-        discrete=True if memory else None,  # one that shares the host's memory reports none
+        discrete=True if memory else None,  # A GPU that shares the host's memory reports none.
         memory=memory and memory.total,
         free_memory=memory and memory.free,
         driver=driver,
@@ -119,7 +119,7 @@ def _order(gpus: Sequence[Sighting]) -> list[str] | None:
     gpus = sorted(gpus, key=lambda gpu: gpu.pci or "")
     positions = visible(os.environ.get(_VISIBLE), [gpu.uuid for gpu in gpus])
     if len(set(positions)) < len(positions):
-        return []  # CUDA refuses to start
+        return []  # CUDA refuses to start.
     return [gpus[position].pci or gpus[position].uuid or "" for position in positions]
 
 

@@ -1,4 +1,4 @@
-"""This says what stands between the machine and its accelerators, and what to do about it.
+"""Discovery says what stands between the machine and its accelerators, and what to do about it.
 
 Idle hardware is `Unclaimed`, which is no fault. It is an `Obstacle` too only if an EP for it is installed
 and nobody chose to keep the two apart, so a healthy machine has none.
@@ -19,7 +19,7 @@ from .survey import Barrier, Survey
 from .sysfs import read
 
 _CUDA_WHEEL = "onnxruntime-gpu"
-_CUDA_12 = "<1.27"  # the releases of that wheel that are built for it
+_CUDA_12 = "<1.27"  # These releases of that wheel are built for CUDA 12.
 _CUDA_13_OLDEST_CARD = "7.5"
 
 

@@ -1,4 +1,4 @@
-"""This asks the EPs for a verdict on each compiled variant, and plugins for their own pick of one."""
+"""Discovery asks the EPs for a verdict on each compiled variant, and plugins for their own pick of one."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..ort.selection import Question
 
 TIMEOUT = 20.0
-_RETRY_AFTER = 3600  # seconds for which a crash or a hang is remembered, so that no start waits for it again
+_RETRY_AFTER = 3600  # A crash or a hang is remembered for so many seconds, so that no start waits for it.
 
 
 def with_verdicts(
@@ -149,7 +149,7 @@ class _Plugin:
         self._name, self._library = name, library
         try:
             state = list(file_state(library))
-        except OSError:  # it was removed after it was loaded
+        except OSError:  # It was removed after it was loaded.
             state = []
         own = sorted({each.toolchain for each in targets_of(inventory) if each.entry.library == library})
         self._key = ("selection", name, library, state, own)

@@ -1,4 +1,4 @@
-"""This works out how CUDA and HIP number the GPUs, from their variables or by asking the runtime."""
+"""Discovery works out how CUDA and HIP number the GPUs, from their variables or by asking the runtime."""
 
 from __future__ import annotations
 

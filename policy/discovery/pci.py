@@ -13,8 +13,8 @@ from .sysfs import access_barrier, children, number, read
 from .vendors import AMD, INTEL, NVIDIA
 
 _DISPLAY = 0x03
-_ACCELERATOR = 0x12  # AMD's Instinct GPUs have this class, as NPUs do
-_OTHER_NPU_CLASSES = (0x0B, 0x11)  # processors, and signal processors
+_ACCELERATOR = 0x12  # AMD's Instinct GPUs have this class, as NPUs do.
+_OTHER_NPU_CLASSES = (0x0B, 0x11)  # These are for processors and signal processors.
 _INTEL_INTEGRATED = "0000:00:02.0"
 _PCI_IDS = ("usr/share/hwdata/pci.ids", "usr/share/misc/pci.ids")
 
@@ -77,8 +77,8 @@ def _barrier(root: Path, folder: Path, driver: str | None, vendor_id: int) -> Ba
     if driver == "vfio-pci":
         return Barrier("access", "it is set aside for a virtual machine", wanted=True)
     if vendor_id == NVIDIA:
-        return None  # CUDA has device files of its own, and NVML tells which are here
-    files = [root / "dev/dxg"] if driver == "dxgkrnl" else []  # WSL's
+        return None  # CUDA has device files of its own, and NVML tells which are here.
+    files = [root / "dev/dxg"] if driver == "dxgkrnl" else []  # That is WSL's driver.
     files += [root / "dev/dri" / node.name for node in folder.glob("drm/renderD*")]
     files += [root / "dev/accel" / node.name for node in folder.glob("accel/accel*")]
     return access_barrier(root, files)

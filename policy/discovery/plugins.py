@@ -1,4 +1,4 @@
-"""This finds the catalog's plugin libraries, and registers them."""
+"""Discovery finds the catalog's plugin libraries, and registers them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def owner(entry: Listed, catalog: Catalog, statuses: Sequence[PluginStatus]) -> 
     for status in statuses:
         if same_file(library, status.library):
             return catalog.find(status.ep)
-    name = PureWindowsPath(library).name.lower()  # which splits at either slash
+    name = PureWindowsPath(library).name.lower()  # This splits at either slash.
     for ep in catalog.eps:
         stem = ep.plugin and ep.plugin.library
         if stem and name in (pattern.format(stem).lower() for pattern in _FILE_NAMES.values()):
@@ -116,7 +116,7 @@ def _from_module(name: str) -> str | None:
         if name not in sys.modules and importlib.util.find_spec(name) is None:
             return None
         return str(Path(importlib.import_module(name).get_library_path()).absolute())
-    except Exception as error:  # a vendor's module can raise anything
+    except Exception as error:  # A vendor's module can raise anything.
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             return None
         raise PluginError(f"the module `{name}` failed: {brief(error)}") from error
@@ -134,7 +134,7 @@ def _from_windows_ml(ep: str) -> str | None:
                 if installed and ep_key(provider.name) == ep_key(ep):
                     provider.ensure_ready()  # This lets the process load the installed package's files.
                     return str(provider.library_path) or None
-    except Exception as error:  # a vendor's module can raise anything
+    except Exception as error:  # A vendor's module can raise anything.
         raise PluginError(f"Windows ML's catalog failed: {brief(error)}") from error
     return None
 

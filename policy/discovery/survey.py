@@ -22,7 +22,7 @@ class Barrier:
     kind: Literal["wheels", "driver", "library", "access"]
     cause: str
     fix: str | None = None
-    wanted: bool = False  # someone has chosen it, so it is no fault
+    wanted: bool = False  # Someone has chosen it, so it is no fault.
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.fix}" if self.fix else self.cause
@@ -43,13 +43,13 @@ class Sighting:
     virtual: bool | None = None
     memory: int | None = None
     dedicated_memory: int | None = None
-    shared_memory: int | None = None  # counts only for a device that is not discrete
-    free_memory: int | None = None  # of the dedicated memory, to the byte
+    shared_memory: int | None = None  # It counts only for a device that is not discrete.
+    free_memory: int | None = None  # So many bytes of the dedicated memory are free.
     driver: str | None = None
     pci: str | None = None
     uuid: str | None = None
-    luid: str | None = None  # Windows' name for an adapter, until the next start
-    barrier: Barrier | None = None  # why no EP could use it, whatever were installed
+    luid: str | None = None  # Windows calls an adapter this until it restarts.
+    barrier: Barrier | None = None  # It keeps every EP from the device.
 
     def over(self, other: Sighting) -> Sighting:
         """Return these facts, with the other's where they are missing."""
@@ -77,18 +77,29 @@ class SourceReport:
 
 @immutable
 class Survey:
+    """A survey holds ONNX Runtime's lists, and what the sources found.
+
+    Attributes:
+        listing: What `get_ep_devices` gives.
+        hardware: What `get_hardware_devices` gives.
+        providers: What `get_available_providers` gives.
+        refusals: Each EP's own reason not to list a device.
+        missing_libraries: Those that a CUDA wheel needs and lacks.
+        obstacles: Those that bear on no one device.
+    """
+
     host: Host
-    listing: Sequence[Listed]  # `get_ep_devices()`
-    hardware: Sequence[ListedDevice] = ()  # `get_hardware_devices()`
-    providers: Sequence[str] = ()  # `get_available_providers()`
+    listing: Sequence[Listed]
+    hardware: Sequence[ListedDevice] = ()
+    providers: Sequence[str] = ()
     sightings: Sequence[Sighting] = ()
     orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unseen: Mapping[str, Mapping[str | None, Barrier]] = field(default_factory=dict)
     plugins: Sequence[PluginStatus] = ()
-    refusals: Sequence[tuple[str, ListedDevice, Barrier]] = ()  # an EP's own reason not to list a device
-    missing_libraries: Sequence[str] = ()  # of those that a CUDA wheel needs
+    refusals: Sequence[tuple[str, ListedDevice, Barrier]] = ()
+    missing_libraries: Sequence[str] = ()
     problems: Sequence[str] = ()
-    obstacles: Sequence[Obstacle] = ()  # those that bear on no one device
+    obstacles: Sequence[Obstacle] = ()
 
 
 def pci_address(text: str) -> str:

@@ -1,4 +1,4 @@
-"""This reads the small files of `/sys`, `/proc` and `/dev`, any of which a sandbox may leave out."""
+"""Discovery reads the small files of `/sys`, `/proc` and `/dev`, any of which a sandbox may leave out."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ AMD, APPLE, HUAWEI, INTEL, MICROSOFT, NVIDIA = 0x1002, 0x106B, 0x19E5, 0x8086, 0
 
 _BY_ID = {
     AMD: "AMD",
-    0x1022: "AMD",  # CPUs and NPUs
+    0x1022: "AMD",  # AMD's CPUs and NPUs have this id.
     APPLE: "Apple",
     HUAWEI: "Huawei",
     INTEL: "Intel",
@@ -21,7 +21,7 @@ _BY_ID = {
     0x15AD: "VMware",
     0x17CB: "Qualcomm",
     0x5143: "Qualcomm",
-    0x4D4F4351: "Qualcomm",  # `QCOM`, an ACPI id
+    0x4D4F4351: "Qualcomm",  # This is the ACPI id `QCOM`.
     0x1A03: "ASPEED",
     0x1AF4: "Virtio",
     0x1D0F: "Amazon",

@@ -13,7 +13,7 @@ from .windows import DeviceNode
 
 assert sys.platform == "win32"
 
-import winreg  # noqa: E402 (type checkers for other systems stop at the assertion)
+import winreg  # noqa: E402 (Type checkers for other systems stop at the assertion.)
 
 _CLASSES = {
     "gpu": "4d36e968-e325-11ce-bfc1-08002be10318",  # Display

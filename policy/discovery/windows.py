@@ -11,7 +11,7 @@ from .vendors import NVIDIA
 
 _PCI = re.compile(r"PCI\\VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", re.IGNORECASE)
 _ACPI = re.compile(r"ACPI\\(?:VEN_)?([0-9A-Z]{4})(?:&DEV_)?([0-9A-F]{4})", re.IGNORECASE)
-_DISABLED = 22  # CM_PROB_DISABLED: by a person
+_DISABLED = 22  # CM_PROB_DISABLED means that a person disabled it.
 
 
 @immutable
@@ -23,9 +23,9 @@ class DeviceNode:
     name: str | None = None
     driver: str | None = None
     bus: int | None = None
-    address: int | None = None  # the PCI device in the high word, the function in the low
+    address: int | None = None  # The high word has the PCI device, and the low word the function.
     luid: int | None = None
-    problem: int | None = None  # the code that Device Manager shows
+    problem: int | None = None  # Device Manager shows this code.
 
 
 def sightings(nodes: Iterable[DeviceNode], memories: Mapping[int, tuple[int, int]]) -> list[Sighting]:
@@ -33,7 +33,7 @@ def sightings(nodes: Iterable[DeviceNode], memories: Mapping[int, tuple[int, int
     found = []
     for node in nodes:
         if (ids := _ids(node.id)) is None:
-            continue  # a remote or virtual display, which sits on neither bus
+            continue  # A remote or virtual display sits on neither bus.
         dedicated, shared = memories.get(node.luid or 0, (None, None))
         found.append(
             Sighting(
@@ -59,7 +59,7 @@ def _barrier(code: int) -> Barrier:
 def _ids(instance: str) -> tuple[int, int] | None:
     if match := _PCI.match(instance):
         return int(match[1], 16), int(match[2], 16)
-    if match := _ACPI.match(instance):  # as DXGI and ONNX Runtime have them: four letters make a number
+    if match := _ACPI.match(instance):  # As in DXGI and ONNX Runtime, four letters make a number.
         vendor, product = (int.from_bytes(part.upper().encode(), "little") for part in match.groups())
         return vendor, product
     return None

@@ -17,6 +17,7 @@ from ..language.documents import Report
 from ..language.tables import WILDCARD, TableParser
 from ..language.vocabulary import Vocabulary
 from ..storage.files import read_text
+from .plans import error_at
 
 _PROFILES = {
     "auto": "Auto",
@@ -121,9 +122,7 @@ class _Header:
         return gap.end() if gap else offset
 
     def _error(self, offset: int, message: str, help: str | None = None) -> InputError:
-        start = self._text.rfind("\n", 0, offset) + 1
-        line, source = self._text.count("\n", 0, offset) + 1, self._text[start:].partition("\n")[0].rstrip()
-        return InputError(Diagnostic(message, help, str(self._path), line, offset - start + 1, source))
+        return error_at(self._text, offset, self._path, message, help)
 
 
 def _table_routes(table: Table, report: Report) -> Iterator[_HeaderRow]:

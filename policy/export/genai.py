@@ -15,7 +15,7 @@ from typing import Any
 from ..engine import limits
 from ..engine.candidates import umbrella_choice
 from ..engine.catalog import CPU_EP, Catalog, Ep, GenaiDialect
-from ..engine.errors import Diagnostic, InputError, bad_input, suggest
+from ..engine.errors import InputError, bad_input, suggest
 from ..engine.kinds import ep_key, short_ep
 from ..engine.plan import Plan, Provider
 from ..engine.policy import Decision, evaluation_of, ruleset_of
@@ -25,7 +25,7 @@ from ..models.paths import is_file
 from ..ort.genai import FILTER
 from ..storage.files import read_text, require_regular
 from ..storage.inputs import allow_update, refuse_input
-from .plans import Export, Exporter, has_content, inexpressible, settings_of, take_section
+from .plans import Export, Exporter, error_at, has_content, inexpressible, settings_of, take_section
 
 SAME_FIELDS = (
     "intra_op_num_threads",
@@ -143,10 +143,7 @@ def _read(path: Path) -> Any:
     try:
         config = json.loads(read_text(path, limits.DOCUMENT_BYTES))
     except json.JSONDecodeError as error:
-        source = error.doc.split("\n")[error.lineno - 1]
-        raise InputError(
-            Diagnostic(f"invalid JSON: {error.msg}", None, str(path), error.lineno, error.colno, source)
-        ) from None
+        raise error_at(error.doc, error.pos, path, f"invalid JSON: {error.msg}") from None
     except (ValueError, RecursionError):
         raise bad_input("the file nests too deep, or holds a number that is too long", file=path) from None
     match config:

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..engine import limits
-from ..engine.errors import Diagnostic, InputError
+from ..engine.errors import InputError
+from .plans import error_at
 
 MARK = "# ortpolicy"
 
@@ -234,7 +235,5 @@ class _Parser:
 
     def _error(self, message: str) -> InputError:
         offset = self._next.start() if self._next else self._end
-        start = self._text.rfind("\n", 0, offset) + 1
-        line, source = self._text.count("\n", 0, offset) + 1, self._text[start:].partition("\n")[0].rstrip()
         help = "an export updates this file, so it must be in protobuf's text format"
-        return InputError(Diagnostic(message, help, self._file, line, offset - start + 1, source))
+        return error_at(self._text, offset, self._file, message, help)

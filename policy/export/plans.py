@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..engine import limits
-from ..engine.errors import bad_input
+from ..engine.errors import Diagnostic, InputError, bad_input
 from ..engine.plan import Plan
 from ..engine.policy import Decision
 from ..engine.settings import Key
@@ -59,6 +59,13 @@ def old_text(path: Path | None) -> str:
     text = read_text(path, limits.DOCUMENT_BYTES)
     allow_update(path)
     return text
+
+
+def error_at(text: str, offset: int, file: object, message: str, help: str | None = None) -> InputError:
+    """Make an error that shows the line of another tool's file, and the place in it."""
+    start = text.rfind("\n", 0, offset) + 1
+    line, source = text.count("\n", 0, offset) + 1, text[start:].partition("\n")[0].rstrip()
+    return InputError(Diagnostic(message, help, str(file), line, offset - start + 1, source))
 
 
 def settings_of(plan: Plan) -> dict[Key, Any]:

@@ -180,7 +180,11 @@ class RowWriter:
         return chosen
 
     def _put_winner(self, tables: Tables, winner: Winner, key: Cells) -> None:
-        """Only the first matching row of options applies, so the guard is in both, and alone in the wider."""
+        """Write the winner's rows.
+
+        Only the first matching row of options applies. So the guard stands beside the options, and alone in a
+        later row for the workers whose share of the CPUs is another.
+        """
         best, candidate = winner.report, self._candidates[winner.report.id]
         guard = self._guard(candidate, best.tolerance)
         if best.options:
@@ -203,7 +207,10 @@ class RowWriter:
         return winner._replace(report=next(each for each in running if each is best or each in twins))
 
     def _prefer_key(self, winner: Winner, running: Sequence[CandidateReport]) -> Cells:
-        """The policy's own choice gets a row only if it leads all, by which a merge drops older rows."""
+        """Return the key of the winner's `prefer` row, which is empty if it needs none.
+
+        The policy's own choice gets a row if it leads all others, so that a merge drops older rows for those.
+        """
         best = winner.report
         twins = self._twins(best, self._keys.prefer)
         rivals = [report for report in running if report.status == "ok" and report not in (best, *twins)]
