@@ -18,6 +18,7 @@ from ..engine.plan import Plan, PlanFile
 from ..models.integrity import open_files, verify
 from ..ort.session import PlanError
 from ..storage.changes import FileState, state_if_any
+from ..storage.files import Descriptor
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Content:
     def __init__(self, variant: Variant) -> None:
         self.variant = variant
         self._verified: list[FileState | None] | None = None
-        self._descriptors: dict[str, int] = {}
+        self._descriptors: dict[str, Descriptor] = {}
         weakref.finalize(self, _close, self._descriptors).atexit = False
 
     def verify(self) -> list[FileState | None]:
@@ -74,7 +75,7 @@ class Content:
         if sys.platform != "win32" and {file.path for file in self.variant.files} >= self._paths:
             for path in self._paths - self._descriptors.keys():
                 with suppress(OSError):
-                    self._descriptors[path] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                    self._descriptors[path] = Descriptor(path, os.O_RDONLY | os.O_NONBLOCK)
 
     def _states(self) -> list[FileState | None]:
         return list(map(state_if_any, self._paths))
@@ -94,14 +95,14 @@ def why_gone(error: InputError) -> str:
     return f"the model that was decided on is gone: {error.diagnostics[0].message}"
 
 
-def _close(descriptors: dict[str, int]) -> None:
+def _close(descriptors: dict[str, Descriptor]) -> None:
     while descriptors:
-        os.close(descriptors.popitem()[1])
+        descriptors.popitem()[1].close()
 
 
-def _read(descriptor: int) -> bytes:
+def _read(descriptor: Descriptor) -> bytes:
     """Read a whole file without moving its position, which threads and forked workers share."""
-    if sys.platform != "win32":
+    if sys.platform != "win32" and descriptor.is_open:
         with suppress(OSError):
-            return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+            return os.pread(descriptor.number, descriptor.status.st_size, 0)
     return b""

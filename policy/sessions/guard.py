@@ -126,7 +126,7 @@ class Guard(Wrapper):
 
     def _is_to_blame(self, call: Call) -> bool:
         """Tell whether the plan is why a call raised. If the reference raises too, the inputs are."""
-        if (call.options and call.options.terminate) or breaks_signature(self.inner.inputs_meta, call.feed):
+        if getattr(call.options, "terminate", False) or breaks_signature(self.inner.inputs_meta, call.feed):
             return False
         return self._checker.reference_takes(call)
 

@@ -156,6 +156,9 @@ class Mover:
                 placement, built = _first_that_works(attempts, listener)
             except ApplyError as error:
                 return "no plan of the new policy gave a session" if error.attempts else "nothing is eligible"
+            if tied := self.tied:  # The program has tied itself to the old sessions during the build.
+                listener.failed(attempts.latest, Error(f"the session stays on its old plan, since {tied}"))
+                return tied
             listener.followed([*attempts.latest, placement.attempt])
             self.attempts, self._listener = attempts, listener
             self._settle(placement, built)

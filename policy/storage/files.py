@@ -22,6 +22,24 @@ StrPath = str | os.PathLike[str]
 _WRITER_SECONDS = 2  # A program that was started at the same time needs this to open its end of a pipe.
 
 
+class Descriptor:
+    """Holds a file open. A program that becomes a daemon may close it, and use its number again."""
+
+    def __init__(self, path: StrPath, flags: int) -> None:
+        self.number = os.open(path, flags, 0o666)
+        self.status = os.fstat(self.number)
+
+    @property
+    def is_open(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.number), self.status)
+        return False
+
+    def close(self) -> None:
+        if self.is_open:
+            os.close(self.number)
+
+
 def as_name(argument: str, path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise wrong_type(argument, "a path", path)

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary, finalize
 
+from .files import Descriptor
+
 _POLL_SECONDS = 0.002
 
 
@@ -63,15 +65,15 @@ class FileLock:
             return
         if remove and sys.platform != "win32":
             self._remove()
-        file.close(unlock=True)
+        _unlock_and_close(file)
         if remove and sys.platform == "win32":  # Windows cannot delete an open file.
             self._remove()
 
     def _try(self) -> bool:
-        file = _File(self.path, os.O_CREAT)
+        file = _open(self.path, os.O_CREAT)
         try:
             with suppress(FileNotFoundError):  # The last holder removed the file that was opened.
-                if _lock(file.descriptor) and os.path.samestat(file.status, self.path.stat()):
+                if _lock(file.number) and os.path.samestat(file.status, self.path.stat()):
                     _held[self], self._thread = file, threading.get_ident()
                     return True
             return False
@@ -87,28 +89,22 @@ class FileLock:
             self.path.unlink()
 
 
-class _File:
-    """Holds a lock's file open. A program that becomes a daemon may close it, and use its number again."""
-
-    def __init__(self, path: Path, flags: int) -> None:
-        flags |= getattr(os, "O_NOFOLLOW", 0)
-        try:
-            self.descriptor = os.open(path, flags | os.O_RDWR, 0o666)
-        except OSError:  # It may be another user's. Only network file systems need it open for writing.
-            self.descriptor = os.open(path, flags | os.O_RDONLY, 0o666)
-        self.status = os.fstat(self.descriptor)
-
-    def close(self, *, unlock: bool = False) -> None:
-        with suppress(OSError):
-            if os.path.samestat(os.fstat(self.descriptor), self.status):
-                try:
-                    if unlock:
-                        _unlock(self.descriptor)
-                finally:
-                    os.close(self.descriptor)
+_held: dict[FileLock, Descriptor] = {}
 
 
-_held: dict[FileLock, _File] = {}
+def _open(path: Path, flags: int = 0) -> Descriptor:
+    flags |= getattr(os, "O_NOFOLLOW", 0)
+    try:
+        return Descriptor(path, flags | os.O_RDWR)
+    except OSError:  # It may be another user's. Only network file systems need it open for writing.
+        return Descriptor(path, flags | os.O_RDONLY)
+
+
+def _unlock_and_close(file: Descriptor) -> None:
+    with suppress(OSError):
+        if file.is_open:
+            _unlock(file.number)
+    file.close()
 
 
 @contextmanager
@@ -129,21 +125,21 @@ def is_locked(path: Path) -> bool:
     Asking takes the lock for an instant, so whoever may be asked about should `acquire` with a short wait.
     """
     try:
-        file, free = _File(path, 0), False
+        file = _open(path)
     except FileNotFoundError:
         return False
     try:
-        return not (free := _lock(file.descriptor, shared=True))
+        return not _lock(file.number, shared=True)
     finally:
-        file.close(unlock=free)
+        _unlock_and_close(file)
 
 
 class _Share:
     def __init__(self, path: Path) -> None:
-        file = _File(path, os.O_CREAT)
+        file = _open(path, os.O_CREAT)
         finalize(self, file.close)
         if sys.platform != "win32":  # On Windows, being open keeps the file from being removed.
-            _lock(file.descriptor, shared=True)
+            _lock(file.number, shared=True)
 
 
 _shares: WeakValueDictionary[Path, _Share] = WeakValueDictionary()

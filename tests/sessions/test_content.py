@@ -1,6 +1,7 @@
 """A session loads what was decided on, and its record names what was loaded."""
 
 import hashlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
@@ -13,6 +14,7 @@ import pytest
 
 import ortpolicy
 from audit_support import LOG, records
+from ortpolicy.sessions.content import Content
 from session_support import CPU_EP, X, answer, graph, relu
 from standin import Fault
 from support import decide_here, onnx_file, policy, with_plugins
@@ -104,3 +106,15 @@ def test_a_governed_program_keeps_working_while_its_model_is_deployed_again_and_
         finally:
             stop.set()
     assert seen == [answers[each["model_sha256"]] for each in records() if each["event"] == "applied"]
+
+
+@pytest.mark.unix
+def test_a_file_that_has_taken_a_held_models_descriptor_is_not_closed():
+    content = Content(ortpolicy.load_model(onnx_file()).variants[0])
+    content.verify()
+    (held,) = content._descriptors.values()
+    with Path("log").open("wb") as log:
+        os.dup2(log.fileno(), held.number)
+    content.close()
+    with os.fdopen(held.number, "wb") as log:
+        assert log.write(b"still open")

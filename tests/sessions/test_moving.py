@@ -90,6 +90,26 @@ def test_a_wrong_answer_does_not_go_out_because_a_reload_has_moved_the_session(s
     assert answer(session) == relu()
 
 
+def test_a_binding_that_is_made_during_a_reloads_build_keeps_the_session_where_it_is(stand_in):
+    ep, sessions, bindings = stand_in(), [], []
+
+    def bind(_):
+        bindings.extend(session.io_binding() for session in sessions)
+
+    applied = ortpolicy.apply(decide_here(ep), configure=bind)
+    sessions.append(session := applied.session)
+    assert Mover.of(session).follow(decide_here(ep, rules=NO_GPU)) == "it uses IO binding"
+    bindings[0].bind_cpu_input("x", X)
+    bindings[0].bind_output("y")
+    session.run_with_iobinding(bindings[0])
+    assert (applied.plan.ep, bindings[0].copy_outputs_to_cpu()[0].tolist()) == (ep.name, relu())
+
+
+def test_a_guard_leaves_wrong_run_options_to_onnx_runtime(stand_in):
+    with pytest.raises(TypeError):
+        ortpolicy.apply(decide_here(stand_in())).session.run(None, {"x": X}, 7)
+
+
 @pytest.mark.unix
 def test_a_signal_handler_may_call_a_session_that_is_moving(stand_in):
     armed, answers = [], []
