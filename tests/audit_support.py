@@ -101,14 +101,16 @@ def calls(count=1, seconds="0.001", *, errors=0, like=None):
     return Event(**named | {"event": "usage", "time": now, "run": os.urandom(8).hex(), "usage": usage})
 
 
-def live(*events, policy_error=None, revision=None, started="2000-01-01T00:00:00.000Z", **state):
+def live(
+    *events, policy_error=None, revision=None, started="2000-01-01T00:00:00.000Z", minutes_ago=1, **state
+):
     """Make this process seem to serve those calls, until the lock that is returned is released."""
     last = records()[-1]
     process = Process(
         **{key: last[key] for key in ("host", "service", "pid", "policy_digest")},
         id=os.urandom(8).hex(),
         started=started,
-        time=timestamp(datetime.now(UTC) - timedelta(minutes=1)),  # so only the lock shows it alive
+        time=timestamp(datetime.now(UTC) - timedelta(minutes=minutes_ago)),  # so only the lock shows it alive
         revision=revision,
         policy_error=policy_error,
         models=tuple(LiveModel(event, sessions=1, **state) for event in events),

@@ -13,7 +13,6 @@ import sys
 import weakref
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import is_dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -40,6 +39,11 @@ _REDACT: dict[str, Callable[[Any], Any]] = {
     "policy": redact_ruleset,
     "model": redact_model,
     "inventory": lambda inventory: inventory,
+}
+_WORK_OUT: dict[str, Callable[[Any], Any]] = {
+    "policy": Policy,
+    "model": variant_facts_of,
+    "inventory": targets_of,
 }
 
 # A program may build a session for every query, so a decision that was stored before costs three `stat`s.
@@ -178,15 +182,14 @@ def _parse(role: str, content: bytes) -> Any:
     """Read a value, and work out its facts, since a forged one may fail only then."""
     try:
         stored = from_plain(StoredInput, json.loads(content))
-        if stored.version != 1 or not is_dataclass(held := getattr(stored, role)):
-            raise ValueError(role)
-        if role == "policy":
-            return Policy(held)
-        targets_of(held) if role == "inventory" else variant_facts_of(held)
+        if stored.version != 1:
+            raise ValueError(stored.version)
+        held = getattr(stored, role)
+        worked_out = _WORK_OUT[role](held)
     except Exception as error:
         help = f"it was forged, or written by a later release than {VERSION}"
         raise bad_input(f"the stored {role} is not one that ortpolicy can read", help) from error
-    return held
+    return worked_out if role == "policy" else held
 
 
 def _path(folder: Path, name: str) -> Path:

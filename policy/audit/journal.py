@@ -38,6 +38,7 @@ class Journal:
         self._decision, self._best_effort, self._run = decision, best_effort, os.urandom(8).hex()
         self._folder = folder and expand_home(str(folder), "audit").absolute()
         self._unwritable = False  # One start or move waits for a stuck folder once, not for each record.
+        self._setbacks: tuple[Setback, ...] = ()  # `usage` records repeat them, since they outlive a prune.
 
     def decided(self, *, only: bool = False) -> None:
         def describe() -> Event:
@@ -57,7 +58,9 @@ class Journal:
             return Meter(path)
         from .publisher import published_meter
 
-        event = self.event("usage", attempt.plan, cpu_operators=attempt.cpu_operators)
+        event = self.event(
+            "usage", attempt.plan, cpu_operators=attempt.cpu_operators, setbacks=self._setbacks
+        )
         return published_meter(self._decision, event, path, self._folder, Path(summary) if summary else None)
 
     def applied(self, attempts: Sequence[Attempt]) -> None:
@@ -125,6 +128,7 @@ class Journal:
 
     def _in_use(self, name: EventName, attempts: Sequence[Attempt], **details: Any) -> Event:
         last, warnings = attempts[-1], warnings_about(self._decision, attempts)
+        self._setbacks = details["setbacks"]
         return self.event(
             name,
             last.plan,

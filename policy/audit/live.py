@@ -41,6 +41,7 @@ _SLOTS = 1024  # A kill loses the last seconds of any further meters.
 _DAY = 86_400
 _FILE_BYTES = 2**24
 _SILENCE = timedelta(seconds=30)  # After this, a process whose lock cannot be seen has ended.
+_LONG_SILENCE = timedelta(minutes=5)  # No program keeps its other threads waiting for so long.
 
 
 @immutable
@@ -86,6 +87,7 @@ class Process:
         policy_error: Why the policy did not load, if the process runs on the last one that did.
         handles_sigterm: Whether it catches or ignores SIGTERM, which therefore cannot end it at once.
         alive: Whether the process still runs. The reader works this out.
+        silent: Whether it runs, but has not written this file for minutes. The reader works this out too.
     """
 
     _: KW_ONLY
@@ -101,6 +103,7 @@ class Process:
     models: tuple[LiveModel, ...] = ()
     handles_sigterm: bool = False
     alive: bool = False
+    silent: bool = False
 
 
 def read_live(folder: Path, *, to_the_moment: bool = False) -> list[Process]:
@@ -126,7 +129,7 @@ def _read_process(folder: Path, process_id: str, to_the_moment: bool = False) ->
         with open_regular(live_file(folder, process_id)) as file:
             process = _parse(file.read(_FILE_BYTES), process_id)
         if locked and not to_the_moment:
-            return replace(process, alive=True)
+            return replace(process, alive=True, silent=process.time < ago(_LONG_SILENCE))
         with suppress(InputError), open_regular(counters_file(process_id)) as file:
             if is_locked(counters_file(process_id)) and not to_the_moment:  # This folder is a copy.
                 return replace(process, alive=True)

@@ -28,6 +28,7 @@ NoticeState = Literal[
 
 _NO_CALLS = Usage()
 _DEATH_SHOWS_FOR = timedelta(hours=1)  # A restart cures nothing, so it hides no death sooner than this.
+_UNRECORDED = "a record could not be written; the program's own log says why"
 _OUTDATED = "its policy does not load, so it runs on the last one that did: "
 
 
@@ -87,7 +88,7 @@ class Service:
 
 @dataclass(slots=True)
 class _Folder:
-    """This says how far one folder has been read.
+    """A tracker remembers how far it has read each folder.
 
     Attributes:
         building: The records of the starts that are still going on.
@@ -160,12 +161,9 @@ class Tracker:
         for process in processes:
             self._add_process(folder, process)
         for gap in read_unrecorded(folder.path):
-            is_in_period = self.query.is_recent(gap.time) and not self._is_later(gap.time)
-            if is_in_period and self.query.has_service(gap.host, gap.service):
-                why = "a record could not be written; the program's own log says why"
-                self.services[gap.host, gap.service].current.append(
-                    Notice("unrecorded", gap.model, gap.time, why)
-                )
+            if self._overlaps(gap.time, gap.time) and self.query.has_service(gap.host, gap.service):
+                notice = Notice("unrecorded", gap.model, gap.time, _UNRECORDED)
+                self.services[gap.host, gap.service].current.append(notice)
 
     def _new_records(self, folder: _Folder) -> Iterator[FoundRecord]:
         known, folder.error = folder.error, None
@@ -183,6 +181,9 @@ class Tracker:
 
     def _is_later(self, time: str) -> bool:
         return self.query.until is not None and time > self.query.until
+
+    def _overlaps(self, first: str, last: str) -> bool:
+        return not self._is_later(first) and self.query.is_recent(last)
 
     def _service(self, source: Event | Process) -> Service:
         return self.services[source.host, source.service or ""]
@@ -225,12 +226,7 @@ class Tracker:
         It counts whole if any of it lies in the query's period.
         """
         usage, known = record.usage, folder.counted.get(record.run, _NO_CALLS)
-        if (
-            usage is None
-            or known is None
-            or self._is_later(usage.since)
-            or not self.query.is_recent(record.time)
-        ):
+        if usage is None or known is None or not self._overlaps(usage.since, record.time):
             return
         if usage.calls < known.calls:  # A killed process's last counters have gone, and a count never falls.
             usage = known
@@ -238,7 +234,8 @@ class Tracker:
         service = self._service(record)
         history = service.history(record)
         if not history.streaks:  # It has served for so long that its start was pruned.
-            history.add(Start(folder.path, None, replace(record, time=usage.since, error=None), "ok"))
+            began = replace(record, time=usage.since, error=None)
+            history.add(Start(folder.path, None, began, "fallback" if record.setbacks else "ok"))
         streak = history.find(record)
         for calls in (history.calls, streak.calls) if streak else (history.calls,):
             calls.add(usage)
@@ -257,6 +254,8 @@ class Tracker:
             self._count(folder, model.record, is_final=False)
         if self._is_later(process.time) or not (process.alive or self.query.is_recent(process.time)):
             return
+        if any(each.record.pid == process.pid for each in folder.building):
+            process = replace(process, silent=False)  # A build may keep Python's other threads waiting.
         service.current += filter(None, (_alarm(process, each) for each in models))
         if not process.alive:
             return
@@ -304,4 +303,7 @@ def _alarm(process: Process, model: LiveModel) -> Notice | None:
     if model.stale and process.alive:
         why = f"process {record.pid} could not move its session to the new plan: {model.stale}"
         return Notice("stale", record.model, "", why, record)
+    if process.silent:
+        why = f"process {record.pid} no longer writes its figures; it is frozen, or the disk is full"
+        return Notice("unrecorded", record.model, process.time, why, record)
     return None

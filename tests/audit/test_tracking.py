@@ -12,7 +12,7 @@ import pytest
 
 import support
 from audit_support import FIXTURE, LOG, append_many, audit, calls, live, python, record_run, records, timeless
-from ortpolicy import AuditError
+from ortpolicy import AuditError, create_session
 from ortpolicy.audit import writer
 from ortpolicy.audit.live import recover
 from ortpolicy.audit.reader import moment
@@ -90,6 +90,7 @@ def lose_a_start():
         ("outdated", lambda: (notice("policy_failed", "a typo"), start()), "the last one that did: a typo"),
         ("ungoverned", lambda: notice("ungoverned", "it has its own class"), "it has its own class"),
         ("died", lambda: die(), "process 9 died in the middle of a call"),
+        ("unrecorded", lambda: live(calls(), minutes_ago=6), "it is frozen, or the disk is full"),
         ("unrecorded", lose_a_start, "could not be written"),
     ],
 )
@@ -294,6 +295,15 @@ def test_a_model_that_serves_on_keeps_its_row_when_its_start_is_pruned():
     writer.record(LOG, event)
     assert "removed 3 records" in audit("prune", LOG, "--before", before).stdout
     assert [(row["state"], row["usage"]["calls"]) for row in rows()] == [("ok", 5)]
+
+
+@pytest.mark.isolated
+def test_a_fallback_outlives_the_pruning_of_its_start(stand_in):
+    support.policy(support.with_plugins(stand_in(fault="fail_create")), default=True)
+    session = create_session(support.onnx_file(), policy="site.yaml", audit=LOG)
+    time.sleep(0.002)
+    assert audit("prune", LOG, "--before", "0m").exit_code == 0
+    assert (records(), states(), session.get_providers()) == ([], ["fallback"], ["CPUExecutionProvider"])
 
 
 def test_a_healthy_row_names_its_last_change_and_what_that_cost():
