@@ -21,7 +21,7 @@ from ortpolicy.audit.disk import make_folder
 from ortpolicy.audit.journal import Journal
 from ortpolicy.audit.live import LIVE, LiveModel, Process, live_file, write_process
 from ortpolicy.audit.reader import read_log
-from ortpolicy.audit.records import Event, timestamp
+from ortpolicy.audit.records import Event, process_mark, timestamp
 from ortpolicy.audit.signing import KeyFile, Keyring
 from ortpolicy.cli import main
 from ortpolicy.sessions.outcomes import RunFailure
@@ -101,15 +101,13 @@ def calls(count=1, seconds="0.001", *, errors=0, like=None):
     return Event(**named | {"event": "usage", "time": now, "run": os.urandom(8).hex(), "usage": usage})
 
 
-def live(
-    *events, policy_error=None, revision=None, started="2000-01-01T00:00:00.000Z", minutes_ago=1, **state
-):
+def live(*events, policy_error=None, revision=None, mark=None, minutes_ago=1, **state):
     """Make this process seem to serve those calls, until the lock that is returned is released."""
     last = records()[-1]
     process = Process(
         **{key: last[key] for key in ("host", "service", "pid", "policy_digest")},
-        id=os.urandom(8).hex(),
-        started=started,
+        id=(mark or process_mark()) + os.urandom(4).hex(),
+        started="2000-01-01T00:00:00.000Z",
         time=timestamp(datetime.now(UTC) - timedelta(minutes=minutes_ago)),  # so only the lock shows it alive
         revision=revision,
         policy_error=policy_error,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ..engine.plain import digest, to_plain
 from ..engine.plan import Plan, candidate_id
 from ..engine.policy import Policy, ruleset_of
 from ..engine.rules import Rule
+from ..engine.settings import Key
 from ..engine.text import some
 from .inputs import Archive
 from .starts import PlanSummary, Start
@@ -91,6 +92,21 @@ def content_of(rule: Rule) -> str:
     return digest(to_plain(rule, sparse=True, without=("file", "line", "lines")))
 
 
+def leaves(
+    value: Any, is_whole: Callable[[Key, Any], bool] = lambda *_: False, key: Key = ()
+) -> Iterator[tuple[Key, Any]]:
+    """Yield each value that is set in nested maps, with its keys. `is_whole` names the maps to keep whole."""
+    if isinstance(value, Mapping) and not is_whole(key, value):
+        for name, child in value.items():
+            yield from leaves(child, is_whole, (*key, name))
+    elif value is not None:
+        yield key, value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def short(name: str) -> str:
     """Shorten a digest or a commit's hash as git would. Any other name stays whole."""
     return name[:12] if len(name) >= 40 and not name.strip("0123456789abcdef") else name
@@ -117,19 +133,11 @@ def _settings(plan: Plan) -> dict[str, str]:
     """Flatten a plan. The fields of `SessionOptions` go by their own names, as in a program."""
     plain = to_plain(plan, masked=True, without={"files", "model_digest", "folders", "hardware"})
     plain["providers"] = {each.pop("name"): each for each in plain["providers"]}
-    settings = dict(_flattened("", plain.pop("session") | plain))
+    settings = {".".join(key): as_text(value) for key, value in leaves(plain.pop("session") | plain)}
     if folder := plan.cache_dir:
         settings = {name: value.replace(folder, "${cache_dir}") for name, value in settings.items()}
         settings["cache_dir"] = folder
     return settings
-
-
-def _flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(f"{prefix}{key}.", value)
-        elif value is not None:
-            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
 
 
 def _facts(archive: Archive, start: Start, plan: PlanSummary) -> dict[str, Facts]:

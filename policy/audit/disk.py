@@ -1,4 +1,4 @@
-"""These functions write so that the result survives a power cut."""
+"""A log is written so that it survives a power cut."""
 
 from __future__ import annotations
 

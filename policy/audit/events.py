@@ -168,7 +168,7 @@ def _is_heard(logger: logging.Logger, level: int) -> bool:
 
 
 def _wants(handler: logging.Handler, level: int) -> bool:
-    """Of a handler's filters, only those by name are asked, since any other may count what it sees."""
+    """Ask only the filters that go by name, since any other may count what it sees."""
     module = sys.modules["logging"]
     names = (each.name for each in handler.filters if type(each) is module.Filter)  # type: ignore[union-attr]
     passes = all(name in ("", LOGGER) for name in names)

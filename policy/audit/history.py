@@ -18,7 +18,7 @@ _MOST_STREAKS = 200  # A longer history is condensed while the log is still bein
 
 @dataclass(slots=True)
 class Calls:
-    """These are the running totals of a `Usage`, which a long log adds to far more quickly."""
+    """Calls are totalled in place, which is far quicker for a long log than adding up `Usage` values."""
 
     calls: int = 0
     errors: int = 0

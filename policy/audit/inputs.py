@@ -147,7 +147,7 @@ def distrusting(record: Event) -> Iterator[None]:
 
 
 class _Encoded:
-    """This holds a value's file, and the state of that file in each folder where it was found whole."""
+    """An encoded value knows its file's content, and its state in each folder where it was found whole."""
 
     def __init__(self, role: str, value: Any) -> None:
         plain = to_plain(StoredInput(1, "audit-input", **{role: _REDACT[role](value)}), sparse=True)

@@ -22,9 +22,9 @@ from ..sessions.usage import Meter
 from ..storage.environment import SUMMARY_VARIABLE, variable
 from ..storage.files import expand_home
 from .events import ERROR, INFO, WARNING, AuditError, listener
-from .records import Event, EventName, Mismatch, PassedOver, Setback, new_event, shortened
+from .records import Event, EventName, Mismatch, PassedOver, Setback, new_event, process_mark, shortened
 
-# These keep a record short. What a `decision` leaves out, its stored inputs still hold.
+# These keep a record short. The stored inputs still hold what a `decision` leaves out.
 _RIVALS, _PROBLEMS, _SETBACKS, _WARNINGS, _SHAPES = 5, 10, 32, 16, 32
 
 # Some programs build a session for every query, from one decision.
@@ -35,7 +35,7 @@ class Journal:
     """A journal listens to one `Mover`. With no folder and no logging, it works out nothing."""
 
     def __init__(self, decision: Decision, folder: Path | None, *, best_effort: bool = False) -> None:
-        self._decision, self._best_effort, self._run = decision, best_effort, os.urandom(8).hex()
+        self._decision, self._best_effort, self._id = decision, best_effort, os.urandom(4).hex()
         self._folder = folder and expand_home(str(folder), "audit").absolute()
         self._unwritable = False  # One start or move waits for a stuck folder once, not for each record.
         self._setbacks: tuple[Setback, ...] = ()  # `usage` records repeat them, since they outlive a prune.
@@ -111,7 +111,13 @@ class Journal:
             "rules": self._reasons[0],
         }
         return new_event(
-            name, decision.policy, host.name, self._run, decision.id, decision.model.name, **details
+            name,
+            decision.policy,
+            host.name,
+            process_mark() + self._id,
+            decision.id,
+            decision.model.name,
+            **details,
         )
 
     @lazy
@@ -193,7 +199,7 @@ def _passed_over(decision: Decision) -> tuple[PassedOver, ...]:
     winner = decision.plan and (decision.plan.ep, decision.plan.device)
     others = [each for each in decision.candidates if (each.ep, each.device) != winner]
     best: dict[tuple[str, str], PassedOver] = {}
-    # That one variant does not fit a target must not hide that a rule denied the others.
+    # A variant that does not fit must not hide the rule that denied the others.
     for each in sorted(others, key=lambda each: each.rule in (FIT, PIN)):
         best.setdefault(
             (each.ep, each.device), PassedOver(each.ep, each.device, each.rule or "", not each.rank)

@@ -28,7 +28,7 @@ from ..sessions.usage import COUNTER_BYTES, Meter, Usage, calls_in_flight, count
 from ..storage.files import open_regular, write_atomically
 from ..storage.locks import FileLock, is_locked
 from .chain import START, seal_of, sealed
-from .records import Event, ago
+from .records import MARK_DIGITS, Event, ago
 from .writer import LOG_FILE, record
 
 LIVE = "live"
@@ -46,7 +46,7 @@ _LONG_SILENCE = timedelta(minutes=5)  # No program keeps its other threads waiti
 
 @immutable
 class LiveModel:
-    """These are the figures of one model file on one plan, in one process.
+    """A live model has the figures of one model file on one plan, in one process.
 
     Attributes:
         record: The `usage` record that would enter the log now.
@@ -104,6 +104,9 @@ class Process:
     handles_sigterm: bool = False
     alive: bool = False
     silent: bool = False
+
+    def wrote(self, step: Event) -> bool:
+        return step.run.startswith(self.id[:MARK_DIGITS])
 
 
 def read_live(folder: Path, *, to_the_moment: bool = False) -> list[Process]:
@@ -170,9 +173,9 @@ def recover(folder: Path) -> None:
 
 
 class SharedCounters:
-    """This gives meters memory that outlives the process, where that can be had. Its methods raise nothing.
+    """Shared counters outlive their process, where such memory can be had. No method raises.
 
-    It has a name for each of the process's live files, since each is recovered by itself.
+    They have a name for each of the process's live files, since each is recovered by itself.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""These are the status's metrics for Prometheus. Only serving them needs the extra `metrics`."""
+"""Prometheus gets the status as metrics. Only serving them needs the extra `metrics`."""
 
 from __future__ import annotations
 

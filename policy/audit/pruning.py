@@ -77,7 +77,7 @@ def prune(folder: Path, before: str, keyring: Keyring, *, after: str | None = No
 
 
 class _OldRecords:
-    """This hears a log's lines, and finds the last one to go."""
+    """The old records are counted as a log is verified, up to the last one that is to go."""
 
     def __init__(self, folder: Path, before: str) -> None:
         checkpoint = read_anchor(folder, CHECKPOINT)

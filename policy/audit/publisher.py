@@ -27,7 +27,7 @@ from ..storage.threads import start_unlisted
 from .events import WARNING, AuditError, report
 from .inputs import store
 from .live import LIVE, LiveModel, Process, SharedCounters, live_file, recover, write_process
-from .records import Event, now
+from .records import Event, now, process_mark
 from .writer import record
 
 LIVE_SECONDS, RECORD_SECONDS = 10.0, 3600.0
@@ -39,7 +39,7 @@ _CROWD = 100  # With more meters than this, the period ends early for those that
 
 
 class Destination(NamedTuple):
-    """This folder gets figures. That of `run --summary` has no log, so its one period lasts to the end."""
+    """A destination is a folder that gets figures. A summary's has no log, so its one period never ends."""
 
     folder: Path
     has_log: bool
@@ -96,7 +96,7 @@ def _publisher() -> Iterator[_Publisher]:
 
 
 class _Publisher:
-    """This keeps the live files of one process current, from a thread that begins with the first meter."""
+    """A publisher keeps one process's live files current, from a thread that begins with the first."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # A signal handler may build a session while another is being added.
@@ -227,13 +227,13 @@ class _Period:
 
 
 class _LiveFile:
-    """This process's file in one folder has its open periods, and those that the log has not yet taken."""
+    """A process's file in one folder has its open periods, and those that the log has not yet taken."""
 
     def __init__(self, destination: Destination, latest: Event) -> None:
         self._folder, self.has_log = destination
         self.periods: dict[Meter, _Period] = {}
         self.ended: list[LiveModel] = []
-        self.id, self._started = os.urandom(8).hex(), now()
+        self.id, self._started = process_mark() + os.urandom(4).hex(), now()
         self._lock = FileLock(live_file(self._folder, self.id).with_suffix(".lock"))
         self.latest = latest  # It names the host, the service and the policy.
         self.may_warn = False  # Only a folder that took a record gets a warning here, and only one.

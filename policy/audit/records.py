@@ -1,4 +1,4 @@
-"""This is format 1 of the log's records. Every later release reads it, so a new field needs a default."""
+"""A log holds records of format 1. Every later release reads them, so a new field needs a default."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]
 EventName = Literal["decision", "attempt", "applied", "failed", "moved", "unchecked", "usage", NoticeName]
 
 _TEXT = 1000  # A record keeps so many characters of an error or a note.
+MARK_DIGITS = 8
+
+_marks: dict[int, str] = {}
 
 
 @immutable
@@ -43,7 +46,7 @@ class PassedOver:
 
 @immutable
 class Setback(CandidateId):
-    """This plan gave no session, or a session left it."""
+    """A setback is a plan that gave no session, or that a session left."""
 
     plan_id: str
     outcome: str
@@ -54,13 +57,13 @@ class Setback(CandidateId):
 
 @immutable
 class Mismatch:
-    """This is what a guard saw. It never holds a tensor."""
+    """A mismatch is what a guard saw. It never holds a tensor."""
 
     call: int | None = None  # Calls count from 1.
     output: str | None = None
     error: float | None = None  # It is relative to the reference's answer.
     tolerance: float | None = None
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # These are the inputs'.
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # Each goes by its input's name.
     served: int | None = None  # So many answers went out since the last one that was checked.
 
 
@@ -126,7 +129,7 @@ class Event:
 
     @property
     def package(self) -> str | None:
-        """This is the package that built the session, in a governed program."""
+        """Return the package that built the session, in a governed program."""
         return self.request.caller.package if self.request.caller else None
 
 
@@ -195,6 +198,14 @@ def new_event(
         model=model,
         **details,
     )
+
+
+def process_mark() -> str:
+    """Return how the `run` of this process's starts, and the names of its live files, begin.
+
+    Its id would not do, since the containers that share a folder often have the same one.
+    """
+    return _marks.setdefault(os.getpid(), os.urandom(MARK_DIGITS // 2).hex())
 
 
 def shortened(text: str) -> str:

@@ -9,19 +9,19 @@ from typing import Literal
 from ..engine.errors import InputError
 from ..engine.explain import cause
 from ..engine.plain import to_plain
-from ..engine.plan import Plan, candidate_id
+from ..engine.plan import candidate_id
 from ..engine.policy import Decision, Policy, ruleset_of
 from ..models.supply import decide_as_run
 from .changes import setting_changes
 from .inputs import Archive, distrusting
 from .reader import FoundRecord
 from .records import Record
-from .starts import PlanSummary, summary
+from .starts import PlanSummary, summary, summary_of
 
 
 @dataclass(kw_only=True)
 class Difference:
-    """This decision comes out otherwise. With no `now`, it cannot be made again and `details` say why."""
+    """A decision comes out otherwise. With no `now`, it cannot be made again and `details` say why."""
 
     decision_id: str
     host: str
@@ -70,7 +70,8 @@ def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Dif
             new = decide_as_run(policy, old.inventory, old.model, **request) if policy else old
             if (new.plan and new.plan.id) == record.plan_id:
                 return None
-            now, details = _summary(new.plan), list(_reasons(record, old, new))
+            plan, details = new.plan, list(_reasons(record, old, new))
+            now = summary_of(plan.id, *vars(candidate_id(plan)).values()) if plan else summary_of(None)
     except InputError as error:
         now = None
         details = [text for each in error.diagnostics for text in (each.message, each.help) if text]
@@ -83,12 +84,6 @@ def _compare(archive: Archive, found: FoundRecord, policy: Policy | None) -> Dif
         now=now,
         details=details,
     )
-
-
-def _summary(plan: Plan | None) -> PlanSummary:
-    if plan is None:
-        return PlanSummary(None, None, None, None, None, "nothing is eligible")
-    return PlanSummary(plan.id, plan.ep, plan.device, plan.variant, plan.backend, str(plan))
 
 
 def _reasons(record: Record, old: Decision, new: Decision) -> Iterator[str]:

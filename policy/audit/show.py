@@ -118,7 +118,7 @@ def _asked(provider: AskedProvider) -> str:
 
 
 class _Rows:
-    """This makes the rows. It remembers each use's last start, shown or not, to say what has changed."""
+    """Rows are made in order. Each use's last start is remembered, shown or not, to say what has changed."""
 
     def __init__(self, query: Query) -> None:
         self._query, self._archive = query, Archive()

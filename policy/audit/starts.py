@@ -80,7 +80,7 @@ class Start:
         outcome: Outcome
         if last.event == "failed" or (last.event == "decision" and last.ep is None):
             outcome = "failed"
-        elif _is_open(last) and not any(_is_writer(each, last) for each in processes(folder)):
+        elif _is_open(last) and not any(each.alive and each.wrote(last) for each in processes(folder)):
             outcome = "crashed"
         elif _is_open(last):
             outcome = "starting" if last.time > ago(_LONGEST_BUILD) else "hung"
@@ -148,28 +148,22 @@ def grouped(records: Iterable[FoundRecord]) -> Iterator[list[FoundRecord]]:
 
 
 def summary(plan: Event | Setback) -> PlanSummary:
-    return _summary(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend)
+    return summary_of(plan.plan_id, plan.ep, plan.device, plan.variant, plan.backend)
+
+
+@lru_cache(maxsize=4096)  # Hosts of a kind share their plans.
+def summary_of(plan_id: str | None, *name: str | None) -> PlanSummary:
+    ep, device, variant, backend = name or [None] * 4
+    plan = PlanSummary(plan_id, ep, device, variant, backend, "nothing is eligible")
+    return replace(plan, text=str(candidate_id(plan))) if ep else plan
 
 
 def where(plan: Event | Setback) -> str:
     return summary(plan).text
 
 
-@lru_cache(maxsize=4096)  # Hosts of a kind share their plans.
-def _summary(plan_id: str | None, *name: str | None) -> PlanSummary:
-    ep, device, variant, backend = name
-    plan = PlanSummary(plan_id, ep, device, variant, backend, "nothing is eligible")
-    return replace(plan, text=str(candidate_id(plan))) if ep else plan
-
-
 def _is_open(record: Event) -> bool:
     return record.event in _OPENING and not record.decided_only
-
-
-def _is_writer(process: Process, record: Event) -> bool:
-    """A restarted container has the same process id. A live file begins just after the first decision."""
-    in_time = process.started <= record.time or record.event == "decision"
-    return process.alive and in_time and (process.host, process.pid) == (record.host, record.pid)
 
 
 def _evidence(seen: Mismatch) -> Iterator[str]:

@@ -70,9 +70,10 @@ class Service:
         if notice.time >= self.logged.get(key := notice[:2], notice).time:
             self.logged[key] = notice
 
-    def clear(self, state: NoticeState, time: str, model: str = "") -> None:
-        """Note that what happened at this time overtakes the earlier notices of a state."""
-        self.cleared[state, model] = max(time, self.cleared.get((state, model), ""))
+    def clear(self, time: str, *states: NoticeState, model: str = "") -> None:
+        """Note that what happened at this time overtakes the earlier notices of these states."""
+        for state in states:
+            self.cleared[state, model] = max(time, self.cleared.get((state, model), ""))
 
     def notices(self, query: Query) -> Iterator[Notice]:
         """Yield one notice of each state and model that nothing has overtaken."""
@@ -192,11 +193,10 @@ class Tracker:
         service, time = self._service(record), record.time
         if record.event == "run":
             service.note(Notice("idle", "", time, "it is governed, and has built no session", record))
-            service.clear("ungoverned", time)
-            service.clear("outdated", time)
+            service.clear(time, "ungoverned", "outdated")
             service.complainers.clear()  # Its process ids may be those of the last run, as in a container.
         elif record.event == "policy_reloaded":
-            service.clear("outdated", time)
+            service.clear(time, "outdated")
             service.complainers.discard(record.pid)
         elif record.event == "policy_failed":
             service.note(Notice("outdated", "", time, f"{_OUTDATED}{record.error}", record))
@@ -207,18 +207,18 @@ class Tracker:
     def _add_build(self, start: Start) -> None:
         record, service = start.record, self._service(start.record)
         state: NoticeState = "hung" if start.outcome == "hung" else "starting"
-        service.current.append(Notice(state, record.model, record.time, ", ".join(start.reasons()), record))
-        service.clear("idle", record.time)
+        service.note(Notice(state, record.model, record.time, ", ".join(start.reasons()), record))
+        service.clear(record.time, "idle")
 
     def _add_start(self, start: Start, began: str) -> None:
         record, service = start.record, self._service(start.record)
         service.history(record).add(start)
-        service.clear("idle", record.time)
+        service.clear(record.time, "starting", "hung", model=record.model)
+        service.clear(record.time, "idle")
         if record.event == "applied":
-            service.clear("died", began, record.model)
-            service.clear("ok", began, record.model)
+            service.clear(began, "died", "ok", model=record.model)
         if start.outcome != "crashed" and record.pid not in service.complainers:
-            service.clear("outdated", record.time)
+            service.clear(record.time, "outdated")
 
     def _count(self, folder: _Folder, record: Event, *, is_final: bool) -> None:
         """Count what is new of a period, which is in a live file at first and then in the log.
@@ -254,7 +254,7 @@ class Tracker:
             self._count(folder, model.record, is_final=False)
         if self._is_later(process.time) or not (process.alive or self.query.is_recent(process.time)):
             return
-        if any(each.record.pid == process.pid for each in folder.building):
+        if any(process.wrote(each.record) for each in folder.building):
             process = replace(process, silent=False)  # A build may keep Python's other threads waiting.
         service.current += filter(None, (_alarm(process, each) for each in models))
         if not process.alive:

@@ -67,7 +67,7 @@ _FILTERS = (
 
 
 class _Problems:
-    """This reports the damaged lines and the folders that a command leaves out, so that it can go on."""
+    """A command reports each damaged line and each folder that it leaves out, and goes on."""
 
     lines = folders = 0
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,10 +16,8 @@ from .flags import PATH, context_flag, json_flag, together
 from .output import NO, show, show_json, warn
 
 if TYPE_CHECKING:
-    from tqdm import tqdm
-
-    from ..engine.inventory import Inventory
-    from ..fleet.saved_files import SavedInventories, SavedModels
+    from ..fleet.cohorts import Fleet
+    from ..fleet.saved_files import SavedFleet
 
 fleet_flags = together(
     click.option(
@@ -43,20 +40,12 @@ fleet_flags = together(
 )
 
 
-def saved_fleet(inventories: Sequence[Path], models: Sequence[Path]) -> tuple[SavedInventories, SavedModels]:
-    from ..fleet.saved_files import SavedInventories, SavedModels
-
-    hosts, saved = SavedInventories(inventories), SavedModels(models, own_inventories=not inventories)
-    if not (inventories or saved.audit_folders):
-        raise bad_input("`--inventories` is missing", "only audit logs in `--models` name their own hosts")
-    return hosts if inventories else SavedInventories(saved.audit_folders), saved
-
-
-def with_progress(saved: SavedInventories) -> tqdm[tuple[str, Inventory]]:
-    """The bar is drawn only on a terminal."""
+def read_hosts(fleet: Fleet[Any], saved: SavedFleet) -> None:
+    """Decide each host. The bar is drawn only on a terminal."""
     from tqdm import tqdm
 
-    return tqdm(saved, "deciding", saved.count, unit=" hosts", leave=False, disable=None)
+    with tqdm(saved.hosts(), "deciding", saved.count, unit=" hosts", leave=False, disable=None) as hosts:
+        fleet.read(hosts)
 
 
 @click.command("diff")
@@ -115,14 +104,14 @@ def command(
     from ..fleet.diff.comparison import FleetComparison
     from ..fleet.diff.output import as_markdown, as_page, as_text
     from ..fleet.diff.sides import Assumptions, Sides
+    from ..fleet.saved_files import SavedFleet
 
     failing, sides = _failing(fail_on), Sides(old, new, context)
     assumptions = Assumptions(assume, where, ruleset_of(sides.new.policy).catalog)
-    hosts, saved = saved_fleet(inventories, models)
+    saved = SavedFleet(inventories, models)
     fleet = FleetComparison(sides, saved.workloads, assumptions)
-    with with_progress(hosts) as progress:
-        fleet.read(progress)
-    diff = summarise(fleet, hosts.warnings + saved.warnings)
+    read_hosts(fleet, saved)
+    diff = summarise(fleet, saved.warnings)
     if as_json:
         show_json(to_plain(diff))
     else:

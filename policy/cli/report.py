@@ -10,7 +10,7 @@ from ..api.policies import load_policy
 from ..engine.plain import to_plain
 from ..storage.environment import variable
 from ..storage.files import save_report
-from .diff import fleet_flags, saved_fleet, with_progress
+from .diff import fleet_flags, read_hosts
 from .flags import PATH, context_flag, json_flag, policy_flag
 from .output import show, show_json, warn
 
@@ -45,14 +45,14 @@ def command(
       ortpolicy report --policy site.yaml --inventories hosts/ --models models/ --by host.labels.pool
     """
     from ..fleet.report import FleetUnderPolicy, as_csv, as_page, as_text, summarise
+    from ..fleet.saved_files import SavedFleet
 
     policy = load_policy(*policies)
-    hosts, saved = saved_fleet(inventories, models)
+    saved = SavedFleet(inventories, models)
     source = ", ".join(policies) or variable("ORTPOLICY_POLICY") or "builtin:default"
     fleet = FleetUnderPolicy(source, policy, context, saved.workloads, by)
-    with with_progress(hosts) as progress:
-        fleet.read(progress)
-    report = summarise(fleet, hosts.warnings + saved.warnings)
+    read_hosts(fleet, saved)
+    report = summarise(fleet, saved.warnings)
     if as_json:
         show_json(to_plain(report))
     else:

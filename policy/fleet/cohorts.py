@@ -1,4 +1,4 @@
-"""This groups a fleet into hosts that are decided once, and names them as their operators would."""
+"""A fleet falls into cohorts that are decided once, and are named as their operators would name them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MIB, _GIB = 2**20, 2**30
 
 
 class Assignment(NamedTuple):
-    """This is the winner of a decision, in terms that hold for every equivalent host."""
+    """An assignment is the winner of a decision, in terms that hold for every equivalent host."""
 
     ep: str
     device: int  # It is a position in the host's `device_ids`.
@@ -39,7 +39,7 @@ class Assignment(NamedTuple):
 
 @dataclass(frozen=True)
 class Destination:
-    """A model runs here. `device` is the product and its memory, and None for the CPU."""
+    """A destination is where a model runs. `device` is the product and its memory, and None for the CPU."""
 
     ep: str
     device_type: str
@@ -156,11 +156,6 @@ class Fleet(ABC, Generic[R]):
         ]
         cohort.hosts.append(label)
         return cohort
-
-    @property
-    def classes(self) -> int:
-        """Count the hosts that were decided. Each of the others is equivalent to one of them."""
-        return len(self._classes)
 
     @property
     def pairs(self) -> int:

@@ -1,4 +1,4 @@
-"""This finds the hosts that some policies cannot tell apart, so that one can be decided for all.
+"""Hosts that some policies cannot tell apart are equivalent, so one can be decided for all.
 
 A rule sees a candidate, which is a target (an EP on a device) in a situation (a variant, a backend, a
 verdict, a context). A fleet has many targets but few situations. So each rule is run, by the engine's own
@@ -37,7 +37,7 @@ _MEMO_SIZE = 4096  # Where each host has its own value, remembering them all wou
 
 
 class Equivalence:
-    """This gives equal keys to hosts that have equal results under each policy, in each scenario."""
+    """Hosts get equal keys only if they have equal results under each policy, in each scenario."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ def of_variant(fact: str) -> bool:
 
 
 class _Situations:
-    """This holds every value that the facts which are not a target's can take."""
+    """The situations cover every value of the facts that do not belong to a target."""
 
     def __init__(self, policy: Policy, models: Iterable[Model], scenarios: Iterable[Scenario]) -> None:
         eps = ruleset_of(policy).catalog.eps
@@ -131,7 +131,7 @@ class _Situations:
 
 
 class _PolicyView:
-    """This gives what one policy sees of a host: its rules' answers, its orders and its templates."""
+    """A view is what one policy sees of a host: its rules' answers, its orders and its templates."""
 
     def __init__(self, policy: Policy, situations: _Situations, value_matters: _ValueMatters) -> None:
         ruleset = ruleset_of(policy)
@@ -163,7 +163,7 @@ class _PolicyView:
 
 
 class _Answers:
-    """This gives a target one number for each rule of a policy. The `options` rules' come first."""
+    """A target's answers are one number for each rule of a policy, with the `options` rules first."""
 
     def __init__(self, evaluator: Evaluator, situations: _Situations) -> None:
         self._context, self._situations = evaluator.context, situations
@@ -235,7 +235,7 @@ class _Answers:
 
 
 class _AnswerNumbers:
-    """This gives a number that stands for a function's answers for a target in every situation."""
+    """One number stands for a function's answers for a target in every situation."""
 
     def __init__(self, function: _Reading, names: set[str], situations: _Situations) -> None:
         self._function = function
@@ -257,9 +257,9 @@ class _AnswerNumbers:
 
 
 class _ValueMatters:
-    """This tells whether the value of a fact in a template can matter, and not only its having one.
+    """The value of a fact in a template may matter, and not only whether it has one.
 
-    It cannot where every policy fills that key from the same template and the same fact, or not at all.
+    It does not where every policy fills that key from the same template and the same fact, or not at all.
     """
 
     def __init__(self, policies: Sequence[Policy], models: Sequence[Model], assumed: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""This draws one HTML page, with a row for each kind of host and a column for each model."""
+"""A grid is one HTML page, with a row for each kind of host and a column for each model."""
 
 from __future__ import annotations
 

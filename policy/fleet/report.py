@@ -54,7 +54,7 @@ class ReportRow:
 
 @dataclass(frozen=True)
 class FleetReport:
-    """This is what `ortpolicy report --json` prints. `pairs` counts host-model pairs by type of device."""
+    """`ortpolicy report --json` prints this. `pairs` counts host-model pairs by type of device."""
 
     version: Literal[1]
     kind: Literal["report"]
@@ -71,7 +71,7 @@ class FleetReport:
 
 
 class FleetUnderPolicy(Fleet[Assignment | None]):
-    """This decides a fleet under the policy that `source` names. `by` holds the facts to group by."""
+    """Each host is decided under the policy that `source` names. `by` holds the facts to group by."""
 
     def __init__(
         self,

@@ -1,14 +1,16 @@
-"""This finds a fleet's saved inventories, models and requests, in folders that hold other things too."""
+"""A fleet's inventories, models and requests are read from folders that hold other things too."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
+from typing import TypeVar
 
 from ..audit.inputs import Archive
 from ..audit.reader import distinct, is_audit_folder, readable
@@ -20,7 +22,7 @@ from ..engine.model import Model, as_opened
 from ..engine.plain import digest, to_plain
 from ..engine.request import Caller, Request
 from ..engine.text import some
-from ..language.documents import Report, read_document
+from ..language.documents import Node, Report, read_document
 from ..language.inventories import read_inventory
 from ..language.specs import likely_kinds
 from ..models.file_names import HUB_REPOSITORY
@@ -30,36 +32,56 @@ from ..models.reader import read_model
 from ..storage.files import reading, require_regular
 from .scenarios import Workload
 
+K = TypeVar("K")
+
 _DOCUMENTS = (".json", ".yaml", ".yml")
 _SAVE = "save one for each host with `ortpolicy devices --json`"
 _KINDS = {"inventory", "model", "policy", "test"}
 
 
-class SavedInventories:
-    """This reads every host under some folders, from its own file or its latest decision in an audit log."""
+class SavedFleet:
+    """A saved fleet has the models and recorded requests under some folders, and the hosts under others.
 
-    def __init__(self, roots: Sequence[Path]) -> None:
-        # Both by where each really is, since roots may overlap. Text takes far less memory than paths.
-        self._files: dict[str, str] = {}
-        self._audit_folders: dict[Path, Path] = {}
-        self._named = {str(root) for root in roots}  # One that the user named may be a pipe.
-        self._damaged: list[str] = []
-        self._strays: list[str] = []
-        for root in roots:
-            if not self._search(root):
-                kinds = "no .json, .yaml or .yml file, no audit log"
-                raise bad_input(f"`{root}` holds no inventory: {kinds}", _SAVE)
+    `workloads` holds the former by name, and those that share a name are told apart by what differs. With no
+    folders of hosts, they are those of the audit logs, and a request keeps the inventory that it was made on.
+    """
+
+    def __init__(self, inventories: Sequence[Path], models: Sequence[Path]) -> None:
+        self._archive, self._damaged, self._strays = Archive(), dict[str, None](), list[str]()
+        self._files: dict[str, str] = {}  # Each goes by where it really is, since roots may overlap.
+        self._named = set(map(str, inventories))  # One that the user named may be a pipe.
+        self._logs: list[Path] = []
+        for root in inventories:
+            self._find_hosts(root)
+        self._finder = finder = _ModelFinder()
+        for root in models:
+            finder.search(root)
+        if not (inventories or finder.logs):
+            raise bad_input(
+                "`--inventories` is missing", "only audit logs in `--models` name their own hosts"
+            )
+        self._logs = self._logs if inventories else finder.logs
+        found = [(Workload(model), {"path": str(path)}) for path, model in finder.models.items()]
+        found += [(each, _particulars(each)) for each in self._requests(finder.logs, not inventories)]
+        self.workloads = dict(sorted(_named(found), key=itemgetter(0)))
 
     @property
     def count(self) -> int | None:
         """Count the hosts, or return None if that cannot be known before they are read."""
-        return None if self._audit_folders else len(self._files)
+        return None if self._logs else len(self._files)
 
     @property
     def warnings(self) -> list[str]:
-        return _warnings(self._damaged, "host", self._strays, "inventories")
+        texts: dict[str, Iterable[str]] = {
+            "damaged audit records were passed over, so a host or a request may be missing": self._damaged,
+            "files that are no inventories were passed over": self._strays,
+            "files that are no models were passed over": self._finder.strays,
+        }
+        return [
+            f"{text}: {some([f'`{each}`' for each in places])}" for text, places in texts.items() if places
+        ]
 
-    def __iter__(self) -> Iterator[tuple[str, Inventory]]:
+    def hosts(self) -> Iterator[tuple[str, Inventory]]:
         """Yield each with its source. Raise with all files' mistakes: a part of a fleet is no answer."""
         report, sound = Report(), True
         for file in self._files.values():
@@ -78,104 +100,89 @@ class SavedInventories:
         report.raise_any()
         if len(self._strays) == self.count:
             raise bad_input(f"no file is an inventory: {some([f'`{each}`' for each in self._strays])}", _SAVE)
-        archive, latest = Archive(), dict[str, tuple[str, Path, InputHashes]]()
-        for folder, inputs, record in _decisions(list(self._audit_folders.values()), self._damaged):
-            if record.time >= latest.get(record.host, [""])[0]:
-                latest[record.host] = record.time, folder, inputs
-        for host, (_, folder, inputs) in sorted(latest.items()):
-            yield f"the audit log of {host}", archive.inventory(folder, inputs)
+        for host, (_, folder, inputs) in sorted(
+            self._latest(self._logs, lambda _, record: record.host).items()
+        ):
+            yield f"the audit log of {host}", self._archive.inventory(folder, inputs)
 
-    def _search(self, root: Path) -> bool:
+    def _find_hosts(self, root: Path) -> None:
         found = False
         for folder, subfolders, names in _walk(root):
-            real = folder.resolve()
             if root.is_dir() and is_audit_folder(folder):
                 subfolders.clear()
-                self._audit_folders.setdefault(real, folder)
+                self._logs.append(folder)
                 found = True
                 continue
+            real = folder.resolve()
             for name in _ending(names, _DOCUMENTS) if root.is_dir() else names:
                 self._files.setdefault(f"{real}/{name}", str(folder / name))
                 found = True
-        return found
+        if not found:
+            raise bad_input(f"`{root}` holds no inventory: no .json, .yaml or .yml file, no audit log", _SAVE)
 
-
-class SavedModels:
-    """This reads every model under some folders, and every request that their audit logs record.
-
-    `workloads` holds them by name. Those that share a name are told apart by what differs. With
-    `own_inventories`, a request keeps the inventory that it was last made on.
-    """
-
-    def __init__(self, roots: Sequence[Path], *, own_inventories: bool = False) -> None:
-        report, models, folders = Report(), dict[Path, Model](), []
-        self._strays: list[str] = []
-        for root in roots:
-            finder = _ModelFinder(report)
-            finder.search(root)
-            report.raise_any()
-            if not (finder.models or finder.audit_folders):
-                raise bad_input(f"`{root}` holds no ONNX file, manifest, model folder or audit log")
-            models |= finder.models
-            folders += finder.audit_folders
-            self._strays += finder.strays
-        self.audit_folders, self._damaged = distinct(folders), list[str]()
-        found = [(Workload(model), {"path": str(path)}) for path, model in models.items()]
-        found += [(each, _particulars(each)) for each in self._recorded(own_inventories)]
-        self.workloads = dict(sorted(_named(found), key=itemgetter(0)))
-
-    @property
-    def warnings(self) -> list[str]:
-        return _warnings(self._damaged, "request", self._strays, "models")
-
-    def _recorded(self, own_inventories: bool) -> list[Workload]:
+    def _requests(self, logs: Sequence[Path], own_inventories: bool) -> list[Workload]:
         """Take each host's latest record of a request, since a `models` rule changes the stored model."""
-        archive, latest = Archive(), dict[tuple[str, str, str], tuple[str, Path, InputHashes]]()
-        found: dict[tuple[str, str], tuple[Model, Request]] = {}
-        for folder, inputs, record in _decisions(self.audit_folders, self._damaged):
-            request = digest(to_plain(record.request))
-            if (key := (inputs.model, request)) not in found:
-                found[key] = archive.model(folder, inputs), record.request
-            variants = as_opened(found[key][0]).variants
+        requests: dict[str, Request] = {}
+        models: dict[str, Model] = {}
+
+        def made(folder: Path, record: Record) -> tuple[str, str, str]:
+            assert record.inputs is not None
+            requests.setdefault(request := digest(to_plain(record.request)), record.request)
+            if record.inputs.model not in models:
+                models[record.inputs.model] = self._archive.model(folder, record.inputs)
+            variants = as_opened(models[record.inputs.model]).variants
             files = [(file.path, file.sha256) for variant in variants for file in variant.files]
-            made = fold(record.host), request, repr([record.model, files])
-            if record.time >= latest.get(made, [""])[0]:
-                latest[made] = record.time, folder, inputs
+            return fold(record.host), request, repr([record.model, files])
+
         hosts: dict[tuple[str, str], dict[str, Callable[[], Inventory] | None]] = defaultdict(dict)
-        for (host, request, _), (_, folder, inputs) in latest.items():
-            read = partial(archive.inventory, folder, inputs) if own_inventories else None
+        for (host, request, _), (_, folder, inputs) in self._latest(logs, made).items():
+            read = partial(self._archive.inventory, folder, inputs) if own_inventories else None
             hosts[inputs.model, request][host] = read
-        return [Workload(*found[key], hosts[key]) for key in found if key in hosts]
+        return [Workload(models[model], requests[request], own) for (model, request), own in hosts.items()]
+
+    def _latest(
+        self, logs: Sequence[Path], key_of: Callable[[Path, Record], K]
+    ) -> dict[K, tuple[str, Path, InputHashes]]:
+        """Return the time, the folder and the inputs of the latest decision with each key."""
+        latest: dict[K, tuple[str, Path, InputHashes]] = {}
+        for log in distinct(logs):
+            for _, record, _ in readable(log, self._damaged.setdefault):
+                if record.inputs and record.time >= latest.get(key := key_of(log, record), [""])[0]:
+                    latest[key] = record.time, log, record.inputs
+        if logs and not latest:
+            raise bad_input(f"the audit log in `{logs[0]}` records no decision")
+        return latest
 
 
-def _decisions(folders: Sequence[Path], damaged: list[str]) -> Iterator[tuple[Path, InputHashes, Record]]:
-    """Yield the logs' decisions, and note the places of damaged lines. Logs without any are an error."""
-    is_empty = bool(folders)
-    for folder, record, _ in (found for each in folders for found in readable(each, damaged.append)):
-        if record.inputs:
-            is_empty = False
-            yield folder, record.inputs, record
-    if is_empty:
-        raise bad_input(f"the audit log in `{folders[0]}` records no decision")
+def _document(path: Path) -> Node | None:
+    with suppress(InputError):
+        require_regular(path)
+        return read_document(path, Report()).root
+    return None
 
 
-def _warnings(damaged: Sequence[str], lost: str, strays: Sequence[str], wanted: str) -> list[str]:
-    texts = {
-        f"damaged audit records were passed over, so a {lost} may be missing": damaged,
-        f"files that are no {wanted} were passed over": strays,
-    }
-    return [f"{text}: {some([f'`{each}`' for each in places])}" for text, places in texts.items() if places]
+def _kinds(root: Node) -> Sequence[str]:
+    return [fold(stated)] if (stated := root.text_of("kind")) else likely_kinds(root)
 
 
 def _is_stray(path: Path, wanted: str) -> bool:
     """Tell whether a document is plainly another of ortpolicy's kinds, as a fleet's folder holds them all."""
-    try:
-        require_regular(path)
-        root = read_document(path, Report()).root
-    except InputError:
-        return False
-    kinds = [fold(stated)] if (stated := root.text_of("kind")) else likely_kinds(root)
+    kinds = [] if (root := _document(path)) is None else _kinds(root)
     return len(kinds) == 1 and kinds[0] in _KINDS - {wanted}
+
+
+def _is_package(path: Path) -> bool:
+    return (root := _document(path)) is not None and is_package(root)
+
+
+def _is_manifest(path: Path) -> bool:
+    if path.stem.startswith(("tokenizer", "vocab")):  # These are often too large to read.
+        return False
+    if (root := _document(path)) is None:
+        return True  # Reading it as one then says what is wrong.
+    if kinds := _kinds(root):
+        return "model" in kinds
+    return bool(root.get("variants") or root.text_of("version") == "1")
 
 
 def _particulars(workload: Workload) -> dict[str, str]:
@@ -211,22 +218,30 @@ def _named(found: Sequence[tuple[Workload, Mapping[str, str]]]) -> Iterator[tupl
 
 
 class _ModelFinder:
-    def __init__(self, report: Report) -> None:
+    def __init__(self) -> None:
         self.models: dict[Path, Model] = {}
-        self.audit_folders: list[Path] = []
+        self.logs: list[Path] = []
         self.strays: list[str] = []
-        self._report = report
+        self._report = Report()
 
     def search(self, root: Path) -> None:
-        """Read manifests first, since an ONNX file that one names is a variant and no model of its own."""
+        known, self.models, logs = self.models, {}, len(self.logs)
         if root.is_file():
             self._read(root)
-            return
+        else:
+            self._search_folder(root)
+        self._report.raise_any()
+        if not self.models and len(self.logs) == logs:
+            raise bad_input(f"`{root}` holds no ONNX file, manifest, model folder or audit log")
+        self.models = known | self.models
+
+    def _search_folder(self, root: Path) -> None:
+        """Read manifests first, since an ONNX file that one names is a variant and no model of its own."""
         loose: list[tuple[Path, list[Path], bool]] = []
         for folder, subfolders, names in _walk_models(root):
             if is_audit_folder(folder):
                 subfolders.clear()
-                self.audit_folders.append(folder)
+                self.logs.append(folder)
                 continue
             graphs = [folder / name for name in _ending(names, (".onnx",))]
             loose.append((folder, [folder / name for name in _ending(names, (".ort",))], False))
@@ -236,7 +251,7 @@ class _ModelFinder:
                 subfolders.clear()
                 loose.append((folder, graphs + list(folder.glob("onnx/*.onnx")), True))
                 self._read_manifests(folder, [n for n in names if Path(n).stem in ("manifest", "model")])
-            elif "manifest.json" in names and self._is_package(folder / "manifest.json"):
+            elif "manifest.json" in names and _is_package(folder / "manifest.json"):
                 subfolders.clear()
                 self._read(folder)
             else:
@@ -259,25 +274,8 @@ class _ModelFinder:
         for path in (folder / name for name in _ending(names, _DOCUMENTS)):
             if not among_others and _is_stray(path, "model"):
                 self.strays.append(str(path))
-            elif not among_others or self._is_manifest(path):
+            elif not among_others or _is_manifest(path):
                 self._read(path)
-
-    def _is_manifest(self, path: Path) -> bool:
-        if path.stem.startswith(("tokenizer", "vocab")):  # These are often too large to read.
-            return False
-        try:
-            root = read_document(path, Report()).root
-        except InputError:
-            return True  # Reading it as one then says what is wrong.
-        if kinds := [stated] if (stated := root.text_of("kind")) else likely_kinds(root):
-            return "model" in kinds
-        return bool(root.get("variants") or root.text_of("version") == "1")
-
-    def _is_package(self, path: Path) -> bool:
-        try:
-            return is_package(read_document(path, Report()).root)
-        except InputError:
-            return False
 
     def _read(self, path: Path) -> None:
         try:

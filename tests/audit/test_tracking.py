@@ -84,7 +84,7 @@ def lose_a_start():
         ("unchecked", lambda: step("applied", unchecked="no memory"), "not checked: no memory"),
         ("unchecked", lambda: step("unchecked", unchecked="IO binding"), "not checked: IO binding"),
         ("hung", lambda: live(calls(), hung=True, running_seconds=95.2), "has run for 95 seconds"),
-        ("hung", lambda: (live(), step("attempt", run="slow")), None),
+        ("hung", lambda: (live(), step("attempt")), None),
         ("stale", lambda: live(calls(), stale="it uses IO binding"), "the new plan: it uses IO binding"),
         ("outdated", lambda: live(calls(), policy_error="a typo"), "the last one that did: a typo"),
         ("outdated", lambda: (notice("policy_failed", "a typo"), start()), "the last one that did: a typo"),
@@ -156,11 +156,19 @@ def test_a_first_build_is_starting_while_its_process_lives():
     assert (states(), " crashed " in audit("show", LOG).stdout) == (["crashed"], True)
 
 
-def test_a_restarted_container_with_the_same_process_id_does_not_hide_a_crash():
+def test_another_container_with_the_same_process_id_does_not_hide_a_crash():
     start(crash=True)
-    time.sleep(0.002)
-    live(started=moment("0m"))
+    live(mark="0" * 8)
     assert states() == ["crashed"]
+
+
+def test_a_build_that_a_living_process_gave_up_is_over_at_the_next_start(monkeypatch):
+    monkeypatch.setattr("ortpolicy.audit.starts._LONGEST_BUILD", timedelta(-1))
+    start(crash=True)
+    live()
+    assert states() == ["hung"]
+    start()
+    assert states() == ["ok"]
 
 
 def test_a_death_shows_until_the_model_has_started_again_and_an_hour_has_passed():

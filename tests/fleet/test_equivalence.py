@@ -233,7 +233,7 @@ def test_grouping_never_changes_an_answer(seed):
         write(f"{section}.csv", table)
     fleets = [checked(inventories, models, some_policies(rng), rng.choice(ASSUMED)) for _ in range(5)]
     assert any(summarise(fleet).changed for fleet in fleets)
-    assert all(fleet.classes < len(inventories) for fleet in fleets)
+    assert all(len(fleet._classes) < len(inventories) for fleet in fleets)
 
 
 def setting(**options):
@@ -305,5 +305,5 @@ def test_names_addresses_and_paths_make_no_classes():
         for number in range(100)
     ]
     fleet = fleet_of(inventories, {"m": model()})
-    assert fleet.classes == 2
+    assert len(fleet._classes) == 2
     assert summarise(fleet).changed == sum(each.host.bucket < 30 for each in inventories) > 0

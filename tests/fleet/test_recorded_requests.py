@@ -127,7 +127,7 @@ def test_model_files_need_inventories():
 def test_a_damaged_record_is_warned_of_and_a_lost_model_is_an_error():
     (log,) = Path("logs/big").glob("*.jsonl")
     log.write_bytes(log.read_bytes().replace(b"u2net", b"u3net", 1))
-    assert "a request may be missing" in command("report", "--models", "logs").stderr
+    assert "or a request may be missing" in command("report", "--models", "logs").stderr
     (
         Path("logs/big/inputs") / f"{json.loads(log.read_text().splitlines()[0])['inputs']['model']}.json"
     ).unlink()

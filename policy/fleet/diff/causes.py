@@ -1,12 +1,13 @@
-"""This finds how two decisions differ, in their winners or in their options, and which rule did it."""
+"""Where two decisions differ in their winners or their options, a cause names the rule that did it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from ...audit.changes import as_text, leaves
 from ...engine import templates
 from ...engine.candidates import Candidate, choose_backends
 from ...engine.ep_settings import EpSettings
@@ -135,7 +136,7 @@ def _backend_cause(candidate: Candidate, old: Decision, new: Decision) -> Cause:
 
 
 class _BackendRule:
-    """This finds which rule chooses the backends of a candidate, on one side."""
+    """On each side, at most one rule chooses the backends of a candidate."""
 
     def __init__(self, candidate: Candidate, decision: Decision) -> None:
         self._evaluator = evaluator = evaluation_of(decision).evaluator
@@ -197,8 +198,9 @@ def _entries(planner: Planner, inventory: Inventory) -> dict[tuple[str, Key], _E
     entries = {}
     for options, provider in zip(planner.stack, planner.plan.providers, strict=True):
         tree = {"provider_options": _provider_options(options, provider)}
-        for key, value in _leaves((), tree | _plan_options(planner) if options.primary else tree):
-            text = value if isinstance(value, str) else json.dumps(value)
+        tree |= _plan_options(planner) if options.primary else {}
+        for key, value in leaves(tree, lambda key, _: key[:-1] == ("hints",)):  # A hint is one value.
+            text = as_text(value)
             masked = text.replace(options.cache_dir, _CACHE_DIR) if options.cache_dir else text
             offer = options.chosen.get(key)
             if offer is None and key == _threads_option(options):
@@ -246,19 +248,9 @@ def _plan_options(planner: Planner) -> dict[str, Any]:
     }
 
 
-def _leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
-    if isinstance(value, Mapping) and (key[:1] != ("hints",) or len(key) == 1):  # A hint is one value.
-        for name, child in value.items():
-            yield from _leaves((*key, name), child)
-    elif value is not None:
-        yield key, value
-
-
 def _template(offer: Offer | None) -> str | None:
     value = offer and offer.setting.value
-    if next(templates.names(value), None) is None:
-        return None
-    return value if isinstance(value, str) else json.dumps(value)
+    return as_text(value) if any(templates.names(value)) else None
 
 
 def _cause(key: Key, before: EpSettings, after: EpSettings) -> Cause | None:

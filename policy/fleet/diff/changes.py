@@ -1,14 +1,14 @@
-"""This groups a comparison into the changes that a reviewer reads, which `diff --json` prints."""
+"""A comparison is grouped into the changes that a reviewer reads, which `diff --json` prints."""
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
+from ...audit.changes import as_text, leaves
 from ...engine.catalog import Ep
 from ...engine.plain import to_plain
 from ...engine.policy import ruleset_of
@@ -22,9 +22,10 @@ CATALOG_IMPACT = "catalog"
 
 @dataclass(frozen=True)
 class Change:
-    """This happens to each of `models` on each of `hosts`. `old` or `new` is None if nothing is eligible.
+    """A change happens to each of `models` on each of `hosts`.
 
-    Their `variant` and `backend` are None unless they are part of the change.
+    `old` or `new` is None if nothing is eligible. Their `variant` and `backend` are None unless they are
+    part of the change.
     """
 
     impact: Impact
@@ -65,7 +66,7 @@ class Assumed:
 
 @dataclass(frozen=True)
 class Diff:
-    """This is what `ortpolicy diff --json` prints.
+    """`ortpolicy diff --json` prints this.
 
     `pairs`, `changed`, `impacts` and `worst` count host-model pairs. A pair may have several impacts, for
     different callers: `impacts` counts it under each, and `worst` under the worst alone.
@@ -186,15 +187,7 @@ def _catalog_changes(sides: Sides) -> Iterator[CatalogChange]:
 
 
 def _entries(ep: Ep) -> dict[str, str]:
-    def leaves(start: str, value: Any) -> Iterator[tuple[str, str]]:
-        if isinstance(value, dict) and value and not start.endswith(".when"):
-            for key, child in value.items():
-                yield from leaves(f"{start}.{key}", child)
-        else:
-            yield start[1:], value if isinstance(value, str) else json.dumps(value)
-
+    found = leaves(to_plain(ep, sparse=True), lambda key, value: not value or key[-1:] == ("when",))
     return {
-        key: text
-        for key, text in leaves("", to_plain(ep, sparse=True))
-        if (key, text) != ("plugin.folder", ".")
+        ".".join(key): as_text(value) for key, value in found if (key, value) != (("plugin", "folder"), ".")
     }

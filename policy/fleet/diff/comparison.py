@@ -1,4 +1,4 @@
-"""This decides a fleet under two policies, and works out what each pair of decisions comes to."""
+"""A comparison decides a fleet under two policies, and works out what each pair of decisions comes to."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class Transition(NamedTuple):
 
 
 Transitions = tuple[tuple[int, Transition], ...]
-"""These are one host's and model's, each with the position of its scenario. The first is always there, and
-the others only if they show a change that no plainer scenario does."""
+"""A host and a model have a transition for the first scenario, and for each later one that shows a change
+that no plainer one does. Each comes with its scenario's position."""
 
 
 class FleetComparison(Fleet[Transitions]):

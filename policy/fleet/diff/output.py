@@ -1,4 +1,4 @@
-"""This shows a diff as text, as a comment for a pull request, and as an HTML page."""
+"""A diff is shown as text, as a comment for a pull request, and as an HTML page."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _ROOM_FOR_HEADINGS = 1_000
 
 
 class Wording:
-    """This puts a diff into words. Every text from a file goes through `quote`, which each form chooses."""
+    """All forms of a diff share its wording. Each has its own `quote` for the texts that come from files."""
 
     def __init__(self, quote: Callable[[str], str] = printable) -> None:
         self._quote = quote

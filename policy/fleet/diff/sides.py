@@ -107,7 +107,7 @@ def _as_if_here(ruleset: Ruleset, source: str) -> Ruleset:
 
 
 class Assumptions:
-    """These give facts new values, on the hosts, devices and EPs that pass every test of `where`."""
+    """Assumptions give facts new values, on the hosts, devices and EPs that pass every test of `where`."""
 
     def __init__(self, facts: Mapping[str, str], where: Sequence[str], catalog: Catalog) -> None:
         if where and not facts:
