@@ -7,14 +7,14 @@ catalog:
     hardware: {type: gpu, vendor: amd}
     address: {option: device_id, ordinal: hip}
     several_devices: false
-    integer_bits: 24  # as MIGraphX does, which is one of its backends
+    integer_bits: 24  # MIGraphX is one of its backends.
     plugin:
       variable: AMDGPU_EP_PATH
       module: onnxruntime_ep_amdgpu
       library: amdgpu-ep
       search: &search [variable, path, module, genai, onnxruntime, executable, windowsml]
     genai: {name: AMDGPU}
-    cache_variables: &migraphx-variables  # MIGraphX is one of its backends
+    cache_variables: &migraphx-variables  # MIGraphX is one of its backends.
       - HSA_OVERRIDE_GFX_VERSION
       - ORT_MIGRAPHX_BF16_ENABLE
       - ORT_MIGRAPHX_COMPUTE_MODE
@@ -35,7 +35,7 @@ catalog:
       force_recompile: boolean
       hip_graph_enable: boolean
       mlss_use_specific_ops: text
-      model_arch: {type: text, optional: true}  # release 2608 refuses it
+      model_arch: {type: text, optional: true}  # Release 2608 refuses it.
       model_fw: {type: text, optional: true}
       static_pad_inputs: text
       static_pad_outputs: text
@@ -48,18 +48,18 @@ catalog:
       mirror: ep.amdgpu.
       choices:
         auto: {value: 0}
-        eager: {value: 1, os: windows, steerable: false}  # it runs on DirectX
+        eager: {value: 1, os: windows, steerable: false}  # It runs on DirectX.
         optimize: {value: 2}
         migraphx: {value: 3}
         directx: {value: 4, aliases: directml, os: windows, steerable: false}
-        hip: {value: 5}  # from release 2610 on
+        hip: {value: 5}  # Release 2610 added it.
 
   MIGraphXExecutionProvider:
     vendor: amd
     hardware: {type: gpu, vendor: amd, os: linux}
     address: {option: device_id, ordinal: hip}
     several_devices: false
-    integer_bits: 24  # MIGraphX computes int64 in float32: all operators in older releases, a few in newer ones
+    integer_bits: 24  # MIGraphX computes int64 in float32: once for all operators, now for a few.
     genai: {name: MIGraphXExecutionProvider}
     cache_variables: *migraphx-variables
     tune: {option: migraphx_exhaustive_tune, values: true}

@@ -7,11 +7,11 @@ catalog:
       - {type: gpu, vendor: apple}
       - {type: npu, vendor: apple}
     address: {option: MLComputeUnits, by_type: {gpu: CPUAndGPU, npu: CPUAndNeuralEngine}, several: ALL}
-    default_device:  # without the option it uses all compute units, and the plan names the GPU
+    default_device:  # Without the option it uses all compute units, and the plan names the GPU.
       - {option: MLComputeUnits, matches: CPUAndNeuralEngine, takes: npu}
       - {takes: gpu}
     several_devices: true
-    integer_bits: 31  # the EP converts int64 inputs and weights to int32
+    integer_bits: 31  # The EP converts int64 inputs and weights to int32.
     builtin: {package: onnxruntime}
     genai: {name: CoreMLExecutionProvider}
     tune:

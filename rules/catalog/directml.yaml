@@ -1,4 +1,4 @@
-# DirectML, on any Windows GPU with Direct3D 12. It narrows no int64: it has computed in 64 bits since its release 1.8.
+# DirectML, on any Windows GPU with Direct3D 12. It narrows no int64: it has had 64 bits since release 1.8.
 version: 1
 catalog:
   DmlExecutionProvider:
@@ -18,7 +18,7 @@ catalog:
     booleans: ["true", "false"]
     builtin:
       package: onnxruntime-directml
-      ignores: [device_filter, performance_preference]  # they count only without `device_id`
+      ignores: [device_filter, performance_preference]  # They count only without `device_id`.
     genai:
       name: DML
       address: device_index

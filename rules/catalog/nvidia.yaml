@@ -45,8 +45,8 @@ catalog:
     hardware: {type: gpu, vendor: nvidia}
     address: {option: device_id, ordinal: cuda}
     several_devices: false
-    integer_bits: 31  # the EP casts int64 inputs to int32 when it is built for TensorRT 8
-    booleans: ["True", "False"]  # it refuses `1`
+    integer_bits: 31  # The EP casts int64 inputs to int32 when it is built for TensorRT 8.
+    booleans: ["True", "False"]  # It refuses `1`.
     builtin: {package: onnxruntime-gpu}
     needs: {linux: libnvinfer.so.10, windows: nvinfer_10.dll}
     cache_variables: NVIDIA_TF32_OVERRIDE

@@ -46,7 +46,7 @@ catalog:
       module: onnxruntime_ep_openvino
       library: onnxruntime_providers_openvino_plugin
       search: [variable, path, module, genai, onnxruntime, executable, windowsml]
-      default_device:  # a program that names the plugin was written for the wheel
+      default_device:  # A program that names the plugin was written for the wheel.
         - {option: device_type, matches: "NPU*", takes: npu}
         - {option: device_type, matches: "*GPU*", takes: gpu}
         - {option: device_type, matches: "*NPU*", takes: npu}

@@ -13,14 +13,14 @@ catalog:
       - {option: backend_path, matches: "*QnnCpu.*", takes: cpu}
       - {takes: npu}
     several_devices: false
-    integer_bits: 31  # the EP casts int64 tensors to int32
+    integer_bits: 31  # The EP casts int64 tensors to int32.
     builtin:
       address: {option: backend_type, by_type: {npu: htp, gpu: gpu}}
     plugin:
       package: onnxruntime-qnn
       module: onnxruntime_qnn
       library: onnxruntime_providers_qnn
-      search: [variable, path, module, windowsml]  # the 1.x wheels have a built-in EP in a file of the same name
+      search: [variable, path, module, windowsml]  # The 1.x wheels have a built-in EP in a file of the same name.
       options:
         backend_path: file
         backend_type: [htp, gpu, cpu, genie, ir, saver]

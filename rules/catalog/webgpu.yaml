@@ -9,7 +9,7 @@ catalog:
       - {option: powerPreference, matches: low-power, takes: low-power}
       - {takes: high-performance}
     several_devices: false
-    integer_bits: 31  # its shaders read only the low half
+    integer_bits: 31  # Its shaders read only the low half.
     builtin: {package: onnxruntime-webgpu}
     plugin:
       package: onnxruntime-ep-webgpu
@@ -19,10 +19,10 @@ catalog:
     genai: {name: WebGPU}
     tune: {option: preferredLayout, values: NCHW}
     options:
-      adapterIndex: integer  # it counts Dawn's adapters, whose order discovery cannot see
+      adapterIndex: integer  # It counts Dawn's adapters, whose order discovery cannot see.
       dawnBackendType: [D3D12, Vulkan]
       defaultBufferCacheMode: &cache-modes [disabled, lazyRelease, simple, bucket]
-      deviceId: integer  # it numbers a context, not a GPU
+      deviceId: integer  # It numbers a context, not a GPU.
       enableGraphCapture: boolean
       enableInt64: boolean
       enableMatmulFp32Accumulation: boolean
