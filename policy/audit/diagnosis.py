@@ -179,11 +179,11 @@ class _Diagnosis:
         if only_news and not any(found):
             return False
         (row.changed, row.policy_before, row.rule_edits), row.changed_at = found, now.since
+        served = (each.calls for each in self._streaks if each.plan and each.record.time <= then.record.time)
+        before = next(served, Calls())
         after = Calls.total(each.calls for each in self._streaks if each.record.time >= now.record.time)
-        both = then.calls.calls and after.calls
-        row.usage_before, row.usage_after = (
-            map(UsageSummary.of, (then.calls, after)) if both else (None, None)
-        )
+        row.usage_before = UsageSummary.of(before) if before.calls and after.calls else None
+        row.usage_after = UsageSummary.of(after) if row.usage_before else None
         return True
 
     def _fate(self, then: Streak) -> tuple[Loss | None, tuple[str, ...]]:

@@ -236,7 +236,11 @@ class _ModelFinder:
         self.models = known | self.models
 
     def _search_folder(self, root: Path) -> None:
-        """Read manifests first, since an ONNX file that one names is a variant and no model of its own."""
+        """Read manifests first, since an ONNX file that one names is a variant and no model of its own.
+
+        A folder with `genai_config.json`, with `config.json` and ONNX files, or with only `model*.onnx` files
+        is one model. Any other ONNX file is a model of its own.
+        """
         loose: list[tuple[Path, list[Path], bool]] = []
         for folder, subfolders, names in _walk_models(root):
             if is_audit_folder(folder):
