@@ -219,6 +219,7 @@ options:
     provider_options: {cache_dir: "${cache_dir}"}
   - id: builtin.vitisai-cache-on-disk
     when: {ep.name: vitisai, model.in_memory: false}
+    yields_to: provider_options.encryption*  # Whoever encrypts the compiled model wants no other copy.
     provider_options: {enable_cache_file_io_in_mem: false}
   - id: builtin.coreml-cache
     when: {ep.name: coreml, model.in_memory: false}

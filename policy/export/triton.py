@@ -200,6 +200,8 @@ class _TritonMerge:
         options = _options(provider)
         has_precision = not options.keys().isdisjoint(_PRECISIONS)
         enabled = [name for name in _PRECISIONS if options.pop(name, "0").lower() in ("1", "true")]
+        if enabled == ["trt_bf16_enable"]:
+            self.warnings.append("a Triton that does not know `precision_mode` BF16 will refuse the model")
         self._leave(provider, [*enabled[1:], *(name for name in options if name not in _TENSORRT)])
         parameters = {_TENSORRT[name]: value for name, value in options.items() if name in _TENSORRT}
         accelerator = self._accelerator("tensorrt", parameters)

@@ -144,10 +144,16 @@ catalog:
     genai: {name: VitisAI}
     cache_variables: [XLNX_VART_FIRMWARE, XLNX_TARGET_NAME]
     options:
+      ai_analyzer_profiling: text
+      ai_analyzer_visualization: text
       cache_dir: folder
       cache_key: text
       config_file: file
       enable_cache_file_io_in_mem: boolean
+      encryption_key: text
+      encryptionKey: text
+      log_level: text
+      opt_level: integer
       target: text
       xclbin: file
 

@@ -133,6 +133,7 @@ def test_tensorrt_has_one_precision_and_cuda_behind_it(parse, given, mode, lost)
     result = triton(*CARDS, options={"provider_options": given}, flags=["--ep", "trt"])
     assert accelerators(parse(result.stdout), "gpu") == [("tensorrt", {"precision_mode": mode})]
     assert ("trt_fp16_enable" in result.stderr, "always puts CUDA behind" in result.stderr) == (lost, True)
+    assert ("does not know `precision_mode` BF16" in result.stderr) is (mode == "BF16")
 
 
 def test_openvino_runs_on_the_cpu_and_takes_no_options(parse):

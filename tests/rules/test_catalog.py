@@ -5,7 +5,7 @@ import pytest
 from lint_support import messages
 from ortpolicy.engine.plan import without_pointers
 from ortpolicy.language.cached import builtin_catalog
-from support import CPU, gpu, machine, model, policy
+from support import CPU, gpu, machine, model, npu, policy
 
 
 def test_the_eps_that_may_narrow_whole_numbers_say_so():
@@ -39,8 +39,16 @@ def test_an_address_in_the_programs_memory_reaches_no_other_process(device, ep, 
         ("trt", "trt_engine_decryption_enable: true, trt_load_user_initializer: true"),
         ("trt-rtx", "nv_multi_rotary_cache_concat_offset: 4096, nv_persistent_context_memory: true"),
         ("qnn", "qnn_context_priority: critical, enable_vtcm_backup_buffer_sharing: true"),
+        ("vitisai", "opt_level: 3, log_level: error"),
         ("webgpu", "storageBufferCacheMode: lazyRelease, maxStorageBufferBindingSize: 1GiB"),
     ],
 )
 def test_an_option_that_the_ep_takes_passes_the_lint(ep, options):
     assert messages(f"options: [{{id: a, when: {{ep.name: {ep}}}, provider_options: {{{options}}}}}]") == []
+
+
+@pytest.mark.parametrize("option", ["encryption_key", "encryptionKey"])
+def test_vitisai_is_not_told_to_write_a_model_that_the_program_encrypts(option):
+    caller = {"providers": [{"name": "VitisAI", "options": {option: "ab" * 32}}]}
+    plan = policy(default=True).decide(machine(npu(eps=["VitisAI"])), model(), caller=caller).plan
+    assert "enable_cache_file_io_in_mem" not in plan.providers[0].options
