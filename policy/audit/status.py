@@ -141,7 +141,7 @@ def _empty_row(host: str, service: str, notice: Notice) -> ModelStatus:
 
 def _add_notice(row: ModelStatus, notice: Notice) -> None:
     """An earlier trouble keeps its name, unless the notice knows better whether the session answers."""
-    if notice.state in ("idle", "starting") or (notice.state == "ok" and row.processes):
+    if notice.state in ("idle", "starting"):
         return
     row.why = tuple(dict.fromkeys((*row.why, notice.why)))
     # The log says that a reloaded policy gave no session, but the old one goes on serving.

@@ -246,6 +246,8 @@ class Tracker:
         elif record.error:
             why = f"{record.error} (last seen {when(record.time)})"
             service.note(Notice("died" if record.degraded else "ok", record.model, record.time, why, record))
+        elif is_final:
+            service.clear(record.time, "ok", model=record.model)
 
     def _add_process(self, folder: _Folder, process: Process) -> None:
         service = self._service(process)

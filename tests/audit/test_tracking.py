@@ -182,6 +182,17 @@ def test_a_death_shows_until_the_model_has_started_again_and_an_hour_has_passed(
     assert " died " in audit("show", LOG, "--degraded").stdout
 
 
+def test_a_process_that_may_only_have_been_stopped_is_named_until_the_next_record():
+    start()
+    time.sleep(0.002)
+    writer.record(LOG, replace(calls(), degraded=False, error="process 9 was stopped, or died"))
+    live(calls())
+    assert [(row["state"], row["why"][0][:9]) for row in rows()] == [("ok", "process 9")]
+    time.sleep(0.002)
+    writer.record(LOG, replace(calls(), error=None))
+    assert rows()[0]["why"] == []
+
+
 def test_a_host_with_two_folders_has_one_row_and_each_damaged_line_counts_once():
     for folder, name in ((LOG, "edge-7"), ("other", "edge-6"), ("later", "edge-7")):
         start(host={"name": name}, folder=folder)
