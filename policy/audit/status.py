@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from ..engine.errors import InputError
 from ..engine.text import counted
@@ -19,7 +19,7 @@ from .reader import OnDamage, Query, ignore, require_log
 from .records import Event, when
 from .show import pages_of
 from .starts import HEALTHY, Use, summary
-from .tracking import Notice, NoticeState, Tracker
+from .tracking import Notice, Tracker
 
 _HEADER = ("HOST", "SERVICE", "MODEL", "STATE", "SINCE (UTC)", "REVISION", "RUNS ON")
 
@@ -78,9 +78,7 @@ def entries(tracker: Tracker, archive: Archive) -> Iterator[Entry]:
             if query.is_recent(history.seen):
                 models[use.model][use] = history
         own = {model: _entry(archive, histories) for model, histories in models.items()}
-        for notice in sorted(
-            service.notices(query), key=lambda each: get_args(NoticeState).index(each.state)
-        ):
+        for notice in service.notices(query):
             concerned = [each.row for each in own.values() if notice.concerns(each.row.model)]
             if not concerned and query.has_model_name(notice.model):
                 concerned = [_empty_row(host, name, notice)]

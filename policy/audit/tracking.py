@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ..engine.errors import InputError
 from ..engine.text import counted
@@ -75,8 +75,8 @@ class Service:
         for state in states:
             self.cleared[state, model] = max(time, self.cleared.get((state, model), ""))
 
-    def notices(self, query: Query) -> Iterator[Notice]:
-        """Yield one notice of each state and model that nothing has overtaken."""
+    def notices(self, query: Query) -> list[Notice]:
+        """Return one notice of each state and model that nothing has overtaken, the gravest first."""
         holding = {notice[:2]: notice for notice in self.current}
         for (state, model), notice in self.logged.items():
             cleared = self.cleared.get((state, model), "")
@@ -84,7 +84,7 @@ class Service:
                 cleared = min(cleared, ago(_DEATH_SHOWS_FOR, query.until))
             if notice.time > cleared and query.is_recent(notice.time):
                 holding.setdefault((state, model), notice)
-        yield from holding.values()
+        return sorted(holding.values(), key=lambda notice: get_args(NoticeState).index(notice.state))
 
 
 @dataclass(slots=True)

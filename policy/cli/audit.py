@@ -89,9 +89,8 @@ class _Problems:
 
     def conclude(self, *, failed: bool = False, damage_fails: bool = True) -> None:
         if self.lines:
-            note(
-                f"{'error' if damage_fails else 'warning'}: the log has {counted(self.lines, 'damaged line')}"
-            )
+            label = "error" if damage_fails else "warning"
+            note(f"{label}: the log has {counted(self.lines, 'damaged line')}")
             note("help: `ortpolicy audit verify` says what happened to the first")
         if self.folders or failed or (self.lines and damage_fails):
             raise SystemExit(BAD_INPUT if self.folders else NO)
