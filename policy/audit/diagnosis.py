@@ -20,7 +20,7 @@ from .inputs import Archive, distrusting
 from .starts import HEALTHY, Outcome, PlanSummary
 
 Loss = Literal["lost", "denied"]
-State = Literal[Outcome, Loss, "idle", "died", "stale", "outdated", "ungoverned", "unrecorded"]
+State = Literal[Outcome, Loss, "idle", "refused", "died", "stale", "outdated", "ungoverned", "unrecorded"]
 
 
 @dataclass(kw_only=True, slots=True)

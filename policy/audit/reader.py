@@ -253,7 +253,7 @@ def moment(text: str, *, end: bool = False) -> str:
 
 
 def _is_degraded(record: Record) -> bool:
-    is_complaint = record.event in ("policy_failed", "ungoverned")
+    is_complaint = record.event in ("refused", "policy_failed", "ungoverned")
     return bool(record.degraded or record.warnings or record.unchecked or is_complaint)
 
 

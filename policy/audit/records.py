@@ -16,7 +16,7 @@ from ..engine.request import Request
 from ..sessions.usage import Usage
 from ..storage.environment import host_name, service
 
-NoticeName = Literal["run", "policy_failed", "policy_reloaded", "ungoverned"]
+NoticeName = Literal["run", "refused", "policy_failed", "policy_reloaded", "ungoverned"]
 EventName = Literal["decision", "attempt", "applied", "failed", "moved", "unchecked", "usage", NoticeName]
 
 _TEXT = 1000  # A record keeps so many characters of an error or a note.
@@ -140,7 +140,7 @@ class Record(Event):
     A start writes a `decision`, an `attempt` for each plan that it tries, and then `applied` or `failed`.
     Its session may later add attempts, `moved`, `failed` or `unchecked`. All those share one `run`. A `usage`
     record has the calls of up to an hour, under a `run` of its own. It has an `error` if its process ended
-    without exiting, and is `degraded` if that was no ordinary stop. The events `run`,
+    without exiting, and is `degraded` if that was no ordinary stop. The events `run`, `refused`,
     `policy_failed`, `policy_reloaded` and `ungoverned` are about a process, and have an empty `decision_id`.
 
     A key with nothing to say is left out, and times are UTC. `request` has the context, the pins, the worker
@@ -179,7 +179,13 @@ class Record(Event):
 
 
 def new_event(
-    name: EventName, policy: Policy, host: str | None, run: str, decision_id: str, model: str, **details: Any
+    name: EventName,
+    policy: Policy | None,
+    host: str | None,
+    run: str,
+    decision_id: str,
+    model: str,
+    **details: Any,
 ) -> Event:
     """Return what has just happened in this process."""
     return Event(
@@ -193,8 +199,8 @@ def new_event(
         run=run,
         ortpolicy_version=VERSION,
         decision_id=decision_id,
-        policy_digest=policy.digest,
-        revision=policy.revision,
+        policy_digest=policy.digest if policy else "",
+        revision=policy.revision if policy else None,
         model=model,
         **details,
     )

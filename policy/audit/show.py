@@ -180,7 +180,7 @@ def _row_of_other(record: Record) -> tuple[list[str], list[str]]:
     if usage := record.usage:
         calls = f"{UsageSummary.of(usage)}, since {when(usage.since)}"
         return _cells(record, "died" if record.degraded else "usage", where(record)), [calls, *errors]
-    policy = f"policy {short(record.policy_name)}"
+    policy = f"policy {short(record.policy_name)}" if record.policy_name else "-"
     return _cells(record, _NOTICES.get(record.event, record.event), policy), errors
 
 

@@ -23,7 +23,7 @@ from .writer import read_unrecorded
 
 # The gravest comes first. `ok` is a process that may only have been stopped.
 NoticeState = Literal[
-    "hung", "stale", "died", "ungoverned", "outdated", "unrecorded", "ok", "starting", "idle"
+    "hung", "refused", "stale", "died", "ungoverned", "outdated", "unrecorded", "ok", "starting", "idle"
 ]
 
 _NO_CALLS = Usage()
@@ -42,7 +42,7 @@ class Notice(NamedTuple):
     source: Event | Process | None = None
 
     def concerns(self, model: str) -> bool:
-        return self.model == model or self.state == "outdated"
+        return self.model == model or self.state in ("refused", "outdated")
 
 
 @dataclass(slots=True)
@@ -193,7 +193,7 @@ class Tracker:
         service, time = self._service(record), record.time
         if record.event == "run":
             service.note(Notice("idle", "", time, "it is governed, and has built no session", record))
-            service.clear(time, "ungoverned", "outdated")
+            service.clear(time, "refused", "ungoverned", "outdated")
             service.complainers.clear()  # Its process ids may be those of the last run, as in a container.
         elif record.event == "policy_reloaded":
             service.clear(time, "outdated")
@@ -201,6 +201,8 @@ class Tracker:
         elif record.event == "policy_failed":
             service.note(Notice("outdated", "", time, f"{_OUTDATED}{record.error}", record))
             service.complainers.add(record.pid)
+        elif record.event == "refused":
+            service.note(Notice("refused", "", time, f"`run` did not start it: {record.error}", record))
         elif record.event == "ungoverned":
             service.note(Notice("ungoverned", "", time, record.error or "", record))
 

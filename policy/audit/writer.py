@@ -243,7 +243,12 @@ def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
 
 
 def record_notice(
-    folder: Path, name: NoticeName, policy: Policy, message: str | None = None, *, best_effort: bool = False
+    folder: Path,
+    name: NoticeName,
+    policy: Policy | None,
+    message: str | None = None,
+    *,
+    best_effort: bool = False,
 ) -> None:
     """Record what happened to this process under the policy in force, or else warn or raise AuditError."""
     notice = new_event(name, policy, None, os.urandom(8).hex(), "", "", error=message and shortened(message))

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
+from ..engine.errors import InputError
 from ..programs.interpreters import check_command, program_name
-from ..programs.run_settings import read_settings
+from ..programs.run_settings import read_settings, record_refusal
 from ..storage.environment import variable
 from .flags import audit_flag, best_effort_flag, context_flag, policy_flag, worker_flag
 from .output import note, warn
@@ -50,8 +51,12 @@ def command(policies: tuple[str, ...], summary: bool, **flags: Any) -> None:
     program = named_program()
     warn(check_command(program))
     os.environ["ORTPOLICY_SERVICE"] = variable("ORTPOLICY_SERVICE") or program_name(program)
-    settings = read_settings(policies, **flags)
-    env = settings.environment(program)
+    try:
+        settings = read_settings(policies, **flags)
+        env = settings.environment(program)
+    except InputError as error:
+        record_refusal(flags["audit"], error)
+        raise
     settings.record_start()
     if summary:
         from ..programs.summary import run_with_summary

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..api.policies import LivePolicy, PolicySource, as_policy, join_sources, named_sources
 from ..api.shared_policy import SharedPolicy
-from ..engine.errors import bad_input, wrong_type
+from ..engine.errors import InputError, bad_input, wrong_type
 from ..engine.immutable import immutable
 from ..engine.inventory import Inventory
 from ..engine.model import Model
@@ -133,8 +134,7 @@ def read_settings(
     workers = None if workers is None else read_count("workers", workers, 1)
     if reload is not None and (type(reload) not in (int, float) or not 0 < reload <= _LONGEST_RELOAD):
         raise bad_input(f"`reload` takes seconds, above 0 and up to {_LONGEST_RELOAD:,}, not `{reload!r}`")
-    folder = audit or environment.variable("ORTPOLICY_AUDIT")
-    folder = str(expand_home(as_name("audit", folder), "audit").absolute()) if folder else None
+    folder = _audit_folder(audit)
     sources, service = anchored(named_sources(policy)), environment.service()
     for path in (Path(source) for source in sources if not source.startswith(BUILTIN)):
         if os.path.exists(path) and not (path.is_dir() or path.is_file()):  # noqa: PTH110 (it never raises)
@@ -145,6 +145,21 @@ def read_settings(
     return RunSettings(
         live, sources, service, texts, worker, workers, folder, audit_best_effort, explain, reload
     )
+
+
+def record_refusal(audit: StrPath | None, error: InputError) -> None:
+    """Record that a service could not start, in a folder whose earlier records would show it as healthy."""
+    from ..audit.reader import log_files
+    from ..audit.writer import record_notice
+
+    with suppress(InputError):
+        if (folder := _audit_folder(audit)) and log_files(Path(folder)):
+            record_notice(Path(folder), "refused", None, error.summary, best_effort=True)
+
+
+def _audit_folder(audit: StrPath | None) -> str | None:
+    folder = audit or environment.variable("ORTPOLICY_AUDIT")
+    return str(expand_home(as_name("audit", folder), "audit").absolute()) if folder else None
 
 
 def inherited_settings(text: str) -> RunSettings:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from audit_support import audit
 from bundle_support import bundle, key_pair
 from ortpolicy import InputError
 from ortpolicy.programs.interpreters import check_command
@@ -289,3 +290,19 @@ def test_under_gevent_the_program_keeps_its_signals():
     """
     result = governed(write("app.py", code), "--reload", 1)
     assert (result.stdout, result.stderr, len(applied())) == ("set()\n", "", 1)
+
+
+def test_a_service_that_run_refuses_to_start_is_degraded_until_it_starts():
+    def start(rules):
+        write("site.yaml", f"version: 1\n{rules}")
+        return governed(script).returncode, audit("status", "audit", "--fail-on-degraded")
+
+    onnx_file()
+    script = app("ort.InferenceSession('model.onnx')")
+    assert (start("oops: 1")[0], Path("audit").exists()) == (2, False)
+    assert start("")[1].exit_code == 0
+    status, shown = start("oops: 1")
+    assert (status, shown.exit_code) == (2, 1)
+    assert "refused" in shown.output
+    assert "unknown key `oops`" in shown.output
+    assert start("")[1].exit_code == 0
