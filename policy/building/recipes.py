@@ -25,7 +25,7 @@ from ..storage.hashing import file_sha256
 from ..storage.privacy import is_temporary
 from .subfolders import named_files
 
-_FORMAT = 1  # Raise this when entries of an earlier release must no longer be used.
+_FORMAT = 2  # Raise this when entries of an earlier release must no longer be used.
 
 _CONFIG, _LIBRARY = "add_session_config_entry", "register_custom_ops_library"
 _DIMENSIONS = ("add_free_dimension_override_by_name", "add_free_dimension_override_by_denotation")

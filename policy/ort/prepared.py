@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..engine.plan import Plan
 from ..models.graph import wires_of
 from ..models.wire import MalformedError, OverLimitError, Wire
+from .alignment import align_weights
 from .library import native, ort, version, wheel_name
 from .private import native_of, stand_in_for
 from .recorder import Setup
@@ -35,6 +36,7 @@ _METADATA = (
     *("custom_metadata_map", "description", "domain"),
     *("graph_description", "graph_name", "producer_name", "version"),
 )
+_MOST_PARTS = 10_000  # Each is mapped by itself, and Linux gives a process 65,530 mappings.
 _RANDOM_OPS = ("random", "bernoulli", "multinomial")
 
 _seeded: bool | None = None  # Whether the program has called `set_seed` is unknown until that is watched.
@@ -52,15 +54,21 @@ def save_prepared(plan: Plan, source: str, target: str, setup: Setup) -> Observa
         return replace(plan, session=session, config={**plan.config, **config})
 
     first, second = Path(target), Path(target).with_suffix(".reloaded")
-    packed = {_WEIGHTS_FILE: first.with_suffix(".data").name, _SAVE_PACKED: "1"}
+    weights = first.with_suffix(".data")
+    packed = {_WEIGHTS_FILE: weights.name, _SAVE_PACKED: "1"}
     session, observed = open_session(saving(first, packed), source, setup)
     expected = _interface(session)
     del session  # The two need not be in memory together.
-    if _interface(open_prepared(saving(second, {}), source, target, setup)) != expected:
-        raise PlanError("it would have other inputs, outputs or metadata")
-    # At any level, ONNX Runtime drops casts that it takes for needless, and a second pass may find more.
-    if _casts(second) != _casts(first):
-        raise PlanError("it would round differently")
+    try:
+        if align_weights(first, weights) > _MOST_PARTS:
+            raise PlanError("it has too many weights to map")
+        if _interface(open_prepared(saving(second, {}), source, target, setup)) != expected:
+            raise PlanError("it would have other inputs, outputs or metadata")
+        # At any level, ONNX Runtime drops casts that it takes for needless, and a second pass may find more.
+        if _casts(second) != _casts(first):
+            raise PlanError("it would round differently")
+    except (MalformedError, OverLimitError):
+        raise PlanError("its saved graph cannot be read") from None
     second.unlink()
     return observed
 
@@ -87,10 +95,7 @@ def _interface(session: InferenceSession) -> list[Any]:
 
 def _casts(model: Path) -> list[list[str]]:
     with model.open("rb") as file:
-        try:
-            return sorted(wires_of(Wire(file), "Cast"))
-        except (MalformedError, OverLimitError):
-            raise PlanError("its saved graph cannot be read") from None
+        return sorted(wires_of(Wire(file), "Cast"))
 
 
 def optimiser_identity() -> list[Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -518,6 +519,40 @@ def test_subgraphs_with_weights_of_their_own(capfd):
     note = equal_both_ways("m.onnx", feeds)
     assert note.startswith("reused") or (onnxruntime.__version__ < "1.3" and "cannot be prepared" in note)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.each_ort
+@pytest.mark.isolated
+@pytest.mark.parametrize("nested", [False, True])
+def test_weights_of_odd_sizes_are_aligned(nested):
+    """Out of line, a sum takes another order, and a packed weight crashes ONNX Runtime 1.24."""
+    rng = np.random.default_rng(0)
+    nodes = "b = Gather(odd, i) f = Cast<to = 1>(b) s = ReduceSum(v, i) m = MatMul(x, w) {} = Sum(f, s, m)"
+    branches = f"""y = If(c) <then_branch = t () => (float[7, 35] p) {{{nodes.format("p")}}},
+        else_branch = e () => (float[7, 33] q) {{q = Neg(x)}}>"""
+    body = branches if nested else nodes.format("y")
+    model = onnx.load(
+        graph(f"g (bool c, int64[1] i, float[7, 33] x) => (float[7, N] y) {{{body}}}", "m.onnx")
+    )
+    owner = model.graph.node[0].attribute[0].g if nested else model.graph
+    weights = {
+        "odd": np.zeros(1025, "u1"),
+        "v": rng.standard_normal(5003, "f"),
+        "w": rng.random((33, 35), "f"),
+    }
+    owner.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    onnx.save(model, "m.onnx")
+    note = equal_both_ways(
+        "m.onnx", [{"c": np.array(True), "i": np.array([0]), "x": rng.random((7, 33), "f")}]
+    )
+    if not (nested and onnxruntime.__version__ < "1.3"):
+        offsets = re.findall(rb"(?:offset\x12.|\|)(\d+)", models()[0].read_bytes())
+        assert (note[:6], [int(offset) % 64 for offset in offsets]) == ("reused", [0] * 4)
+
+
+def test_a_model_with_too_many_weights_to_map_is_built_from_its_source(monkeypatch):
+    monkeypatch.setattr("ortpolicy.ort.prepared._MOST_PARTS", 1)
+    assert start(matmul("m.onnx"), AT_ONCE).endswith("it has too many weights to map")
 
 
 def test_a_graph_that_a_second_load_would_round_differently_is_built_from_its_source():
