@@ -6,6 +6,7 @@ label names the source and counts failures, and the sealed model lies in a subfo
 
 from __future__ import annotations
 
+import math
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +22,8 @@ from ..ort.session import Observation, PlanError, open_session
 from ..storage import cache_dirs
 from ..storage.cache import cache_root
 from ..storage.environment import host_name
-from ..storage.limits import free_memory, give_back_memory
+from ..storage.limits import free_memory, give_back_memory, mapping_count, private_memory, resource_limit
+from ..storage.locks import share_count
 from ..storage.privacy import is_trusted, match_access, trusted_users
 from .recipes import Recipe, UnpreparedError
 from .seals import Sealed, empty, read_seal, write_sealed
@@ -34,8 +36,10 @@ Opened = tuple["InferenceSession", Observation]
 LARGE_BYTES = 2**23  # From here on, sharing the weights pays, however quick the build is.
 SLOW_SECONDS = 0.025  # This is the thread's CPU time, which a busy machine does not inflate.
 
-_MODEL = "prepared"
-_MEMORY = 4  # Saving may take this many times the source's size.
+_MODEL, _TAKEN = "prepared", "memory"  # The second holds the bytes that a build from the source took.
+_TIMES_SIZE, _TIMES_TAKEN = 4, 2  # Saving may take this much memory. Folded constants outgrow their source.
+_MOST_MAPPINGS = 20_000  # Linux allows 65,530, and the program's threads and imports need their own.
+_DESCRIPTOR_SHARE = 1 / 8
 _WAIT_SECONDS, _WRITTEN_A_SECOND = 30, 2**23  # A writer that is slower than this has been stopped.
 _REFRESH_SECONDS = 600
 _RETRY_SECONDS = 7 * 86_400  # A failure may have been the disk's, and ONNX Runtime does not say so.
@@ -48,19 +52,21 @@ def open_on_cpu(plan: Plan, file: PlanFile, setup: Setup, notes: list[str]) -> O
     """
     try:
         entry = _Entry(Recipe(plan, file, setup))
+        if found := entry.reuse(notes):
+            return found
     except UnpreparedError as why:
         notes += [f"loaded from source, since {why}"] if plan.compile else []
         return open_session(plan, file.path, setup)
-    if found := entry.reuse(notes):
-        return found
 
     opened, large = None, entry.recipe.size >= LARGE_BYTES
     if not (plan.compile or (entry.note_build() if large else entry.was_built)):
-        started = time.thread_time()
+        started, memory = time.thread_time(), private_memory()
         opened = open_session(plan, file.path, setup)
         slow = time.thread_time() - started >= SLOW_SECONDS
         # Another worker may have come meanwhile, and then this one shares its copy too.
-        if not (entry.has_writer if large else slow and entry.note_build()):
+        is_second = entry.has_writer if large else slow and entry.note_build()
+        entry.note_memory(private_memory() - memory)
+        if not is_second:
             return opened
     try:
         opened = entry.prepare(notes)
@@ -74,6 +80,16 @@ def open_on_cpu(plan: Plan, file: PlanFile, setup: Setup, notes: list[str]) -> O
     else:
         give_back_memory()
     return opened
+
+
+def _check_limits() -> None:
+    """Raise UnpreparedError if a prepared model would take what this process has little of."""
+    if min(resource_limit("RLIMIT_AS"), resource_limit("RLIMIT_DATA")) < math.inf:
+        raise UnpreparedError("the process's address space is limited, and a prepared model takes more")
+    if mapping_count() > _MOST_MAPPINGS or share_count() >= _DESCRIPTOR_SHARE * resource_limit(
+        "RLIMIT_NOFILE"
+    ):
+        raise UnpreparedError("the process is short of memory mappings or descriptors")
 
 
 class _Entry:
@@ -110,14 +126,21 @@ class _Entry:
             pass
         return False
 
+    def note_memory(self, taken: int) -> None:
+        """Note what a build from the source took, if the model has a folder."""
+        with suppress(OSError):
+            (self._own / _TAKEN).write_text(str(taken))
+
     def forget(self) -> None:
         with suppress(OSError):
             cache_dirs.remove(self._own)
 
     def reuse(self, notes: list[str]) -> Opened | None:
+        """Open the model, if there is a sound one. Raises UnpreparedError."""
         for folder in self._folders:
             with suppress(OSError, Error, PlanError, LookupError, TypeError):
                 if is_trusted((folder / _MODEL).stat()) and (sealed := self._sealed(folder)):
+                    _check_limits()
                     self._tried.add(sealed.model)
                     opened = self._open(folder, sealed)
                     notes.append(f"reused the prepared model {sealed.model}")
@@ -128,6 +151,9 @@ class _Entry:
 
     def prepare(self, notes: list[str]) -> Opened:
         """Write the model, unless another process does so first, and open it. Raises UnpreparedError."""
+        _check_limits()
+        if resource_limit("RLIMIT_FSIZE") < math.inf:  # Going past it may kill the program.
+            raise UnpreparedError("the size of the process's files is limited")
         try:
             self._own.mkdir(parents=True, exist_ok=True)
             if not is_trusted(self._own.stat()):
@@ -172,7 +198,7 @@ class _Entry:
         self._relabel(tries=tries)
         if not make_room(self._own, size):
             raise UnpreparedError("the cache has no room for its prepared model")
-        if free_memory() < _MEMORY * size:
+        if free_memory() < self._memory_to_save():
             raise UnpreparedError("there is too little memory to prepare it")
         (self._own / _MODEL).mkdir(0o700, exist_ok=True)
         match_access(self._own / _MODEL, self.recipe.files)
@@ -187,6 +213,12 @@ class _Entry:
             raise
         self._relabel(prepared="yes")
         return sealed
+
+    def _memory_to_save(self) -> int:
+        taken = 0
+        with suppress(OSError, ValueError):
+            taken = int((self._own / _TAKEN).read_text())
+        return max(_TIMES_SIZE * self.recipe.size, _TIMES_TAKEN * taken)
 
     def _save(self, target: str) -> dict[str, Any]:
         from .room import make_room

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -53,7 +54,7 @@ def write_sealed(folder: Path, write: Callable[[str], Mapping[str, Any] | None])
         files = {path.relative_to(folder).as_posix(): _finished(path) for path in _files(folder) - older}
         states = {name: file_state(folder / name) for name in files}
         seal = {"model": model.name, "files": files, "states": states, "facts": facts}
-        write_atomically(folder / _SEAL, json.dumps(seal).encode(), durable=True)
+        write_atomically(folder / _SEAL, json.dumps(seal).encode(), durable=True, mode=0o644)
     except BaseException:
         _remove(_files(folder) - older)
         with suppress(OSError):
@@ -71,9 +72,10 @@ def _intact(path: Path, sha256: str, stated: list[int] | None) -> bool:
     """Hashing would cost more than the model saves, so only a file that may have been written to is read."""
     if stated is not None:
         now, then = file_state(path), FileState(*stated)
-        # An image's layer is a copy that keeps only the size and the time.
+        # An image's layer is a copy that keeps only the size and the time. Archivers finish a folder last,
+        # so a file that changed after its folder was written to after the copy.
         copied = now.inode != then.inode and (now.size, now.modified_ns) == (then.size, then.modified_ns)
-        if now == then or copied:
+        if now == then or (copied and now.changed_ns <= file_state(path.parent).changed_ns):
             return True
     return file_sha256(path) == sha256
 
@@ -81,12 +83,16 @@ def _intact(path: Path, sha256: str, stated: list[int] | None) -> bool:
 def _finished(path: Path) -> str:
     """Put a file on the disk, and return its hash.
 
-    Its time is set back to an even second, which any archive keeps, and which no later write can repeat.
+    Its time is set back to an even second, which any archive keeps, and which no later write can repeat. It
+    becomes read-only, since a write would reach the sessions that have mapped it.
     """
     earlier = int(time.time()) // 2 * 2 - 2
     os.utime(path, (earlier, earlier))
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+    if sys.platform != "win32":  # Windows guards a mapped file itself, and would not delete a read-only one.
+        with suppress(OSError):  # The file system may have no modes.
+            path.chmod(path.stat().st_mode & 0o555)
     return file_sha256(path)
 
 

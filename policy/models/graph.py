@@ -77,8 +77,11 @@ def wires_of(wire: Wire, op: str, graph: Span | None = None) -> Iterator[list[st
         if [wire.text(span) for span in wire.repeated(node, _OP_TYPE)] == [op]:
             yield [wire.text(span) for span in wire.repeated(node, _FIRST, _SECOND)]
         for attribute in wire.repeated(node, _ATTRIBUTE):
-            for subgraph in wire.repeated(attribute, *_GRAPHS):
-                yield from wires_of(wire, op, subgraph)
+            for found, start, end in wire.fields(attribute):
+                if found in _LISTS:
+                    break
+                if found in _GRAPHS:
+                    yield from wires_of(wire, op, (start, end))
 
 
 class _Scan:

@@ -97,7 +97,7 @@ def _options(plan: Plan, setup: Setup) -> SessionOptions:
         preload(provider.name)
     options = setup.options()  # They come first, so that what the plan and the audit log say holds.
     for name, value in plan.session.items():
-        _set(options, name, value)
+        set_option(options, name, value)
     if _has_global_pool():
         options.use_per_session_threads = False
         options.intra_op_num_threads = options.inter_op_num_threads = 0  # ORT would warn of other values.
@@ -109,7 +109,8 @@ def _options(plan: Plan, setup: Setup) -> SessionOptions:
     return options
 
 
-def _set(options: SessionOptions, name: str, value: Any) -> None:
+def set_option(options: SessionOptions, name: str, value: Any) -> None:
+    """Apply one entry of a plan's `session`."""
     if name == FREE_DIMENSIONS:
         for dimension, size in value.items():
             options.add_free_dimension_override_by_name(dimension, size)

@@ -8,6 +8,7 @@ only if the two agree, so it is the graph that ties the result to one kind of CP
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..models.graph import wires_of
 from ..models.wire import MalformedError, OverLimitError, Wire
 from .alignment import align_weights
 from .library import native, ort, version, wheel_name
+from .options import set_option
 from .private import native_of, stand_in_for
 from .recorder import Setup
 from .session import Observation, PlanError, open_session
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
     from .patches import Patches
 
-_LEVEL = "graph_optimization_level"
+_LEVEL, _REUSE = "graph_optimization_level", "enable_mem_reuse"
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _SAVE_PACKED = "session.save_external_prepacked_constant_initializers"
 _SILENT = {"log_severity_level": 4}  # ONNX Runtime warns whoever saves a graph that suits only this CPU.
@@ -37,7 +39,7 @@ _METADATA = (
     *("graph_description", "graph_name", "producer_name", "version"),
 )
 _MOST_PARTS = 10_000  # Each is mapped by itself, and Linux gives a process 65,530 mappings.
-_RANDOM_OPS = ("random", "bernoulli", "multinomial")
+_RANDOM_OPS = ("random", "bernoulli", "multinomial", "dropout")
 
 _seeded: bool | None = None  # Whether the program has called `set_seed` is unknown until that is watched.
 
@@ -77,12 +79,17 @@ def open_prepared(plan: Plan, source: str, path: str, setup: Setup, held: object
     """Build a session on a prepared model, which shows the source's path and options. Raises PlanError.
 
     `held` is kept alive for as long as the native session is.
+
+    Tensors take no buffer from each other, only from the arena. ONNX Runtime pairs them by the names of their
+    dimensions, which many models give to unequal ones. A saved graph runs in another order, so it would get
+    other pairs than its source, and fail on calls that the source answers.
     """
-    as_it_is = replace(plan, session={**plan.session, _LEVEL: "ORT_DISABLE_ALL"})
-    session, _ = open_session(as_it_is, path, setup, compiled=True)
-    named = plan.session.get(_LEVEL)
-    level = getattr(native().GraphOptimizationLevel, named) if named else getattr(setup.options(), _LEVEL)
-    stand_in_for(session, source, {_LEVEL: level}, held)
+    as_it_is = {_LEVEL: "ORT_DISABLE_ALL", _REUSE: False}
+    session, _ = open_session(replace(plan, session={**plan.session, **as_it_is}), path, setup, compiled=True)
+    asked = setup.options()
+    for name in as_it_is.keys() & plan.session.keys():
+        set_option(asked, name, plan.session[name])
+    stand_in_for(session, source, {name: getattr(asked, name) for name in as_it_is}, held)
     return session
 
 
@@ -101,7 +108,8 @@ def _casts(model: Path) -> list[list[str]]:
 def optimiser_identity() -> list[Any]:
     """Return all that tells this process's optimiser from another's, but for the CPU."""
     variables = {name: os.environ[name] for name in os.environ if name.startswith(_VARIABLES)}
-    return [version(), wheel_name(), ort().get_build_info(), variables]
+    flushes_denormals = not sys.float_info.min / 2  # Constants are folded in this thread, and in its mode.
+    return [version(), wheel_name(), ort().get_build_info(), variables, flushes_denormals]
 
 
 def watch_seed(patches: Patches) -> None:
@@ -120,7 +128,7 @@ def watch_seed(patches: Patches) -> None:
 def may_repeat_its_draws(ops: Iterable[str], *, if_unknown: bool) -> bool:
     """Tell whether a program may count on the very random numbers that a model with these operators draws.
 
-    Each node adds its position in the graph to the seed, and preparing changes the positions.
+    What a node draws depends on its position in the graph, and preparing changes the positions.
     """
     return (if_unknown if _seeded is None else _seeded) and any(
         op.lower().startswith(_RANDOM_OPS) for op in ops

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 from weakref import WeakSet
 
 from ..engine.immutable import immutable
+from ..storage.limits import private_memory
 
 # The upper bounds of the latency buckets, in seconds, from 1 us to 9,000 s. These steps are Renard's
 # R20 series: each is about 12% above the last, and 1, 2.5 and 5, which Prometheus favours, are among them.
@@ -207,7 +207,7 @@ class Meter:
         weight, self._weight = self._weight, 1
         self._calls += weight
         unusual = self._note_shapes(feed, weight) if feed else None
-        memory = _private_memory() if unusual else 0
+        memory = private_memory() if unusual else 0
         self.counts[_BEGUN] += 1.0
         self._running.append(started := perf_counter())
         self._sampled = started, unusual, memory
@@ -322,7 +322,7 @@ class Meter:
         if took < _QUICK_SECONDS and not self.wake:
             self._weight = min(self._calls // _SAMPLE_SHARE | 1, _LARGEST_SAMPLE)
             self._unsampled = self._weight - 1
-        if unusual and (grown := _private_memory() - memory) > (self._peak.grown_bytes if self._peak else 0):
+        if unusual and (grown := private_memory() - memory) > (self._peak.grown_bytes if self._peak else 0):
             self._peak = Peak(_as_shape(unusual, 1), round(took, 9), grown)
 
 
@@ -344,13 +344,3 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def _as_shape(key: _ShapeKey, calls: int) -> Shape:
     inputs = list(zip(key, key[len(key) // 2 :], strict=False))[:_KEPT_INPUTS]
     return Shape({str(name): tuple(map(int, shape)) for name, shape in inputs}, calls)
-
-
-def _private_memory() -> int:
-    """Return the resident bytes that no file backs, or 0 where there is no `/proc`."""
-    try:
-        with open("/proc/self/statm", "rb") as file:  # noqa: PTH123 (it is in a call's way)
-            _, resident, shared, *_ = map(int, file.read().split())
-    except (OSError, ValueError, NameError):  # At the interpreter's exit, even `open` may be gone.
-        return 0
-    return (resident - shared) * mmap.PAGESIZE

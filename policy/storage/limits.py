@@ -1,7 +1,9 @@
-"""The control groups that a container puts this process in say how much of the machine it may use."""
+"""Control groups and resource limits say how much of the machine this process may use."""
 
 from __future__ import annotations
 
+import math
+import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,6 +39,31 @@ def free_memory(root: Path = Path("/")) -> int:
         stated = dict(zip(words[::2], words[1::2], strict=False))
         free.append(limit - max(sum(int(stated.get(key, 0)) for key in keys) for keys in _UNRECLAIMABLE))
     return max(0, min(free))
+
+
+def private_memory() -> int:
+    """Return the resident bytes that no file backs, or 0 where there is no `/proc`."""
+    try:
+        with open("/proc/self/statm", "rb") as file:  # noqa: PTH123 (it is in a call's way)
+            _, resident, shared, *_ = map(int, file.read().split())
+    except (OSError, ValueError, NameError):  # At the interpreter's exit, even `open` may be gone.
+        return 0
+    return (resident - shared) * mmap.PAGESIZE
+
+
+def mapping_count() -> int:
+    """Return how many memory mappings this process has, or 0 where there is no `/proc`."""
+    return len(_read(Path("/proc/self/maps")).splitlines())
+
+
+def resource_limit(name: str) -> float:
+    """Return one of the limits that `ulimit` sets, by a name such as `RLIMIT_AS`."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    soft, _ = resource.getrlimit(getattr(resource, name))
+    return math.inf if soft == resource.RLIM_INFINITY else soft
 
 
 def give_back_memory() -> None:

@@ -152,6 +152,11 @@ def share(path: Path) -> object:
     return None
 
 
+def share_count() -> int:
+    """Return how many files this process holds a share of. Each takes a descriptor."""
+    return len(_shares)
+
+
 @contextmanager
 def unshared(path: Path) -> Iterator[bool]:
     """Tell the block whether no process holds a share of a file. Raises OSError."""

@@ -82,13 +82,15 @@ def test_an_entry_is_keyed_on_expanded_options_and_the_files_that_they_name(monk
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1])])
 def test_a_damaged_entry_is_rebuilt_once(pattern, damage):
     _, path = start()
-    damage(next(path.parent.glob(pattern)))
+    (file := next(path.parent.glob(pattern))).chmod(0o644)
+    damage(file)
     (first, rebuilt), (second, same) = start(), start()
     assert (first, second, same, rebuilt.parent) == ("compiled", "reused", rebuilt, path.parent)
 
 
 def test_a_sealed_entry_that_does_not_load_is_rebuilt_once():
     _, path = start()
+    path.chmod(0o644)
     path.write_bytes(b"written by another release")
     seal = path.with_name("seal.json")
     sealed = json.loads(seal.read_text())

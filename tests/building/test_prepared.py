@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import stat
@@ -201,7 +202,13 @@ def test_a_file_in_a_temporary_folder_takes_compile_true(monkeypatch, link):
 
 
 def flipped(path):
+    path.chmod(0o644)
     path.write_bytes(path.read_bytes()[::-1])
+
+
+def cut(path):
+    path.chmod(0o644)
+    os.truncate(path, 9)
 
 
 def flipped_in_secret(path):
@@ -212,9 +219,7 @@ def flipped_in_secret(path):
 
 
 @pytest.mark.parametrize("pattern", ["*.data", "*.onnx", "seal.json"])
-@pytest.mark.parametrize(
-    "damage", [Path.unlink, flipped, flipped_in_secret, lambda path: os.truncate(path, 9)]
-)
+@pytest.mark.parametrize("damage", [Path.unlink, flipped, flipped_in_secret, cut])
 def test_a_damaged_entry_is_made_again(pattern, damage):
     start(matmul("m.onnx", scale=3), AT_ONCE, scale=3)
     damage(next(models()[0].parent.glob(pattern)))
@@ -229,13 +234,25 @@ def test_a_sealed_entry_that_does_not_load_is_made_again():
     assert [start(), reused(), len(models())] == ["prepared", True, 1]
 
 
-def test_a_cache_that_was_copied_into_an_image_is_not_hashed_again(monkeypatch):
+@pytest.mark.unix
+def test_no_one_may_write_to_the_files_that_sessions_map():
+    before = os.umask(0)
+    try:
+        start(matmul("m.onnx"), AT_ONCE)
+    finally:
+        os.umask(before)
+    modes = {path.suffix: stat.S_IMODE(path.stat().st_mode) for path in models()[0].parent.iterdir()}
+    assert modes == {".onnx": 0o444, ".data": 0o444, ".json": 0o644}
+
+
+@pytest.mark.parametrize("damage", [flipped, flipped_in_secret])
+def test_a_cache_that_was_copied_into_an_image_is_hashed_only_if_it_changes(monkeypatch, damage):
     start(matmul("m.onnx"), AT_ONCE)
     monkeypatch.setenv("ORTPOLICY_CACHE", str(shutil.copytree(cache(), Path("image").absolute())))
     with monkeypatch.context() as patch:
         patch.setattr(seals, "file_sha256", lambda path: pytest.fail(f"{path} was read"))
         assert reused()
-    flipped(models()[0].with_suffix(".data"))
+    damage(models()[0].with_suffix(".data"))
     assert start() == "prepared"
 
 
@@ -298,6 +315,50 @@ def test_the_least_recently_used_makes_room_and_one_in_daily_use_does_not(monkey
 def test_too_little_memory_means_the_source(monkeypatch):
     monkeypatch.setattr(prepared, "free_memory", lambda: 100)
     assert "too little memory" in start(matmul("m.onnx"), AT_ONCE)
+
+
+def test_preparing_needs_twice_the_memory_that_the_first_build_took(monkeypatch):
+    monkeypatch.setattr(prepared, "private_memory", iter([0, 2**20]).__next__)
+    start(matmul("m.onnx"))
+    monkeypatch.setattr(prepared, "free_memory", lambda: 2**21 - 1)
+    assert "too little memory" in start()
+    monkeypatch.setattr(prepared, "free_memory", lambda: 2**21)
+    assert start() == "prepared"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+@pytest.mark.parametrize(("name", "reuses"), [("AS", False), ("DATA", False), ("FSIZE", True)])
+def test_a_process_with_a_ulimit_spends_none_of_it_on_a_prepared_model(name, reuses):
+    import resource
+
+    start(matmul("m.onnx"), AT_ONCE)
+    before = resource.getrlimit(limit := getattr(resource, f"RLIMIT_{name}"))
+    resource.setrlimit(limit, (2**50, before[1]))
+    try:
+        assert reused() == reuses
+        assert start(matmul("new.onnx", scale=2), AT_ONCE, scale=2).endswith(("limited", "takes more"))
+    finally:
+        resource.setrlimit(limit, before)
+    assert len(models()) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+@pytest.mark.parametrize("most", ["_MOST_MAPPINGS", "_DESCRIPTOR_SHARE"])
+def test_a_process_that_is_short_of_mappings_or_descriptors_builds_from_the_source(monkeypatch, most):
+    live = applied(matmul("m.onnx"), AT_ONCE).session
+    monkeypatch.setattr(prepared, most, 1e-12)
+    assert ("is short of" in start(rules=AT_ONCE), scale_of(live)) == (True, 1)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime flushes denormals only there")
+def test_the_key_covers_whether_constants_are_folded_without_denormals():
+    script = """import onnxruntime as ort; from ortpolicy.ort.prepared import optimiser_identity as identity
+options, before = ort.SessionOptions(), identity()
+options.add_session_config_entry("session.set_denormal_as_zero", "1")
+ort.InferenceSession("m.onnx", options)
+assert identity() != before"""
+    matmul("m.onnx")
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_pruning_spares_a_live_session_and_then_frees_its_entry():
@@ -548,6 +609,16 @@ def test_weights_of_odd_sizes_are_aligned(nested):
     if not (nested and onnxruntime.__version__ < "1.3"):
         offsets = re.findall(rb"(?:offset\x12.|\|)(\d+)", models()[0].read_bytes())
         assert (note[:6], [int(offset) % 64 for offset in offsets]) == ("reused", [0] * 4)
+
+
+@pytest.mark.each_ort
+def test_dimensions_that_only_share_a_name_fail_no_call_that_the_source_answers():
+    """The source makes `b` first. Its saved graph makes it last, when the buffer of `a` is free."""
+    text = """g (float[N] x, float[N] z) => (float[M] y) {
+        a = Neg(x) p = ReduceMax(a) b = Abs(z) y = Concat<axis = 0>(p, b)}"""
+    path, feed = graph(text), {"x": np.ones(2, "f"), "z": np.ones(5, "f")}
+    assert equal_both_ways(path, [feed]).startswith("reused")
+    assert applied(path).session.get_session_options().enable_mem_reuse
 
 
 def test_a_model_with_too_many_weights_to_map_is_built_from_its_source(monkeypatch):
