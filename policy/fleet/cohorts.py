@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil
@@ -76,6 +76,7 @@ class Cohort(Generic[R]):
 
     equipment: Equipment
     results: Mapping[str, R]  # Each goes by the name of a workload that its hosts have.
+    unjudged: set[str]  # These deny rules might apply to a winner, but a fact is unknown.
     example: Inventory  # It is the first host's, and came from `source`.
     source: str
     least_memory: list[int | None]  # Each of the `device_ids` has the least that any host states.
@@ -94,7 +95,7 @@ class Fleet(ABC, Generic[R]):
         self.cohorts: list[Cohort[R]] = []
         self.hosts = 0
         self._logged_hosts = {host for each in workloads.values() for host in each.hosts}
-        self._classes: dict[Hashable, tuple[dict[str, R], dict[Hashable, Cohort[R]]]] = {}
+        self._classes: dict[Hashable, tuple[dict[str, R], set[str], dict[Hashable, Cohort[R]]]] = {}
         self._results: dict[R, R] = {}  # Equal results are stored once.
         self._names: Counter[str] = Counter()
         self._nameless: list[str] = []
@@ -104,8 +105,10 @@ class Fleet(ABC, Generic[R]):
         """Return a key that hosts share only if their results are equal."""
 
     @abstractmethod
-    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterable[R]:
-        """Return one result for each workload."""
+    def results_of(
+        self, inventory: Inventory, workloads: Iterable[Workload], unjudged: set[str]
+    ) -> Iterable[R]:
+        """Return one result for each workload, and add to `unjudged` the deny rules to warn of."""
 
     def shown_of(self, inventory: Inventory) -> Hashable:
         """Return what a reader is to see of a host, beside its equipment."""
@@ -137,18 +140,20 @@ class Fleet(ABC, Generic[R]):
         self, key: Hashable, inventory: Inventory, workloads: Mapping[str, Workload], source: str, label: str
     ) -> Cohort[R]:
         if key not in self._classes:
+            unjudged = set[str]()
             found = (
                 self._results.setdefault(each, each)
-                for each in self.results_of(inventory, workloads.values())
+                for each in self.results_of(inventory, workloads.values(), unjudged)
             )
-            self._classes[key] = dict(zip(workloads, found, strict=True)), {}
-        (results, cohorts), by_id = self._classes[key], {device.id: device for device in inventory.devices}
+            self._classes[key] = dict(zip(workloads, found, strict=True)), unjudged, {}
+        results, unjudged, cohorts = self._classes[key]
+        by_id = {device.id: device for device in inventory.devices}
         devices = [by_id[each] for each in device_ids(inventory)]
         equipment = Equipment(inventory.host.os, tuple(map(device_name, devices)))
         if (cohort := cohorts.get(key := (equipment, self.shown_of(inventory)))) is None:
             # `replace` leaves behind the facts that the inventory has worked out, which are most of its size.
             cohort = cohorts[key] = Cohort(
-                equipment, results, replace(inventory), source, [None] * len(devices)
+                equipment, results, unjudged, replace(inventory), source, [None] * len(devices)
             )
             self.cohorts.append(cohort)
         cohort.least_memory = [
@@ -162,8 +167,22 @@ class Fleet(ABC, Generic[R]):
         return sum(len(cohort.hosts) * len(cohort.results) for cohort in self.cohorts)
 
     @property
+    def unjudged(self) -> dict[str, tuple[str, ...]]:
+        """Return the hosts that may have escaped each deny rule."""
+        hosts = defaultdict[str, set[str]](set)
+        for cohort in self.cohorts:
+            for rule in cohort.unjudged:
+                hosts[rule].update(cohort.hosts)
+        return {rule: tuple(sorted(hosts[rule])) for rule in sorted(hosts)}
+
+    @property
     def warnings(self) -> list[str]:
-        found = []
+        found = [
+            f"deny rule `{rule}` could not be judged on {counted(len(hosts), 'host')}, since a fact is "
+            f"unknown; add `if_unknown: match` to deny there too, or narrow it by `device.type`; "
+            f"hosts: {some(hosts)}"
+            for rule, hosts in self.unjudged.items()
+        ]
         if absent := [f"`{name}`" for name in sorted(self._logged_hosts - self._names.keys())]:
             found.append(f"no inventory is given for {some(absent)}, whose requests the audit logs hold")
         if repeated := [f"`{name}`" for name, count in self._names.items() if count > 1]:
@@ -198,6 +217,17 @@ def assignment(decision: Decision) -> Assignment | None:
     device = winner.target.device
     position = device_ids(decision.inventory).index(device.id)
     return Assignment(winner.target.entry.ep, position, device.type, winner.variant.name, winner.backend)
+
+
+def unjudged_denies(decision: Decision) -> Iterator[str]:
+    """Yield the site's own deny rules that the winner may have escaped, of which `decide` warns."""
+    evaluation = evaluation_of(decision)
+    if evaluation.winner is not None:
+        winner = evaluation.winner.candidate
+        denies = evaluation.evaluator.about(winner.target).denies
+        yield from (
+            each.rule.id for each in denies if not each.rule.builtin and each.match(winner.facts) is None
+        )
 
 
 def device_name(device: Device) -> str:

@@ -121,6 +121,8 @@ class _Situations:
             [{}, *({"model.compatibility": verdict} for verdict in VERDICTS)],
             [{}, {"model.ep_choice": True}, {"model.ep_choice": False}],
             [{"ep.primary": True}, {"ep.primary": False}],
+            [{}, *({"caller.rank": rank} for rank in range(len(eps)))],
+            [{}, {"caller.first_choice": True}, {"caller.first_choice": False}],
         ]
 
     def over(self, names: Iterable[str]) -> list[Facts]:
@@ -173,8 +175,10 @@ class _Answers:
         self._memo: dict[Hashable, tuple[int, ...]] = {}
         for each in evaluator.options:
             self._add_rule(each.matcher, _matching_row(each.matcher))
-        for matcher in (*evaluator.models, *evaluator.denies):
+        for matcher in evaluator.models:
             self._add_rule(matcher, _truth(matcher.match))
+        for matcher in evaluator.denies:  # Unknown is not false here, since those hosts are named.
+            self._add_rule(matcher, matcher.match)
         for matcher in evaluator.backends:
             self._add_rule(matcher, matcher.backends)
         for key in evaluator.keys:
@@ -300,7 +304,7 @@ class _ValueMatters:
 
 
 def _truth(predicate: _Reading) -> _Reading:
-    """A rule that is skipped for an unknown fact adds a warning, but decides like one that is false."""
+    """A rule that is skipped for an unknown fact decides like one that is false."""
     return lambda facts: predicate(facts) is True
 
 

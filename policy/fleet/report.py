@@ -6,7 +6,7 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from ..engine.policy import Policy, context_of, ruleset_of
 from ..engine.request import ContextValues, read_context
 from ..engine.text import columns, counted, printable, some
 from ..language.vocabulary import Vocabulary
-from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, working_copy
+from .cohorts import Assignment, Cohort, Destination, Fleet, assignment, least, unjudged_denies, working_copy
 from .equivalence import Equivalence, device_ids, of_target, of_variant
 from .grid import MOST_LISTED, GridEntry, grid_page
 from .scenarios import PLAIN, Workload
@@ -54,7 +54,10 @@ class ReportRow:
 
 @dataclass(frozen=True)
 class FleetReport:
-    """`ortpolicy report --json` prints this. `pairs` counts host-model pairs by type of device."""
+    """`ortpolicy report --json` prints this. `pairs` counts host-model pairs by type of device.
+
+    `unjudged` has the hosts on which each deny rule might apply to a winner, but a fact is unknown.
+    """
 
     version: Literal[1]
     kind: Literal["report"]
@@ -68,6 +71,7 @@ class FleetReport:
     pairs: dict[str, int]
     rows: tuple[ReportRow, ...]
     warnings: tuple[str, ...]
+    unjudged: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class FleetUnderPolicy(Fleet[Assignment | None]):
@@ -92,11 +96,14 @@ class FleetUnderPolicy(Fleet[Assignment | None]):
     def class_of(self, inventory: Inventory) -> Hashable:
         return self._equivalence.key(inventory)
 
-    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterator[Assignment | None]:
+    def results_of(
+        self, inventory: Inventory, workloads: Iterable[Workload], unjudged: set[str]
+    ) -> Iterator[Assignment | None]:
         for workload in workloads:
             decision = workload.decide(self.policy, inventory)
             for each in variant_facts_of(decision.model):
                 self.variants[workload][each.variant.name] = each.stated
+            unjudged.update(unjudged_denies(decision))
             yield assignment(decision)
 
     def shown_of(self, inventory: Inventory) -> Hashable:
@@ -150,6 +157,7 @@ def summarise(fleet: FleetUnderPolicy, warnings: Iterable[str] = ()) -> FleetRep
         pairs=pairs,
         rows=tuple(sorted(rows, key=_row_order)),
         warnings=(*warnings, *fleet.warnings),
+        unjudged=fleet.unjudged,
     )
 
 

@@ -2,11 +2,13 @@
 
 import copy
 import random
+import re
 
 import pytest
 
 from ortpolicy.engine.model import choice_key
 from ortpolicy.engine.policy import ruleset_of
+from ortpolicy.fleet.cohorts import assignment
 from ortpolicy.fleet.diff.changes import summarise
 from ortpolicy.fleet.diff.comparison import FleetComparison
 from ortpolicy.fleet.diff.sides import Assumptions, Sides
@@ -208,10 +210,15 @@ def checked(inventories, models, policies, assumed):
     reported = FleetUnderPolicy("new.yaml", sides.new.policy, {}, workloads)
     for inventory in inventories:
         after = fleet.assumptions.apply(inventory)
-        alone = {name: fleet.transitions(inventory, after, one) for name, one in workloads.items()}
-        assert fleet.add(inventory, "file")[0].results == alone
-        places = list(reported.results_of(inventory, workloads.values()))
-        assert list(reported.add(inventory, "file")[0].results.values()) == places
+        unjudged = set()
+        alone = {name: fleet.transitions(inventory, after, one, unjudged) for name, one in workloads.items()}
+        (cohort,) = fleet.add(inventory, "file")
+        assert (cohort.results, cohort.unjudged) == (alone, unjudged)
+        decisions = [one.decide(reported.policy, inventory) for one in workloads.values()]
+        warnings = " ".join(warning for each in decisions for warning in each.warnings)
+        (cohort,) = reported.add(inventory, "file")
+        assert list(cohort.results.values()) == list(map(assignment, decisions))
+        assert cohort.unjudged == set(re.findall(r"deny rule `(?!builtin)(.+?)`", warnings))
     for cohort in fleet.cohorts[:2]:
         inventory = cohort.example
         for one, result in zip(workloads.values(), cohort.results.values(), strict=True):

@@ -69,7 +69,9 @@ class Diff:
     """`ortpolicy diff --json` prints this.
 
     `pairs`, `changed`, `impacts` and `worst` count host-model pairs. A pair may have several impacts, for
-    different callers: `impacts` counts it under each, and `worst` under the worst alone.
+    different callers: `impacts` counts it under each, and `worst` under the worst alone. `unjudged` has the
+    hosts on which each deny rule might apply to a new winner, but a fact is unknown. It leaves out a rule
+    that has not changed and could not be judged there before.
     """
 
     version: Literal[1]
@@ -88,6 +90,7 @@ class Diff:
     warnings: tuple[str, ...]
     also_tried: tuple[dict[str, str], ...] = ()
     catalog: tuple[CatalogChange, ...] = ()
+    unjudged: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def has(self, impacts: Iterable[str]) -> bool:
         found: set[str] = {impact for impact, pairs in self.impacts.items() if pairs}
@@ -127,6 +130,7 @@ def summarise(fleet: FleetComparison, warnings: Iterable[str] = ()) -> Diff:
         warnings=(*warnings, *fleet.warnings, *sides.warnings),
         also_tried=tuple(dict(scenario.given) for scenario in sides.scenarios[1:] if from_files),
         catalog=tuple(_catalog_changes(sides)),
+        unjudged=fleet.unjudged,
     )
 
 

@@ -13,7 +13,7 @@ from ...engine.model import Model, variant_facts_of
 from ...engine.policy import Decision, evaluation_of, ruleset_of
 from ...engine.rules import Rule, Ruleset
 from ...engine.text import some
-from ..cohorts import Assignment, Cohort, Fleet, assignment
+from ..cohorts import Assignment, Cohort, Fleet, assignment, unjudged_denies
 from ..equivalence import Equivalence, of_target, of_variant
 from ..scenarios import PLAIN, Workload
 from .causes import CATALOG, Cause, OptionChange, option_changes, why_moved, why_supplied
@@ -70,22 +70,27 @@ class FleetComparison(Fleet[Transitions]):
     def class_of(self, inventory: Inventory) -> Hashable:
         return self._equivalence.key(inventory, self.assumptions.apply(inventory))
 
-    def results_of(self, inventory: Inventory, workloads: Iterable[Workload]) -> Iterator[Transitions]:
+    def results_of(
+        self, inventory: Inventory, workloads: Iterable[Workload], unjudged: set[str]
+    ) -> Iterator[Transitions]:
         assumed, reach = self.assumptions.apply(inventory), self._edits.reach(inventory)
         for workload in workloads:
             if workload.request or assumed is not inventory or reach(workload.model):
-                yield self.transitions(inventory, assumed, workload)
+                yield self.transitions(inventory, assumed, workload, unjudged)
             else:
                 stays = assignment(workload.decide(self.sides.old.policy, inventory))
                 yield ((0, Transition(stays, stays)),)
 
-    def transitions(self, inventory: Inventory, assumed: Inventory, workload: Workload) -> Transitions:
+    def transitions(
+        self, inventory: Inventory, assumed: Inventory, workload: Workload, unjudged: set[str]
+    ) -> Transitions:
         """Decide a workload on both sides, with no shortcut. A recorded one has only its own request."""
         scenarios = [PLAIN] if workload.request else self.sides.scenarios
         found: list[tuple[int, Transition]] = []
         for position, scenario in enumerate(scenarios):
             old, new = self.sides.decide(workload, scenario, inventory, assumed)
             self._edits.note_matches(new)
+            unjudged.update(self._edits.newly_unjudged(old, new))
             own = compare(old, new)
             seen = any(own.repeats(each) and scenario.includes(scenarios[at]) for at, each in found)
             if not found or (own.impact and not seen):
@@ -128,6 +133,7 @@ class Edits:
         edited = () if self._reach_all else {rules[key].when for key in before.keys() ^ after.keys()}
         self._conditions = [compile_condition(when, new.context) for when in edited]
         own = (rule for key, rule in after.items() if key not in before and not rule.builtin)
+        self._unchanged = {rule.id for key, rule in after.items() if key in before}
         self.unmatched = {rule.id: compile_condition(rule.when, new.context) for rule in own}
 
     def note_matches(self, decision: Decision) -> None:
@@ -136,6 +142,11 @@ class Edits:
             candidates = evaluation_of(decision).candidates
             if any(condition.given(each.facts, "ep.primary".__ne__) is not False for each in candidates):
                 del self.unmatched[name]
+
+    def newly_unjudged(self, old: Decision, new: Decision) -> set[str]:
+        """Return the deny rules that the new winner may have escaped, unless that is no news."""
+        found = set(unjudged_denies(new))
+        return found and found - self._unchanged.intersection(unjudged_denies(old))
 
     def reach(self, inventory: Inventory) -> Callable[[Model], bool]:
         """Return a test that is false for a model whose plan is sure to stay the same on this host."""
