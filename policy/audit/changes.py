@@ -44,10 +44,11 @@ class Change:
 
 
 class Comparison(NamedTuple):
-    """`policy_before` names the earlier policy if that was another one, and `rule_edits` say how."""
+    """The two policies are named only if they differ, and `rule_edits` say how."""
 
     changed: tuple[Change, ...]
     policy_before: str | None
+    policy_after: str | None
     rule_edits: tuple[str, ...]
 
 
@@ -63,17 +64,22 @@ def compare(
         if old.policy_digest != new.policy_digest:
             policies = archive.policy(then.folder, then.inputs), archive.policy(now.folder, now.inputs)
             edits = _rule_edits(*policies)
-        is_swap = (old.ep, old.device) == (new.ep, new.device) and old.variant != new.variant
-        if is_swap and not (then.trouble or now.trouble):
+        is_in_place = (old.ep, old.device) == (new.ep, new.device) and not (then.trouble or now.trouble)
+        if is_in_place and old.variant != new.variant:
             changed.append(Change("variant", old.variant, new.variant))
         if plan and (then.inputs.inventory, then.inputs.model) != (now.inputs.inventory, now.inputs.model):
             changed += _fact_changes(_facts(archive, then, plan), _facts(archive, now, plan))
-        if plan and (then.wanted or then.plan) != (now.wanted or now.plan):
-            before, after = _planned(archive, then, plan), _planned(archive, now, plan)
-            changed += setting_changes(before, after) if before and after else ()
+        if (then.wanted or then.plan) != (now.wanted or now.plan):
+            # The settings of two EPs or devices are not comparable, so each is held against its own past.
+            pairs = [(then.plan, now.plan)] if is_in_place else [(each, each) for each in (plan, now.plan)]
+            for one, other in dict.fromkeys(pairs):
+                if one and other and (before := _planned(archive, then, one)):
+                    changed += setting_changes(before, _planned(archive, now, other) or before)
     hidden = _DERIVED | _RESTLESS if only_news else _DERIVED
-    shown = tuple(each for each in changed if each.fact not in hidden)
-    return Comparison(shown, None if is_same_policy else old.policy_name, edits)
+    shown = tuple(each for each in dict.fromkeys(changed) if each.fact not in hidden)
+    if is_same_policy:
+        return Comparison(shown, None, None, edits)
+    return Comparison(shown, old.policy_name, new.policy_name, edits)
 
 
 def policy_change(before: str, now: str, edits: Sequence[str]) -> str:

@@ -38,10 +38,12 @@ class ModelStatus:
         since: When it came there, or into its trouble.
         before: Where it ran until then.
         wanted: The plan that failed, or that was lost or denied.
-        changed: What differs from the last start that worked there or, on a healthy row, what changed last.
+        changed: What differs from the last start that worked there or, on a healthy row, the latest change
+            that bore on this model. A new policy that leaves its plan as it was is none.
         changed_at: When it first started with those changes.
         policy_before: The policy's revision or digest until then, if that was another one.
-        rule_edits: The rules that the policy has since added, edited or removed.
+        policy_after: The one that took its place, which may be older than `revision`.
+        rule_edits: The rules that it added, edited or removed.
         usage: The calls of the period, in all its processes.
         usage_before: The part of those that the sessions from before the change served.
         usage_after: The part that sessions have served since.
@@ -66,6 +68,7 @@ class ModelStatus:
     revision: str | None
     policy_digest: str
     policy_before: str | None = None
+    policy_after: str | None = None
     rule_edits: tuple[str, ...] = ()
     decision_id: str = ""
     last_time: str
@@ -176,11 +179,12 @@ class _Diagnosis:
     ) -> bool:
         """Put in the row what changed and what that cost, and tell whether there was anything to put."""
         row, found = self.row, compare(self._archive, then, now, plan, only_news=only_news)
-        if only_news and not any(found):
+        if only_news and not (found.changed or (found.policy_before and then.result != now.result)):
             return False
-        (row.changed, row.policy_before, row.rule_edits), row.changed_at = found, now.since
-        served = (each.calls for each in self._streaks if each.plan and each.record.time <= then.record.time)
-        before = next(served, Calls())
+        (row.changed, row.policy_before, row.policy_after, row.rule_edits), row.changed_at = found, now.since
+        served = [each for each in self._streaks if each.plan and each.record.time <= then.record.time]
+        alike = takewhile(lambda each: each.footing == served[0].footing, served)
+        before = Calls.total(each.calls for each in alike)
         after = Calls.total(each.calls for each in self._streaks if each.record.time >= now.record.time)
         row.usage_before = UsageSummary.of(before) if before.calls and after.calls else None
         row.usage_after = UsageSummary.of(after) if row.usage_before else None

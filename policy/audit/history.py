@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from ..engine.plan import CandidateId, candidate_id
 from ..engine.text import counted
 from ..sessions.usage import Usage
 from .records import Event
-from .starts import PlanSummary, Start, summary
+from .starts import HEALTHY, PlanSummary, Start, summary
 
 _RECENT = 3  # So many of the latest streaks in one place are kept, to find what changed last.
 _MOST_STREAKS = 200  # A longer history is condensed while the log is still being read.
@@ -76,6 +76,16 @@ class Streak(Start):
     def target(self) -> tuple[str | None, str | None] | None:
         return self.plan.target if self.plan else None
 
+    @property
+    def result(self) -> tuple[PlanSummary | None, str | None]:
+        """Return the plan in use, and what is wrong, if anything is."""
+        return self.plan, None if self.outcome in HEALTHY else self.outcome
+
+    @property
+    def footing(self) -> tuple[object, ...]:
+        """Return all that bears on its calls. Streaks that differ in the policy alone have one footing."""
+        return self.result, self.inputs and self.inputs.inventory, self.inputs and self.inputs.model
+
 
 @dataclass(slots=True)
 class History:
@@ -128,8 +138,7 @@ class History:
         """Sort the streaks, and keep those that say where the model runs, since when, and where before."""
         kept: list[Streak] = []
         for _, alike in groupby(_credible(self.streaks), lambda each: (each.place, each.trouble)):
-            first, *later = alike
-            kept += [first, *later[-_RECENT:]]
+            kept += _telling(list(alike))
         sound = [(index, each.target) for index, each in enumerate(kept) if each.plan and not each.trouble]
         self.streaks = kept[max((index for index, target in sound if target != sound[-1][1]), default=0) :]
 
@@ -141,7 +150,24 @@ def _repeats(new: Streak, last: Streak) -> bool:
     """Streaks of different folders stay apart, since those are not read in the order of time."""
     one, other = new.record, last.record
     is_same_plan = (one.decision_id, one.plan_id) == (other.decision_id, other.plan_id)
-    return is_same_plan and (new.outcome, new.folder) == (last.outcome, last.folder)
+    is_same_end = (new.outcome, new.folder) == (last.outcome, last.folder)
+    return is_same_plan and is_same_end and one.revision == other.revision
+
+
+def _telling(streaks: Sequence[Streak]) -> Iterator[Streak]:
+    """Yield the first, the latest few, and the two around the latest change of each part of the footing.
+
+    One that stays takes over the calls of its neighbours with the same footing.
+    """
+    footings, positions = [each.footing for each in streaks], range(len(streaks))
+    wanted = {0, *positions[-_RECENT:]}
+    for values in zip(*footings, strict=True):
+        wanted.update(max(((a, b) for a, b in pairwise(positions) if values[a] != values[b]), default=()))
+    for _, group in groupby(positions, footings.__getitem__):
+        alike = set(group)
+        if kept := [streaks[at] for at in sorted(alike & wanted)]:
+            kept[0].calls.add(Calls.total(streaks[at].calls for at in alike - wanted))
+            yield from kept
 
 
 def _credible(streaks: Iterable[Streak]) -> Iterator[Streak]:

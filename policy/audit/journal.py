@@ -26,6 +26,7 @@ from .records import Event, EventName, Mismatch, PassedOver, Setback, new_event,
 
 # These keep a record short. The stored inputs still hold what a `decision` leaves out.
 _RIVALS, _PROBLEMS, _SETBACKS, _WARNINGS, _SHAPES = 5, 10, 32, 16, 32
+_SERVED_ON = "this was a reload, so the old session went on serving"
 
 # Some programs build a session for every query, from one decision.
 _reasons: WeakKeyDictionary[Decision, tuple[tuple[str, ...], tuple[PassedOver, ...]]] = WeakKeyDictionary()
@@ -39,6 +40,7 @@ class Journal:
         self._folder = folder and expand_home(str(folder), "audit").absolute()
         self._unwritable = False  # One start or move waits for a stuck folder once, not for each record.
         self._setbacks: tuple[Setback, ...] = ()  # `usage` records repeat them, since they outlive a prune.
+        self._is_reload = False
 
     def decided(self, *, only: bool = False) -> None:
         def describe() -> Event:
@@ -68,7 +70,9 @@ class Journal:
 
     def following(self, decision: Decision) -> Journal:
         """Return the journal of the same sessions under a reloaded policy."""
-        return Journal(decision, self._folder, best_effort=self._best_effort)
+        journal = Journal(decision, self._folder, best_effort=self._best_effort)
+        journal._is_reload = True
+        return journal
 
     def followed(self, attempts: Sequence[Attempt]) -> None:
         self._took("moved", "moved to", attempts)
@@ -79,9 +83,9 @@ class Journal:
             self._tell(INFO, lambda: self.event("unchecked", attempt.plan, unchecked=why))
 
     def failed(self, attempts: Sequence[Attempt], error: Error) -> None:
-        plan = self._decision.plan
+        plan, warnings = self._decision.plan, (_SERVED_ON,) if self._is_reload else ()
         details = {"setbacks": _setbacks(attempts), "degraded": plan is not None, "error": _summary(error)}
-        self._tell(ERROR, lambda: self.event("failed", plan, **details))
+        self._tell(ERROR, lambda: self.event("failed", plan, warnings=warnings, **details))
 
     def moving(self) -> None:
         self._unwritable = False

@@ -162,9 +162,10 @@ class _Rows:
     def _changes(self, then: Start, now: Start) -> Iterator[str]:
         record = now.record
         with suppress(InputError), distrusting(record):  # `verify` reports that.
-            changed, before, edits = compare(self._archive, then, now, now.wanted or now.plan, only_news=True)
-            yield from (f"changed {each}" for each in changed)
-            policy = before and now.inputs and policy_change(before, record.policy_name, edits)
+            found = compare(self._archive, then, now, now.wanted or now.plan, only_news=True)
+            yield from (f"changed {each}" for each in found.changed)
+            before = found.policy_before
+            policy = before and now.inputs and policy_change(before, record.policy_name, found.rule_edits)
             if policy and self._is_news((record.host, record.service), policy):
                 yield f"changed {policy}"
 

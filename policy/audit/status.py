@@ -64,7 +64,7 @@ def fleet_status(
     shared = dict.fromkeys(folder for own in homes.values() if len(own) > 1 for folder in own)
     found = [each.row for each in entries(Tracker(list(shared), query, ignore, ignore), archive)]
     found += (row for folder in rows if folder not in shared for row in rows[folder])
-    status.rows = sorted((row for row in found if row.degraded or not query.degraded), key=attrgetter("host"))
+    status.rows = sorted(found, key=attrgetter("host"))
     return status
 
 
@@ -171,8 +171,8 @@ def _cells(row: ModelStatus) -> list[str]:
 
 def _details(row: ModelStatus) -> Iterator[str]:
     changes = list(map(str, row.changed))
-    if row.policy_before:
-        changes.append(policy_change(row.policy_before, row.revision or row.policy_digest, row.rule_edits))
+    if row.policy_before and row.policy_after:
+        changes.append(policy_change(row.policy_before, row.policy_after, row.rule_edits))
     if (old := row.usage_before) and (new := row.usage_after) and old.p50_ms and new.p50_ms:
         changes.append(f"(p50 {old.p50_ms:g} -> {new.p50_ms:g} ms, p95 {old.p95_ms:g} -> {new.p95_ms:g} ms)")
     sections = {

@@ -245,6 +245,10 @@ class Tracker:
         history.seen = max(history.seen, record.time)
         if self._is_later(record.time):
             history.processes[f"{folder.path} {record.pid}"] = record.policy_name
+            last = history.streaks[-1]
+            is_reloaded = last.record.pid == record.pid and last.record.policy_name != record.policy_name
+            if is_reloaded and last.outcome == "failed":
+                service.current.append(_stale(record, "the reloaded policy gave no session"))
         elif record.error:
             why = f"{record.error} (last seen {when(record.time)})"
             service.note(Notice("died" if record.degraded else "ok", record.model, record.time, why, record))
@@ -296,6 +300,11 @@ def _forget_old_periods(folder: _Folder, running: set[str]) -> None:
                 del folder.counted[run]
 
 
+def _stale(record: Event, cause: str) -> Notice:
+    why = f"process {record.pid} could not move its session to the new plan: {cause}"
+    return Notice("stale", record.model, "", why, record)
+
+
 def _alarm(process: Process, model: LiveModel) -> Notice | None:
     """Return what is wrong with a live session. A copy of a folder says so too, until it is next copied."""
     record, seen = model.record, "" if process.alive else f" (last seen {when(process.time)})"
@@ -305,8 +314,7 @@ def _alarm(process: Process, model: LiveModel) -> Notice | None:
         began = ago(timedelta(seconds=seconds), process.time)
         return Notice("hung", record.model, began, f"{why}, far longer than any before{seen}", record)
     if model.stale and process.alive:
-        why = f"process {record.pid} could not move its session to the new plan: {model.stale}"
-        return Notice("stale", record.model, "", why, record)
+        return _stale(record, model.stale)
     if process.silent:
         why = f"process {record.pid} no longer writes its figures; it is frozen, or the disk is full"
         return Notice("unrecorded", record.model, process.time, why, record)

@@ -149,7 +149,9 @@ def show_(arguments: tuple[Path, ...], as_json: bool, **filters: Any) -> None:
 @click.option("--degraded", is_flag=True, help="Only what is not where it should be or once was.")
 @click.option("--at", metavar="TIME", help="As it stood at this date or time, or that long ago: 7d.")
 @click.option("--since", metavar="TIME", help="Count calls from then, and leave out what was silent.")
-@click.option("--fail-on-degraded", is_flag=True, help="Exit 1 if a row is degraded, or a line is damaged.")
+@click.option(
+    "--fail-on-degraded", is_flag=True, help="Exit 1 on trouble, damage, or names that match no row."
+)
 @click.option("--listen", metavar="HOST:PORT", help="Serve /metrics for Prometheus, until stopped.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "prometheus"]), help="[default: text]")
 @json_flag
@@ -179,6 +181,8 @@ def status(
         _serve(Tracker(logs, query, _Problems().damaged, complain), listen)
     problems = _Problems()
     result = fleet_status(logs, query, problems.damaged, problems.refused)
+    every, degraded = result.rows, [row for row in result.rows if row.degraded]
+    result.rows = degraded if query.degraded else every
     if as_json or form == "json":
         # Row by row, since a large fleet's would not fit twice in the memory that this command allows itself.
         sys.stdout.writelines(json.JSONEncoder(indent=2, default=to_plain).iterencode(vars(result)))
@@ -189,11 +193,14 @@ def status(
     elif result.rows:
         for page in table(result):
             click.echo(page)
-    elif not problems.folders:
-        is_well = query.degraded and not result.unread
-        note(_unknown_names(logs, query) or ("nothing is degraded" if is_well else "no record matches"))
-    degraded = any(row.degraded for row in result.rows)
-    problems.conclude(failed=fail_on_degraded and degraded, damage_fails=fail_on_degraded)
+    elif every and not problems.folders:
+        note("no record matches" if result.unread else "nothing is degraded")
+    if not (every or problems.folders):
+        note(_unknown_names(logs, query) or "no record matches")
+    is_missing = not every and any([query.hosts, query.services, query.models])
+    problems.conclude(
+        failed=fail_on_degraded and (bool(degraded) or is_missing), damage_fails=fail_on_degraded
+    )
 
 
 def _serve(tracker: Tracker, address: str) -> NoReturn:

@@ -118,6 +118,7 @@ def test_a_new_deny_names_its_rule_and_the_revision():
     start(gpu())
     for _ in range(3):
         start(gpu(), rules=DENY, revision="r2")
+    start(gpu(), rules=DENY, revision="r3")
     assert audit("status", LOG).stdout.splitlines()[2:5] == [
         f"    before   {ON_GPU}",
         f"    why      {ON_GPU}: denied by `recalled` (site.yaml:2): faulty memory",
@@ -167,6 +168,39 @@ def test_only_a_move_to_something_else_that_no_rule_prefers_is_a_loss(then, now,
     start(*now, rules=rules)
     (row,) = rows()
     assert (row["state"], bool(row["before"]), bool(row["why"])) == (state, True, True)
+
+
+@pytest.mark.parametrize("before", ["ab", "a"])
+@pytest.mark.parametrize("after", ["ba", "b"])
+def test_options_that_change_with_the_variant_are_named(before, after):
+    for names, threads in (before, 4), (after, 1):
+        time.sleep(0.002)
+        rules = f"""
+variants: [{{id: v, when: {{model.variant: {names[0]}}}, prefer: better}}]
+options: [{{id: o, when: {{model.variant: {names[0]}}}, session: {{intra_op_num_threads: {threads}}}}}]
+"""
+        record_run(support.policy(rules), support.machine(CPU), support.model(*map(support.variant, names)))
+    assert brief()[3].items() >= {"variant": ("a", "b"), "intra_op_num_threads": ("4", "1")}.items()
+    assert "changed intra_op_num_threads: 4 -> 1" in audit("show", LOG).stdout
+
+
+def test_options_that_change_with_the_device_are_named():
+    start(gpu())
+    start(gpu(), rules=DENY + "\noptions: [{id: one, session: {intra_op_num_threads: 1}}]")
+    assert brief() == ("denied", ON_CPU, ON_GPU, {"intra_op_num_threads": (None, "1")})
+
+
+@pytest.mark.parametrize("form", ["", "--degraded", "--json", "--format prometheus"])
+def test_a_health_check_fails_if_its_names_match_no_row(form, monkeypatch):
+    monkeypatch.setenv("ORTPOLICY_SERVICE", "indexer")
+    start()
+    check = ["status", LOG, *form.split(), "--fail-on-degraded"]
+    for flag, name in ("--host", "edge-7"), ("--service", "indexer"), ("--model", "m"):
+        assert audit(*check, flag, name).exit_code == 0
+        result = audit(*check, flag, "typo")
+        assert (result.exit_code, f"in the log are `{name}`" in result.stderr) == (1, True)
+    assert audit(*check, "--service", "indexer", "--since", "2999-01-01").exit_code == 1
+    assert audit(*check[:-1], "--service", "typo").exit_code == 0
 
 
 def test_a_gpu_that_was_always_denied_is_not_degraded():

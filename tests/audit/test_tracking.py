@@ -128,6 +128,50 @@ def test_a_session_that_serves_on_under_a_policy_that_denies_it_is_stale_and_not
     assert states() == ["failed"]
 
 
+def test_a_failed_reload_is_stale_at_any_time_when_its_session_served():
+    start()
+    serving = calls(3)
+    start("devices: [{id: closed, deny: for good}]")
+    writer.record(LOG, replace(serving, time="2999-01-02T00:00:00.000Z"))
+    (row,) = rows("--at", "2999-01-01")
+    assert (row["state"], row["now"]["text"]) == ("stale", "CUDA on gpu:0")
+    assert states("--at", "2999-01-03") == ["failed"]
+
+
+def unrelated(number):
+    return f"\ndevices: [{{id: other-{number}, when: {{model.name: other}}, deny: broken}}]"
+
+
+@pytest.mark.parametrize("releases", [1, 6])
+@pytest.mark.parametrize(("rules", "cpus"), [(ONE_THREAD, 2), ("", 1)])
+def test_unrelated_releases_do_not_hide_a_slowdown(releases, rules, cpus):
+    start(host={"cpus": 8})
+    start(host={"cpus": 2})
+    writer.record(LOG, calls(10, "0.002"))
+    start(unrelated("early"), host={"cpus": 2})  # After a reload, calls still count under the old decision.
+    start(rules, host={"cpus": cpus})
+    writer.record(LOG, calls(10, "0.004"))
+    (slowed,), told = rows(), audit("status", LOG).stdout.partition("changed")[2]
+    assert ("-> 1\n" in told, "p50 1.89 -> 3.78 ms" in told) == (True, True)
+    for number in range(releases):
+        start(rules + unrelated(number), host={"cpus": cpus})
+        writer.record(LOG, calls(10, "0.004"))
+    (row,) = rows()
+    assert audit("status", LOG).stdout.partition("changed")[2] == told
+    assert (row["changed_at"], row["policy_digest"]) == (slowed["changed_at"], records()[-1]["policy_digest"])
+    assert row["usage_after"]["calls"] == 10 + 10 * releases
+
+
+def test_a_row_whose_policy_alone_has_changed_shows_no_change():
+    start()
+    (first,) = rows()
+    start(unrelated(1))
+    (row,) = rows()
+    assert (row["since"], row["changed_at"], row["policy_before"]) == (first["since"], None, None)
+    assert row["policy_digest"] != first["policy_digest"]
+    assert "which adds `other-1`" in audit("show", LOG).stdout
+
+
 def test_the_change_that_ended_a_failure_is_the_latest():
     start()
     start(ONE_THREAD)

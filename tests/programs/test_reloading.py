@@ -120,6 +120,8 @@ def test_a_session_that_cannot_move_goes_on_and_is_stale_until_the_policy_wants_
         if why == "IO binding":  # The binding was made before the reload, and is first used after it.
             session.run_with_iobinding(binding)
         wait_for(lambda: why in status())
+        if why != "IO binding":
+            assert "the old session went on serving" in audit("show", "audit").stdout
         site()
         reload()
         wait_for(lambda: "stale" not in status())
