@@ -80,8 +80,10 @@ def announce(folder: Path, event: Event) -> None:
 
 
 def _publish(meter: Meter) -> None:
-    with _publisher() as publisher:
-        publisher.add(meter)
+    """Publish a meter, unless a `__del__` uses it after its weak references or the exit handlers are gone."""
+    if meter in _events and not sys.is_finalizing():
+        with _publisher() as publisher:
+            publisher.add(meter)
 
 
 @contextmanager

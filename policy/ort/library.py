@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def _require_recent(installed: str) -> None:
 @cache
 def native() -> Any:
     """Return the extension module. Programs patch the package's names, and so do our hooks, but not these."""
-    return ort().capi.onnxruntime_pybind11_state
+    return import_module(f"{ort().__name__}.capi.onnxruntime_pybind11_state")
 
 
 def require() -> None:

@@ -19,6 +19,7 @@ class Patches:
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
+        self._bindings: list[Callable[[], None]] = []
         self._removed = False
 
     def method(self, subclass: type, name: str, around: Around) -> None:
@@ -40,7 +41,13 @@ class Patches:
         # `pickle` finds a function by these names, as when a task that uses it is sent to a worker.
         patched.__module__, patched.__qualname__ = extension.__name__.partition(".")[0], name
         _rebind(name, original, patched, extension)
+        self._bindings.append(lambda: _rebind(name, original, patched, extension))
         self.on_removal(lambda: _rebind(name, patched, original, extension))
+
+    def reach_new_modules(self) -> None:
+        """Patch the functions again, for modules that have since taken them from their extension."""
+        for bind in self._bindings:
+            bind()
 
     def on_removal(self, undo: Callable[[], None]) -> None:
         self._undo.append(undo)

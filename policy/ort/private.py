@@ -16,12 +16,14 @@ from typing import TYPE_CHECKING, Any
 from ..engine.catalog import CPU_EP
 from ..engine.errors import bad_input
 from ..engine.immutable import immutable
-from .library import native, ort
+from .library import native, ort, require
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
     from .patches import Patches
+
+WRAPPER_MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
 
 LENT = "_ortpolicy_options"
 """This attribute keeps a session's options alive, and with them the tensors that it only points to."""
@@ -43,7 +45,8 @@ _AFTER_CHECKS = "_register_ep_custom_ops"  # It comes between checking the provi
 
 def wrapper_module() -> Any:
     """Return the module that defines `InferenceSession`, a name that a program may rebind in the package."""
-    return getattr(ort().capi, "onnxruntime_inference_collection", None)
+    require()
+    return sys.modules.get(WRAPPER_MODULE)
 
 
 @cache

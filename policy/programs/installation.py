@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from ..ort.hidden_plugins import HiddenPlugins
 from ..ort.library import require
 from ..ort.patches import Patches
 from ..ort.prepared import watch_seed
-from ..ort.private import BuildCall, check_private_names, intercept
+from ..ort.private import WRAPPER_MODULE, BuildCall, check_private_names, intercept
 from ..ort.recorder import record_all_options
 from ..ort.request import hide_from_compilers
 from ..ort.view import answer_from_views
@@ -41,14 +41,28 @@ class _Installation:
         self.plugins = HiddenPlugins(patches, self._forget_machine)
         self.governors = [Governor(settings, self.plugins)]
         record_all_options(patches)
-        answer_from_views(patches)
-        hide_from_compilers(patches, self.plugins)
-        intercept(patches, build=self._build, retry=retry_as_a_move, escape=self._warn)
-        if GENAI in sys.modules:
-            self._patch_genai()
-        else:
-            sys.meta_path.insert(0, watcher := ImportWatcher(GENAI, self._patch_genai))
-            patches.on_removal(partial(sys.meta_path.remove, watcher))
+        self._has_genai = False
+        self._at_each_import(WRAPPER_MODULE, self._patch_wrappers)
+        self._at_each_import(GENAI, self._patch_genai)
+
+    def _at_each_import(self, module: str, patch: Callable[[], None]) -> None:
+        """Patch a module whenever it is new. A program may drop it from `sys.modules`, or reload it."""
+
+        def patch_again() -> None:
+            # If ortpolicy was dropped too, its next import patches the module, and must be the only one to.
+            if getattr(sys.modules.get(__name__), "_installation", None) is self:
+                patch()
+                self.patches.reach_new_modules()
+
+        if module in sys.modules:
+            patch()
+        sys.meta_path.insert(0, watcher := ImportWatcher(module, patch_again))
+        self.patches.on_removal(partial(sys.meta_path.remove, watcher))
+
+    def _patch_wrappers(self) -> None:
+        answer_from_views(self.patches)
+        hide_from_compilers(self.patches, self.plugins)
+        intercept(self.patches, build=self._build, retry=retry_as_a_move, escape=self._warn)
 
     def _build(self, call: BuildCall) -> BaseException | None:
         with handlers_deferred():
@@ -65,7 +79,9 @@ class _Installation:
             with handlers_deferred():
                 return build(self.governors[-1], *arguments)
 
-        Genai(sys.modules[GENAI], self.patches, build_model, self._warn, self._forget_machine)
+        if not self._has_genai:  # Its classes are native ones, which a second import does not make anew.
+            self._has_genai = True
+            Genai(sys.modules[GENAI], self.patches, build_model, self._warn, self._forget_machine)
 
     def _forget_machine(self) -> None:
         for governor in self.governors:
@@ -129,8 +145,9 @@ def resume(inherited: str) -> None:
     require()  # If the program has imported only GenAI, this import brings the hook here a second time.
     if _installation is None:
         only_warnings()
-        watch_seed(Patches())
         _start(inherited_settings(inherited))
+        assert _installation is not None
+        watch_seed(_installation.patches)
 
 
 def _start(settings: RunSettings) -> Governor:

@@ -286,6 +286,23 @@ def test_a_program_that_gives_each_job_a_folder_keeps_few_files_open(monkeypatch
 
 
 @pytest.mark.slow
+def test_a_destructor_may_make_a_sessions_first_call_as_the_interpreter_ends():
+    onnx_file()
+    code = """
+        import numpy as np
+        X = {"x": np.zeros(4, "f")}
+        ortpolicy.create_session("model.onnx", name="other").run(None, X)  # ONNX Runtime imports at first.
+        class Flusher:
+            session = ortpolicy.create_session("model.onnx", audit="audit")
+            def __del__(self):
+                print(len(self.session.run(None, X)))
+        flusher = Flusher()
+    """
+    result = program(code)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "1\n", "")
+
+
+@pytest.mark.slow
 def test_a_daemon_thread_and_an_exit_handler_end_in_peace():
     onnx_file()
     code = """

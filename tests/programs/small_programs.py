@@ -7,9 +7,11 @@ import copy
 import enum
 import functools
 import gc
+import importlib
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -345,6 +347,17 @@ def starts_a_worker_in_an_environment_of_its_own():
     code = "import onnxruntime; print(onnxruntime.InferenceSession('model.onnx').get_providers())"
     with subprocess.Popen([sys.executable, "-c", code], env=kept) as worker:
         print("===== starts_a_worker_in_an_environment_of_its_own", worker.pid, file=sys.stderr)
+
+
+@program(sessions=4)
+def imports_onnx_runtime_again():
+    ort.InferenceSession("model.onnx")
+    for dropped in ("onnxruntime", r"onnxruntime(\..*)?", r"(onnxruntime|ortpolicy)(\..*)?"):
+        for name in [name for name in sys.modules if re.fullmatch(dropped, name)]:
+            del sys.modules[name]
+        again = importlib.import_module("onnxruntime")
+        show(again.InferenceSession("model.onnx"))
+        print(again.get_available_providers())
 
 
 @program()
