@@ -132,7 +132,11 @@ class Journal:
 
     def _took(self, name: EventName, verb: str, attempts: Sequence[Attempt]) -> None:
         """Tell of the start on the last of these attempts, or of the move to it under a new policy."""
-        line = self._line(verb, attempts[-1].plan, warnings_about(self._decision, attempts))
+        warnings, setbacks = warnings_about(self._decision, attempts), set(map(setback_of, attempts[:-1]))
+        causes = [each for each in warnings if each in setbacks]
+        line = self._line(
+            verb, attempts[-1].plan, causes, [each for each in warnings if each not in setbacks]
+        )
         details = {"setbacks": _setbacks(attempts[:-1]), "degraded": len(attempts) > 1}
         self._tell(WARNING if line else INFO, lambda: self._in_use(name, attempts, **details), line)
 
@@ -152,8 +156,12 @@ class Journal:
             **details,
         )
 
-    def _line(self, verb: str, plan: Plan, causes: Sequence[str]) -> str | None:
-        return f"{self._decision.model.name} {verb} {plan}. Cause: {'; '.join(causes)}" if causes else None
+    def _line(self, verb: str, plan: Plan, causes: Sequence[str], notes: Sequence[str] = ()) -> str | None:
+        """Only the failure of another plan is called a cause. Another warning need not be the reason."""
+        said = [
+            f"{label}: {'; '.join(texts)}" for label, texts in (("Cause", causes), ("Note", notes)) if texts
+        ]
+        return ". ".join([f"{self._decision.model.name} {verb} {plan}", *said]) if said else None
 
     def _tell(self, level: int, describe: Callable[[], Event], line: str | None = None) -> None:
         """`line` is for a program that has set up no logging. An error needs none, since it is raised."""

@@ -156,7 +156,7 @@ def test_with_no_logging_set_up_trouble_is_one_line_on_stderr(stand_in, fault, o
     rules = "options: [{id: a, guard: true}]"
     (line,) = start_on(stand_in(fault=fault), rules=rules, ops=ops, before="import logging")
     assert line.startswith(f"ortpolicy: warning: model {start}")
-    assert cause in line
+    assert cause in line.partition(". Cause: " if fault else ". Note: ")[2]
     assert cause in last_outcome()["warnings"][0]
 
 
