@@ -38,6 +38,13 @@ def make_bundle(
     return bundle.ruleset
 
 
+def lack_of_defaults(ruleset: Ruleset) -> str | None:
+    """Say what a policy loses if it has no built-in rule."""
+    if any(rule.builtin for rule in ruleset.rules):
+        return None
+    return "the policy lacks `include: [builtin:default]`, so it has no built-in guard or thread limit"
+
+
 def _with_its_variants(rule: Rule, node: Node) -> Rule:
     """Put a `models` rule's manifest and its files' hashes into it, so that the signature covers them."""
     supply = rule.supply

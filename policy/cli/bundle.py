@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..authoring.bundling import make_bundle
+from ..authoring.bundling import lack_of_defaults, make_bundle
 from ..engine.policy import Policy
 from ..engine.text import counted, printable
 from ..storage.keys import read_private_key
@@ -42,7 +42,8 @@ def command(
 ) -> None:
     """Put a whole policy into one file, and sign it.
 
-    The bundle holds the includes, tables, built-in rules and catalog, and works wherever a policy does.
+    Several POLICY arguments make one policy, in which the earlier wins. The bundle holds the includes,
+    tables, built-in rules and catalog, and works wherever a policy does.
     Where $ORTPOLICY_TRUST names a file of public keys, nothing loads but a bundle that one of them signed.
 
     \b
@@ -51,8 +52,8 @@ def command(
     """
     keys = [read_private_key(path) for path in key_files]
     ruleset = make_bundle(sources, output, revision, keys)
-    if not any(rule.builtin for rule in ruleset.rules):
-        warn(["the policy lacks `include: [builtin:default]`, so it has no built-in guard or thread limit"])
+    if lack := lack_of_defaults(ruleset):
+        warn([lack])
     digest, signers = Policy(ruleset).digest, [key.public.id for key in keys]
     if as_json:
         summary = {"policy_digest": digest, "revision": ruleset.revision, "signed_by": signers}

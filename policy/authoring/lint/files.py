@@ -17,6 +17,7 @@ from ...engine.settings import Key
 from ...language.sources import packaged
 from ...models.paths import below, exists, is_absolute
 from ...models.supply import read_supply
+from ..bundling import lack_of_defaults
 from .checked import CheckedPolicy, keys_of
 from .findings import Finding
 from .prover import fact_is, matches
@@ -33,6 +34,14 @@ def unknown_disables(policy: CheckedPolicy) -> Iterator[Finding]:
             help = near or "remove the entry, or include the rule's file"
             place = node if node.scalar else node.at("id")
             yield Finding("unknown-disable", place.diagnostic(f"there is no rule `{id}` to disable", help))
+
+
+def missing_defaults(policy: CheckedPolicy) -> Iterator[Finding]:
+    """This is only a note, since a policy may do without them, and a file may be a part of another."""
+    if lack := lack_of_defaults(policy.ruleset):
+        help = "add that line, unless you want none of them or this file is only a part of a policy"
+        version = policy.parsed.files[0].root.at("version")
+        yield Finding("no-defaults", version.diagnostic(lack, help, key=True))
 
 
 def behind_builtin_rules(policy: CheckedPolicy) -> Iterator[Finding]:

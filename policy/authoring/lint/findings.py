@@ -40,6 +40,7 @@ LINTS: Mapping[str, Lint] = {
     "unreadable": Lint("warning", "The variants or samples that a models rule names cannot be read"),
     "unknown-disable": Lint("warning", "A disable entry names no rule"),
     "ranks-nothing": Lint("warning", "A policy, or a prefer or avoid rule, puts no candidate before another"),
+    "no-defaults": Lint("note", "A policy has none of the built-in guards and thread limits"),
     "bypassed-table": Lint("note", "builtin:amdgpu-routing stands in for the EP's own table of models"),
 }
 

@@ -61,6 +61,18 @@ def test_the_built_in_policies_are_clean(path):
     assert (result.exit_code, "warning" in result.output) == (0, False)
 
 
+def test_a_policy_without_the_defaults_gets_a_note_and_still_passes():
+    part = write("part.yaml", "version: 1\ndevices: [{id: a, when: {device.type: gpu}, deny: why}]")
+    assert CliRunner().invoke(main, ["bundle", "part.yaml", "-o", "part.bundle"]).exit_code == 0
+    for source in (part, "part.bundle"):
+        result = check("--strict", source)
+        assert result.stdout.startswith("note[no-defaults]: the policy lacks `include: [builtin:default]`")
+        assert (result.exit_code, result.stdout.endswith(f"{source}: 1 note\n")) == (0, True)
+    whole = write("site.yaml", "version: 1\ninclude: [part.yaml, builtin:default]")
+    for sources in ([whole], ["--policy", part, "--policy", "builtin:default"]):
+        assert check(*sources).stdout.endswith(": ok\n")
+
+
 def test_a_load_error_reads_as_in_any_command():
     result = check(write("site.yaml", INVALID))
     assert result.stderr.startswith("error: unknown fact `device.memroy`\n  --> site.yaml:3:26\n")

@@ -33,10 +33,10 @@ def test_ranking_rules_that_cannot_change_a_ranking():
     [denies("{device.type: npu}"), "options: [{id: a, probe: true}]", "catalog: {XExecutionProvider: {}}"],
 )
 def test_a_layer_need_not_rank_but_a_whole_policy_must(layer):
-    assert messages(layer, include="") == []
+    assert [each.partition(":")[0] for each in messages(layer, include="")] == ["no-defaults"]
     other = write("other.yaml", "version: 1")
     for sources in (["site.yaml", str(other)], [str(other)]):
-        assert [each.diagnostic.message for each in check(sources, date.min)] == ["the policy ranks nothing"]
+        assert [each.code for each in check(sources, date.min)] == ["ranks-nothing", "no-defaults"]
 
 
 @pytest.mark.parametrize(
