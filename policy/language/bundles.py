@@ -93,8 +93,13 @@ def sole_bundle(sources: Sequence[str], snapshot: Snapshot, trust: Path | None) 
         return None
     if path is None:
         help = "bundle the sources together: a signature does not vouch for what stands beside it"
-        raise bad_input(f"`{TRUST}` allows one signed bundle, and {len(sources)} sources were given", help)
-    raise bad_input(f"`{TRUST}` allows only a signed bundle, and `{sources[0]}` is not a bundle", _HOW)
+        raise _unsigned(f"{len(sources)} sources were given", help)
+    raise _unsigned(f"`{sources[0]}` is not a bundle", _HOW)
+
+
+def _unsigned(found: str, help: str, file: Path | None = None) -> InputError:
+    help += f". Where you write policies, unset {TRUST}"
+    return bad_input(f"`{TRUST}` allows only a signed bundle, and {found}", help, file=file)
 
 
 def open_bundle(path: Path, text: str, keys: Sequence[PublicKey] | None = None) -> Opened:
@@ -127,8 +132,7 @@ def trusted_keys(trust: Path) -> Sequence[PublicKey]:
 
 def _signer(path: Path, envelope: Envelope, keys: Sequence[PublicKey]) -> PublicKey:
     if not envelope.signatures:
-        message = f"`{TRUST}` allows only a signed bundle, and this one is not signed"
-        raise bad_input(message, "make it again with `--key`", file=path)
+        raise _unsigned("this one is not signed", "make it again with `--key`", path)
     if (signer := envelope.signer(keys)) is None:
         trusted = ", ".join(key.id for key in keys)
         help = f"it was changed after signing, or another key signed it; the trusted ones are {trusted}"

@@ -33,7 +33,8 @@ from .specs import (
 def _reason(value: Any) -> str:
     # `deny: false` must not deny.
     if not isinstance(value, str) or not value.strip():
-        raise mistake(f"expected a reason, found {found(value)}", "write why, in words; the trace shows them")
+        help = "write why, in words; `ortpolicy decide --explain` shows them"
+        raise mistake(f"expected a reason, found {found(value)}", help)
     return value
 
 

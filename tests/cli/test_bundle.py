@@ -81,6 +81,7 @@ def test_a_command_takes_a_signed_bundle_and_nothing_else(monkeypatch, command, 
     assert words in run(command % "site.bundle").output
     refused = run(command % "site.yaml")
     assert (refused.exit_code, "allows only a signed bundle" in refused.output) == (2, True)
+    assert "unset ORTPOLICY_TRUST" in refused.output
 
 
 @pytest.mark.parametrize("include", ["", "builtin:default"])
