@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from difflib import SequenceMatcher
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,8 @@ from ..engine.conditions import compile_condition
 from ..engine.errors import Error
 from ..engine.evidence import evidence
 from ..engine.inventory import Inventory
-from ..engine.kinds import short_ep
+from ..engine.kinds import fold, short_ep
+from ..engine.model import Variant
 from ..engine.plain import to_plain
 from ..engine.policy import Decision, Policy, evaluation_of, ruleset_of
 from ..engine.ranking import deciding_key
@@ -38,6 +40,7 @@ _LARGE_SHARE = 0.2  # It is a share of the time that all models took.
 _SLOW_CALL_MS = 2  # An accelerator's own overhead would eat what it saved on a quicker call.
 # An arena holds too much if one call, far larger and slower than the usual ones, made it grow by this.
 _ARENA_BYTES, _OUTLIER, _ENOUGH_CALLS = 2**28, 4, 20
+_ALIKE = 0.9  # Two names that have this share of their letters in common differ by a slip.
 _SHRINK = "memory.enable_memory_arena_shrinkage"
 _TUNED = "ortpolicy tune "  # The note of each row that `tune` writes begins with this.
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*[\w]", re.ASCII)
@@ -56,12 +59,15 @@ def advise(costs: Sequence[ModelCost], command: Sequence[str], policies: Sequenc
     known = [(cost, cost.decision) for cost in costs if cost.decision and cost.decision.plan]
     costly = [(cost, decision) for cost, decision in known if cost.usage.seconds >= least]
     busy = {cost.record.device for cost in costs}
+    names = {fold(cost.name) for cost in costs}
+    slips = {cost.name: _misspelt(cost, decision, names) for cost, decision in known}
     for pieces in (
+        slips.values(),
         (_forked(*each) for each in known),
         (_rebuilt(*each) for each in known),
         (_untuned(*each, tune) for each in known),
         (_idle(*each, busy, tune) for each in costly),
-        (_variants(*each, tune) for each in costly),
+        (_variants(cost, decision, tune) for cost, decision in costly if not slips[cost.name]),
         (_arena(*each) for each in known),
     ):
         with suppress(Error, OSError):  # The model's files may be gone by now.
@@ -78,7 +84,7 @@ def _forked(cost: ModelCost, decision: Decision) -> Advice | None:
     setting = "session: {intra_op_num_threads: 1, execution_mode: sequential}"
     return Advice(
         f"{text} Build it after the fork, or give it no threads to lose:",
-        _options(cost, "fork-safe", setting),
+        _rule("options", cost, "fork-safe", setting),
     )
 
 
@@ -155,41 +161,74 @@ def _idle(cost: ModelCost, decision: Decision, busy: set[str | None], tune: str)
     return None
 
 
+def _misspelt(cost: ModelCost, decision: Decision, names: set[str]) -> Advice | None:
+    """Advise if a rule names no model of the program, but very nearly this one.
+
+    A policy may serve many programs, and names whose digits differ are as a rule those of other models.
+    """
+
+    def is_near(name: str) -> bool:
+        same_digits = re.sub(r"\D", "", name) == re.sub(r"\D", "", cost.name)
+        return same_digits and SequenceMatcher(None, name, fold(cost.name)).ratio() >= _ALIKE
+
+    for rule in ruleset_of(decision.policy).rules:
+        for test in rule.when.tests():
+            named = test.operands if (test.fact, test.operator) == ("model.name", "is") else ()
+            if typed := next(
+                (name for name in named if fold(name) not in names and is_near(fold(name))), None
+            ):
+                text = (
+                    f"Rule `{rule.id}` ({Path(rule.file).name}:{rule.line}) names {typed}, which matches no "
+                    f"model of this program. If you meant {cost.name}, write:"
+                )
+                return Advice(text, [_is_model(cost)])
+    return None
+
+
 def _variants(cost: ModelCost, decision: Decision, tune: str) -> Advice | None:
-    """Advise if the program's file has siblings that fit, and that no rule has offered."""
-    if decision.model.supplied or cost.record.package is None or cost.usage.file is None:
+    """Advise if the program ran its own file, though others fit that no rule has turned down."""
+    if cost.record.package is None or cost.usage.file is None:
         return None
+    is_supplied = decision.model.supplied is not None
+    if not (others := _overlooked(decision) if is_supplied else _siblings(decision)):
+        return None
+    names = [Path(each.files[0].path).name for each in others]
+    int8 = next((name for name, each in zip(names, others, strict=True) if each.precision == "int8"), None)
+    start = ""
+    if is_supplied:
+        start = "A `models` rule finds variants, but no `variants` rule picks one. "
+    elif ruleset_of(decision.policy).models:
+        start = "No `models` rule matches this model. "
+    if int8 is None or decision.model.variants[0].precision != "fp32" or cost.record.ep != CPU_EP:
+        return Advice(f"{start}{cost.name} has other variants: {', '.join(names[:3])}. Measure them:", [tune])
+    text = (
+        f"{start}{cost.name} has an int8 variant, {int8}, which is less exact but often faster "
+        "on a CPU. `ortpolicy tune --check` judges it by a test of yours. Or put this in a rule file:"
+    )
+    finding = _rule("models", cost, "siblings", "variants_from: siblings")
+    picking = _rule("variants", cost, "int8", "prefer: faster, and exact enough", "model.precision: int8")
+    return Advice(text, picking if is_supplied else finding + picking)
+
+
+def _siblings(decision: Decision) -> list[Variant]:
+    """Return the files beside the program's that could stand in for it."""
     rule = Rule("siblings", "", 0, "supply", supply=Supply(SIBLINGS))
     caller = to_plain(evaluation_of(decision).request.caller)
     model = with_variants(
         Policy(Ruleset(models=(rule,), edition=EDITION)), Inventory(), decision.model, caller=caller
     )
-    own, *others = (each for each in model.variants if not each.misfit)
-    if not others:
-        return None
-    names = [Path(each.files[0].path).name for each in others]
-    int8 = next((name for name, each in zip(names, others, strict=True) if each.precision == "int8"), None)
-    if int8 is None or own.precision != "fp32" or cost.record.ep != CPU_EP:
-        return Advice(
-            f"{cost.name} has other variants beside it: {', '.join(names[:3])}. Measure them:", [tune]
-        )
-    text = (
-        f"{cost.name} has an int8 variant beside it, {int8}, which is less exact but often faster "
-        "on a CPU. `ortpolicy tune --check` judges it by a test of yours. Or put this in a rule file:"
-    )
-    return Advice(
-        text,
-        [
-            "models:",
-            f"  - id: {_rule_id(cost, 'siblings')}",
-            f"    when: {{{_is_model(cost)}}}",
-            "    variants_from: siblings",
-            "variants:",
-            f"  - id: {_rule_id(cost, 'int8')}",
-            f"    when: {{{_is_model(cost)}, model.precision: int8}}",
-            "    prefer: faster, and exact enough",
-        ],
-    )
+    return [each for each in model.variants[1:] if not each.misfit]
+
+
+def _overlooked(decision: Decision) -> list[Variant]:
+    """Return the supplied variants that lost to the program's file with no rule of the user's deciding it."""
+    evaluation = evaluation_of(decision)
+    winner = evaluation.ranked[0]
+    if winner.variant_facts.position:
+        return []
+    keys = [key for key in evaluation.evaluator.keys if not key.matcher.rule.builtin]
+    rivals = (each for each in evaluation.ranked[1:] if each.target == winner.target)
+    return [each.variant for each in rivals if deciding_key(keys, each, winner) is None]
 
 
 def _arena(cost: ModelCost, decision: Decision) -> Advice | None:
@@ -211,20 +250,17 @@ def _arena(cost: ModelCost, decision: Decision) -> Advice | None:
         f"more memory, which its arena keeps. The usual input is {show_shape(usual)}. Give memory back "
         "after each call:"
     )
-    return Advice(text, _options(cost, "shrink", f'run_options: {{{_SHRINK}: "cpu:0"}}'))
+    return Advice(text, _rule("options", cost, "shrink", f'run_options: {{{_SHRINK}: "cpu:0"}}'))
 
 
-def _options(cost: ModelCost, purpose: str, setting: str) -> list[str]:
+def _rule(section: str, cost: ModelCost, purpose: str, effect: str, *tests: str) -> list[str]:
+    id = "-".join([purpose, *re.findall("[a-z0-9]+", cost.name.lower())])[:48].rstrip("-")
     return [
-        "options:",
-        f"  - id: {_rule_id(cost, purpose)}",
-        f"    when: {{{_is_model(cost)}}}",
-        f"    {setting}",
+        f"{section}:",
+        f"  - id: {id}",
+        f"    when: {{{', '.join([_is_model(cost), *tests])}}}",
+        f"    {effect}",
     ]
-
-
-def _rule_id(cost: ModelCost, purpose: str) -> str:
-    return "-".join([purpose, *re.findall("[a-z0-9]+", cost.name.lower())])[:48].rstrip("-")
 
 
 def _is_model(cost: ModelCost) -> str:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..audit.inputs import Archive
 from ..audit.live import Process
 from ..audit.records import Event
 from ..engine.errors import InputError
-from ..engine.plan import candidate_id
+from ..engine.plan import DEFAULT_VARIANT, candidate_id
 from ..engine.policy import Decision
 from ..sessions.usage import Shape, Usage
 
@@ -41,7 +41,18 @@ class ModelCost:
 
     @property
     def place(self) -> str:
-        return str(candidate_id(self.record))
+        """Name its EP and device."""
+        return str(replace(candidate_id(self.record), variant=DEFAULT_VARIANT, backend=None))
+
+    @property
+    def form(self) -> str:
+        """Name its variant and backend, unless they go without saying."""
+        name, backend, parts = self.record.variant, self.record.backend, []
+        if name != DEFAULT_VARIANT:
+            variants = self.decision.model.variants if self.decision else ()
+            precision = next((each.precision for each in variants if each.name == name), None)
+            parts.append(f"variant {name}" + (f" ({precision})" if precision not in (None, name) else ""))
+        return ", ".join([*parts, f"backend {backend}"] if backend else parts)
 
 
 def costs_of(folder: Path, processes: Iterable[Process]) -> list[ModelCost]:
@@ -50,8 +61,8 @@ def costs_of(folder: Path, processes: Iterable[Process]) -> list[ModelCost]:
     archive = Archive()
     for process in processes:
         for model in process.models:
-            new = ModelCost(model.record)
-            cost = costs.setdefault((new.name, model.record.package, new.place, model.usage.file), new)
+            key = model.record.model, model.record.package, candidate_id(model.record), model.usage.file
+            cost = costs.setdefault(key, ModelCost(model.record))
             if cost.decision is None:
                 with suppress(InputError):
                     cost.decision = archive.decision(folder, model.record.inputs, model.record.request)

@@ -89,7 +89,8 @@ def _table(costs: Sequence[ModelCost]) -> Iterator[str]:
     with suppress(OSError):
         room = max(WIDTH, os.get_terminal_size(2).columns)
     while sum(width + 2 for width in widths if width) - 2 > room:
-        widths[max(range(_NAMES), key=widths.__getitem__)] -= 1
+        # A model's name gives way first, since it loses nothing by moving to a line of its own.
+        widths[0 if widths[0] > len(_HEADINGS[0]) else max(range(_NAMES), key=widths.__getitem__)] -= 1
 
     def line(cells: Sequence[str]) -> str:
         fitted = (
@@ -127,8 +128,10 @@ def _cells(cost: ModelCost, total: float) -> list[str]:
 
 
 def _details(cost: ModelCost, room: int) -> Iterator[str]:
-    """Yield the lines under a row: its file and usual input, and what its EP left to the CPU."""
+    """Yield the lines under a row: its variant, file and usual input, and what its EP left to the CPU."""
     usage = cost.usage
+    if form := cost.form:
+        yield printable(form)
     file, usual = printable(_short_path(usage.file)) if usage.file else "given as bytes", ""
     if usage.shapes:
         label = "commonest input" if len(usage.shapes) > 1 else "input"

@@ -35,6 +35,7 @@ TUNE = "ortpolicy tune --policy site.yaml -- python " + (
 )
 USUAL, LARGE = Shape({"x": (1, 16)}, 90), Shape({"x": (64, 512)}, 1)
 BUSY = Usage("", None, 100, 0, 2.0, {"0.02": 99, "0.5": 1}, (USUAL, LARGE), 1, 0.1)
+SIBLINGS = "models: [{id: m, when: {model.name: %s}, variants_from: siblings}]\n"
 HEADER = "version: 1\ninclude: [builtin:default]\n"
 
 
@@ -91,6 +92,13 @@ def test_a_long_name_is_shown_whole(monkeypatch, columns, own_line):
     assert (lines[4].split()[0], lines[4] == name) == (name, own_line)
 
 
+def test_where_a_model_runs_is_shown_whole():
+    one = cost()
+    place = {"ep": "AMDGPUExecutionProvider", "device": "gpu:0000:01:00.0", "backend": "migraphx"}
+    text = summary([replace(one, record=replace(one.record, model="m" * 30, **place))], 1, COMMAND, [])
+    assert ("  AMDGPU on gpu:0000:01:00.0  " in text, "\n  backend migraphx\n" in text) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("seconds", "shown"),
     [
@@ -137,23 +145,72 @@ def test_an_arena_that_one_call_filled():
         assert advice(cost(decided(rules), peak=peak)) == []
 
 
-def test_variants_beside_the_file():
-    from onnxruntime.quantization import quantize_dynamic
-
+def matmul():
     weights = onnx.numpy_helper.from_array(np.ones((64, 64), "f"), "w")
     model = onnx.load(graph("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", "minilm/model.onnx"))
     model.graph.initializer.append(weights)
     onnx.save(model, "minilm/model.onnx")
+    return model
+
+
+def quantise():
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic("minilm/model.onnx", "minilm/model_quantized.onnx")
+
+
+def test_variants_beside_the_file():
+    model = matmul()
     onnx_file("minilm/model_fp16.onnx")  # Its inputs differ.
     assert advice(cost()) == []
     model.doc_string = "optimised"
     onnx.save(model, "minilm/model_O2.onnx")
     (piece,) = advice(cost())
     assert ("model_O2.onnx" in piece.text, piece.to_copy) == (True, [TUNE])
-    quantize_dynamic("minilm/model.onnx", "minilm/model_quantized.onnx")
+    quantise()
     (piece,) = advice(cost())
     assert Path(followed(piece).files[0].path).name == "model_quantized.onnx"
     assert advice(cost(decided("\n".join(piece.to_copy)))) == advice(cost(seconds=0.1)) == []
+
+
+def test_variants_that_one_rule_finds_and_none_picks():
+    matmul(), quantise()
+    (piece,) = advice(cost(decided(SIBLINGS % "minilm")))
+    assert ("no `variants` rule picks one" in piece.text, piece.to_copy[0]) == (True, "variants:")
+    picked = cost(decided(SIBLINGS % "minilm" + "\n".join(piece.to_copy)))
+    row, variant, file = summary([picked], 1, COMMAND, []).splitlines()[4:]
+    assert (row.split()[2], variant, "model_quantized.onnx" in file) == (
+        "CPU",
+        "  variant quantized (int8)",
+        True,
+    )
+    for effect in ("deny", "avoid"):
+        rule = f"variants: [{{id: r, when: {{model.precision: int8}}, {effect}: measured}}]"
+        assert advice(cost(decided(SIBLINGS % "minilm" + rule))) == []
+
+
+def test_a_models_rule_that_misses():
+    matmul(), quantise()
+    (piece,) = advice(cost(decided(SIBLINGS % "mini-lm")))
+    assert piece.text.startswith("Rule `m` (site.yaml:3) names mini-lm, which matches no model")
+    assert piece.to_copy == ["model.name: minilm"]
+    (piece,) = advice(cost(decided(SIBLINGS % "bert")))
+    assert (piece.text.startswith("No `models` rule matches"), piece.to_copy[0]) == (True, "models:")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_slip"),
+    [
+        ("all-MiniLM-L6v2", True),
+        ("ALL-minilm-l6-v2", False),
+        ("all-MiniLM-L12-v2", False),
+        ("bge-L6-v2", False),
+    ],
+)
+def test_a_name_is_taken_for_a_slip_only_if_it_is_no_other_models(name, is_slip):
+    rule = f"options: [{{id: r, when: {{model.name: {name}}}, guard: true}}]"
+    one, named = (cost(decided(rule, path=f"{each}/model.onnx")) for each in ("all-MiniLM-L6-v2", name))
+    assert (len(advice(one)), advice(one, named)) == (is_slip, [])
 
 
 def test_a_tuned_row_that_no_longer_matches():
