@@ -96,12 +96,23 @@ def as_result(scripted):
     return scripted if isinstance(scripted, Measurement) else measured(scripted)
 
 
-def searched(decision, script, *, budget=math.inf, check=None, leeway=None, random=False, **method):
+def searched(
+    decision,
+    script,
+    *,
+    budget=math.inf,
+    check=None,
+    leeway=None,
+    random=False,
+    search=None,
+    with_options=True,
+    **method,
+):
     """Play a search to its end. Returns it, and its steps. `check` says whether a configuration passes."""
     judge = Judge(find_reference(decision), method.get("tolerance"), random)
     method = Method(**method, check=check and "true")
-    search, steps = Search(list_candidates(decision), judge, leeway or Leeway(), method, 1.0), []
-    while step := search.propose(budget):
+    search, steps = search or Search(list_candidates(decision), judge, leeway or Leeway(), method, 1.0), []
+    while step := search.propose(budget, with_options=with_options):
         steps.append(step)
         for each in step.configurations:
             if step.phase is Phase.CHECK:

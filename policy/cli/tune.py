@@ -258,7 +258,9 @@ def _print(
     sources = [str(folder.rule_file), *(() if is_enough else policies)]
     show(*(map(printable, block) for block in describe(report, sources)))
     if isinstance(report, ProgramTuning):
-        warn(f"{model.model}: {warning}" for model in report.models for warning in model.warnings)
+        for warning in dict.fromkeys(each for model in report.models for each in model.warnings):
+            names = (model.model for model in report.models if warning in model.warnings)
+            warn([f"{', '.join(names)}: {warning}"])
     warn(report.warnings)
 
 

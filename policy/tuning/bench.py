@@ -49,7 +49,7 @@ class Bench:
     """
 
     def __init__(self, first: Configuration, workload: Workload, job: Job) -> None:
-        self._first, self._workload, self._job = first, workload, job
+        self._first, self._workload, self.job = first, workload, job
         started = time.monotonic()
         self.reference = self._run_reference()
         self.estimate = time.monotonic() - started + job.method.seconds  # A measurement takes about this.
@@ -59,11 +59,11 @@ class Bench:
         """Measure one round, less what the budget cuts off. No child gets over half of the time left."""
         results: Results = {}
         for batch in self._batches(configurations):
-            patience = self._job.seconds_left() / 2
+            patience = self.job.seconds_left() / 2
             with ExitStack() as stack:
                 slices = [stack.enter_context(closing(self._slices(c, patience, results))) for c in batch]
                 while slices:
-                    slices = [each for each in slices if self._job.seconds_left() and next(each, False)]
+                    slices = [each for each in slices if self.job.seconds_left() and next(each, False)]
         return results
 
     def _run_reference(self) -> Reference:
@@ -72,7 +72,7 @@ class Bench:
         try:
             result = self._in_child(run_reference, first.ready_plan(), self._workload.inputs)
         except PlanError as error:
-            flag = "--timeout" if self._job.seconds_left() else "--budget"
+            flag = "--timeout" if self.job.seconds_left() else "--budget"
             advice = f"raise `{flag}`" if isinstance(error, HangError) else None
             message = f"the reference, {first.id}, does not run: {error}"
             raise bad_input(redact_text(message, first.plan), advice) from None
@@ -81,8 +81,8 @@ class Bench:
         return result
 
     def _in_child(self, function: Callable[..., T], plan: Plan, *arguments: Any) -> T:
-        timeout = max(_MOMENT, min(self._job.method.timeout, self._job.seconds_left()))
-        env = self._job.private_cache | dict(plan.env)
+        timeout = max(_MOMENT, min(self.job.method.timeout, self.job.seconds_left()))
+        env = self.job.private_cache | dict(plan.env)
         return in_child(function, plan, *arguments, timeout=timeout, env=env)
 
     def _batches(self, configurations: Sequence[Configuration]) -> Iterator[Sequence[Configuration]]:
@@ -100,7 +100,7 @@ class Bench:
         The first slice builds and makes the first runs, in which an EP may compile for minutes. So silence
         there proves a hang only after `--timeout`, and in a later slice much sooner.
         """
-        job, workload, inputs = self._job, self._workload, self.reference.inputs
+        job, workload, inputs = self.job, self._workload, self.reference.inputs
         plan, seconds = configuration.ready_plan(), job.method.seconds
         running = seconds + _ALLOWED_RUNS * (self.reference.seconds + workload.pause * len(inputs))
         limit = allowed = round(job.method.timeout + running, 1)
@@ -144,7 +144,7 @@ class Bench:
             # Any other variant is still held against the first.
             is_first = configuration.variant.name == self._first.variant.name
             return [Verdict("unknown", why or "the CPU EP gave nothing to compare with")] if is_first else []
-        tolerance = configuration.tolerance(self._job.method.tolerance)
+        tolerance = configuration.tolerance(self.job.method.tolerance)
         return [_verdict(mine, theirs, tolerance) for mine, theirs in _pairs(answers, expected)]
 
     def _expected_of(self, configuration: Configuration) -> Sequence[Answers]:

@@ -47,22 +47,16 @@ def tune_model(
         files = list(map(Path, find_reference(asked).variant.samples))
     inputs = [Inputs(read_arrays(file), "files", file=file) for file in files]
     job.require_check_passes()
-    tuned = measure_model(asked, Workload(inputs or made_up, pause), job)
+    tuned = start_search(asked, Workload(inputs or made_up, pause), job)
+    tuned.search_on(job)
     with job.folder.editing(write=job.write) as tables:
         return tuned.record(tables, written=job.write)
 
 
-def measure_model(
-    asked: Decision,
-    workload: Workload,
-    job: Job,
-    earlier: Sequence[TunedModel] = (),
-    sibling_of: str | None = None,
-) -> TunedModel:
-    """Carry out a search, as if this machine had never been tuned. Raises as `tune_model` does.
+def start_search(asked: Decision, workload: Workload, job: Job, sibling_of: str | None = None) -> TunedModel:
+    """Run the reference and set up a search, as if this machine had never been tuned.
 
-    The user's check runs under the rows of the `earlier` models too, so the last that passes covers them all.
-    `sibling_of` is as for `RowWriter`.
+    It raises as `tune_model` does. `sibling_of` is as for `RowWriter`.
     """
     policy = without_rows_of(machine_kind(asked.inventory), with_tables(asked.policy, job.folder.read()))
     untuned, method = decide_again(asked, policy), job.method
@@ -89,36 +83,52 @@ def measure_model(
         smt=psutil.cpu_count() != psutil.cpu_count(logical=False),
     )
     search = Search(configurations, judge, leeway, method, bench.estimate)
-    while step := search.propose(job.seconds_left()):
-        job.progress(f"{asked.model.name}: {step.phase}")
-        if step.phase is Phase.CHECK:
-            search.tell_check(step.configurations[0], _check(step.configurations[0], rows, earlier, job))
-        else:
-            for configuration, result in bench.measure(step.configurations).items():
-                search.tell(configuration, result)
-    return TunedModel(asked, workload, job, rows, judge, bench.reference, search.reports(), search.cut_short)
-
-
-def _check(configuration: Configuration, rows: RowWriter, earlier: Sequence[TunedModel], job: Job) -> Finding:
-    with (rules := job.trial_folder()).editing(write=True) as tables:
-        for model in earlier:
-            model.record(tables, written=False)
-        rows.prefer(tables, configuration.candidate, "it is being checked")
-    return job.check(rules, configuration.plan)
+    return TunedModel(asked, workload, rows, judge, bench, search)
 
 
 @dataclass(frozen=True)
 class TunedModel:
-    """Holds a model whose search is over. Its result can be recorded in any tables, on trial or for good."""
+    """Holds a model and its search. The result can be recorded in any tables, on trial or for good."""
 
     asked: Decision
     workload: Workload
-    job: Job
     rows: RowWriter
     judge: Judge
-    reference: Reference
-    reports: Sequence[CandidateReport]
-    cut_short: bool
+    bench: Bench
+    search: Search
+
+    @property
+    def job(self) -> Job:
+        return self.bench.job
+
+    @property
+    def reference(self) -> Reference:
+        return self.bench.reference
+
+    @property
+    def reports(self) -> Sequence[CandidateReport]:
+        return self.search.reports()
+
+    def search_on(self, job: Job, others: Sequence[TunedModel] = (), *, with_options: bool = True) -> None:
+        """Take the search as far as this job's time allows.
+
+        The user's check runs under the rows of the `others` too, so the last that passes covers them all.
+        """
+        self.bench.job = job
+        while step := self.search.propose(job.seconds_left(), with_options=with_options):
+            job.progress(f"{self.asked.model.name}: {step.phase}")
+            if step.phase is Phase.CHECK:
+                self.search.tell_check(step.configurations[0], self._check(step.configurations[0], others))
+            else:
+                for configuration, result in self.bench.measure(step.configurations).items():
+                    self.search.tell(configuration, result)
+
+    def _check(self, configuration: Configuration, others: Sequence[TunedModel]) -> Finding:
+        with (rules := self.job.trial_folder()).editing(write=True) as tables:
+            for model in others:
+                model.record(tables, written=False)
+            self.rows.prefer(tables, configuration.candidate, "it is being checked")
+        return self.job.check(rules, configuration.plan)
 
     def record(self, tables: Tables, *, written: bool) -> Tuning:
         """Edit the tables, and say what came of it."""
@@ -176,12 +186,12 @@ class TunedModel:
             return "confirmed", f"{stays} stays: no candidate is within the tolerance"
         fit = [own, *(report for report in self.reports if report.status == "ok")]
         best = cheapest_first(fit, goal)[0]
-        if best is own:
-            among = "that there was time to try" if self.cut_short else "that may win"
+        if best.id == own.id:
+            among = "that there was time to try" if self.search.cut_short else "that may win"
             return "confirmed", f"{stays} is already the best {among}"
         lead = 1 - ratio(best.costs(goal), own.costs(goal))
         why = "is within the noise"
-        if lead >= SMALLEST_LEAD and self.cut_short:
+        if lead >= SMALLEST_LEAD and self.search.cut_short:
             why = "was not proved in the time; raise `--budget`"
         elif lead >= SMALLEST_LEAD:
             why += "; the rounds varied widely, so try an idle machine or more `--rounds`"
@@ -204,7 +214,7 @@ class TunedModel:
         for variant in self.asked.model.variants:
             if variant.misfit:
                 yield f"variant `{variant.name}` is not measured: {variant.misfit}"
-        if self.cut_short:
+        if self.search.cut_short:
             yield "the budget cut the search short; a larger `--budget` may find more"
         if self.judge.random:
             yield "two runs of the reference differ, so answers that differ from it are not judged"

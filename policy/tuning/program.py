@@ -1,7 +1,8 @@
 """To tune a program, `tune` runs it once, tunes each model that it used, and times it with the new rules.
 
-The budget is shared out so: a third at most for the first run, up to a third of the rest for timing the whole
-program, and equal parts of what is then left for the models.
+The first run takes at most a third of the budget, and up to a third of the rest is kept for timing the whole
+program. The models have equal parts of what is left to compare their candidates. All that they leave goes to
+options, the costliest model's first. So does the time for timing, if there turns out to be nothing to time.
 """
 
 from __future__ import annotations
@@ -30,9 +31,10 @@ from ..programs.capture import Capture
 from ..programs.interpreters import check_command
 from ..storage.files import reason, save, writing
 from .configurations import decide_again
+from .folder import TunedFolder
 from .job import Ended, Job, no_room, run
 from .judging import FEWEST_ROUNDS, leads, ratio
-from .model import TunedModel, measure_model
+from .model import TunedModel, start_search
 from .report import DENIED, ProgramConclusion, ProgramTimes, ProgramTuning, Tuning
 from .workload import Inputs, Workload
 
@@ -80,6 +82,9 @@ def tune_program(
         runs = 1  # That shows that it still works.
     searching = job.within(job.seconds_left() - runs * _MARGIN * first.wall)
     tuned = _tune_models(uses, policy, searching, warnings)
+    _search_on(tuned, searching)
+    if runs > 1 and not _has_news(_on_trial(tuned, job)[1]):  # One run stays in reserve, in case of news.
+        _search_on(tuned, job.within(job.seconds_left() - _MARGIN * first.wall))
     if keep_samples is not None:
         warnings += _save_samples(keep_samples, tuned)
     comparison = _time_with_new_rules(command, job, tuned, first)
@@ -171,7 +176,7 @@ def _samples(captures: Sequence[Capture]) -> list[Inputs]:
 
 
 def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[str]) -> list[TunedModel]:
-    """Return the models that could be tuned, and warn of the others."""
+    """Compare each model's candidates. Return the models that could be tuned, and warn of the others."""
     inventory = discover(policy, context=job.request["context"])
     tuned: list[TunedModel] = []
     errors, waiting = [], sum(bool(use.workload.inputs) for use in uses)
@@ -183,7 +188,9 @@ def _tune_models(uses: Sequence[_Use], policy: Policy, job: Job, warnings: list[
         asked, sibling_of = _decide(busiest, policy, inventory, job)
         try:
             share = job.within(job.seconds_left() / waiting)
-            tuned.append(measure_model(asked, workload, share, tuned, sibling_of))
+            model = start_search(asked, workload, share, sibling_of)
+            model.search_on(share, tuned, with_options=False)
+            tuned.append(model)
         except Error as error:
             why = error.diagnostics[0].message if isinstance(error, InputError) else "nothing is eligible"
             warnings.append(f"`{name}` is not tuned: {why}")
@@ -251,12 +258,31 @@ def _npz(arrays: Mapping[str, Any]) -> bytes:
     return content.getvalue()
 
 
+def _search_on(tuned: Sequence[TunedModel], job: Job) -> None:
+    """Go on with the searches, first with that of the model in which the program spent longest."""
+
+    def seconds(model: TunedModel) -> float:
+        return model.reference.seconds * fmean(each.weight for each in model.reference.inputs)
+
+    for model in sorted(tuned, key=seconds, reverse=True):
+        model.search_on(job, [each for each in tuned if each is not model])
+
+
+def _on_trial(tuned: Sequence[TunedModel], job: Job) -> tuple[TunedFolder, list[Tuning]]:
+    with (rules := job.trial_folder()).editing(write=True) as tables:
+        return rules, [each.record(tables, written=False) for each in tuned]
+
+
+def _has_news(models: Sequence[Tuning]) -> bool:
+    """Tell whether the rows change how the program runs."""
+    return any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models)
+
+
 def _time_with_new_rules(
     command: Sequence[str], job: Job, tuned: Sequence[TunedModel], first: Ended
 ) -> _Comparison:
-    with (rules := job.trial_folder()).editing(write=True) as tables:
-        models = [each.record(tables, written=False) for each in tuned]
-    if not any(m.outcome == "changed" or any(c.status in DENIED for c in m.candidates) for m in models):
+    rules, models = _on_trial(tuned, job)
+    if not _has_news(models):
         return _Comparison("no_gain", "the program gains nothing: no model has a better configuration")
     if first.status is None:
         return _not_timed("it was stopped, by Ctrl+C or after a third of the `--budget`")

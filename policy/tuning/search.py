@@ -72,21 +72,30 @@ class Search:
         estimate: float,
     ) -> None:
         self._judge, self._leeway, self._goal, self._rounds = judge, leeway, method.goal, method.rounds
-        self._estimate, self._may_check = estimate, method.check is not None and not judge.guessed
+        self._estimate, self._has_check = estimate, method.check is not None and not judge.guessed
+        self._may_check = self._has_check
         self._bases = [
             Entry(each, failure=Finding("skipped", why) if (why := each.obstacle(judge.reference)) else None)
             for each in candidates
         ]
         self._entries = {entry.configuration: entry for entry in self._bases}
         self._retired: set[Entry] = set()  # There is no time to measure these.
-        self._round, self._seconds_left = 0, 0.0
+        self._round, self._seconds_left, self._with_options = 0, 0.0, True
         self._steps = self._phases()
         self.cut_short = False
 
-    def propose(self, seconds_left: float) -> Step | None:
-        """Return the next step that fits into the time left, or None when the search is over."""
-        self._seconds_left = seconds_left
-        return next(self._steps, None)
+    def propose(self, seconds_left: float, *, with_options: bool = True) -> Step | None:
+        """Return the next step that fits into the time left, or None if there is none.
+
+        Each phase takes only a share of the time, and more time may be given later. So a search that was cut
+        short goes through its phases again, for what they left out. Without `with_options`, it is cut
+        short once the candidates are compared and checked.
+        """
+        self._seconds_left, self._with_options = seconds_left, with_options
+        if (step := next(self._steps, None)) is None and self.cut_short:
+            self._steps, self._may_check, self.cut_short = self._phases(), self._has_check, False
+            step = next(self._steps, None)
+        return step
 
     def tell(self, configuration: Configuration, result: Measurement | Finding) -> None:
         """Take the result of the current step. One that is never told counts as out of time."""
@@ -107,21 +116,25 @@ class Search:
         ]
 
     def _phases(self) -> Iterator[Step]:
-        runnable = [base for base in self._bases if not base.failure]
-        admitted = self._affordable(runnable, share=0.5, at_least=2)
-        self._retired.update(runnable[len(admitted) :])
-        yield from self._measure(Phase.CANDIDATES, admitted)
+        untried = [base for base in self._bases if not (base.failure or base.measurements)]
+        rivals = self._decisive() if untried else []
+        admitted = self._affordable(rivals + untried, share=0.5, at_least=0 if self._round else 2)
+        self._retired = set(untried).difference(admitted)
+        if len(admitted) > len(rivals):
+            yield from self._measure(Phase.CANDIDATES, admitted)
         if self._contenders() != [self._incumbent()]:  # With no rival, it has nothing to prove.
             yield from self._race(Phase.CANDIDATES, FEWEST_ROUNDS)
         yield from self._check_variants()
+        if not self._with_options:
+            self.cut_short = True
+            return
         settings = [] if self._judge.guessed else self._enter_options()
         yield from self._race(Phase.OPTIONS, FEWEST_ROUNDS)
         self._enter_combinations(settings)
         yield from self._race(Phase.COMBINATIONS, FEWEST_ROUNDS)
         yield from self._race(Phase.CONFIRMATION, self._rounds)
-        for _ in range(self._rounds):
-            if (undecided := self._undecided()) == self._affordable(undecided):
-                yield from self._measure(Phase.CONFIRMATION, undecided)
+        while (undecided := self._undecided()) and undecided == self._affordable(undecided):
+            yield from self._measure(Phase.CONFIRMATION, undecided)
 
     def _measure(self, phase: Phase, entries: list[Entry]) -> Iterator[Step]:
         """Propose one round. Each starts one entry later, so that none is always first."""
@@ -157,7 +170,7 @@ class Search:
 
     def _enter_options(self) -> list[list[Entry]]:
         """Enter each option of the best candidates alone. Returns the entries by the setting they vary."""
-        contenders, settings = self._contenders(), []
+        contenders, settings = [each for each in self._contenders() if each.base is None], []
         for base in contenders[:_FINALISTS]:
             # Spinning alone can cost forty times the CPU time of the runs, so that goal rules out nobody yet.
             if self._goal == "latency" and ratio(self._costs(base), self._costs(contenders[0])) > _BEHIND[0]:
@@ -168,7 +181,7 @@ class Search:
             leeway = replace(self._leeway, lossy=False) if base.checked else self._leeway
             for values in options_to_try(base.configuration, leeway, uses_cpu_ep=uses_cpu_ep):
                 varied = filter(None, map(base.configuration.varied, values))
-                settings.append([Entry(each, base) for each in varied])
+                settings.append([self._entries.get(each) or Entry(each, base) for each in varied])
         self._enter(entry for setting in settings for entry in setting)
         return settings
 
@@ -184,7 +197,8 @@ class Search:
                 self._enter([Entry(combined, base)])
 
     def _enter(self, entries: Iterable[Entry]) -> None:
-        admitted = self._affordable(list(entries), share=1 / (FEWEST_ROUNDS + 2))
+        new = [entry for entry in entries if entry.configuration not in self._entries]
+        admitted = self._affordable(new, share=1 / (FEWEST_ROUNDS + 2))
         self._entries |= {entry.configuration: entry for entry in admitted}
 
     def _affordable(self, entries: list[Entry], share: float = 1, at_least: int = 0) -> list[Entry]:
@@ -224,10 +238,12 @@ class Search:
         return list(dict.fromkeys(filter(None, (leader, leader and leader.base, self._incumbent()))))
 
     def _undecided(self) -> list[Entry]:
-        """Return the leader and the rivals that it seems to beat, where the rounds do not yet show it."""
+        """Return the leader and the rivals that it seems to beat, where more rounds may yet show it."""
         if not self._contenders():
             return []
         leader, *rivals = self._decisive()
+        if len(leader.measurements) >= 2 * self._rounds:
+            return []
         slower = (each for each in rivals if ratio(self._costs(each), self._costs(leader)) > _WORTH_PROVING)
         rivals = [each for each in slower if not is_ahead(leader, each, self._goal)]
         return [leader, *rivals] if rivals and self._retired.isdisjoint([leader, *rivals]) else []

@@ -35,8 +35,8 @@ def bench(monkeypatch):
         class Scripted:
             estimate = 0.0
 
-            def __init__(self, first, workload, _job):
-                self.reference = run_reference(first.plan, workload.inputs)
+            def __init__(self, first, workload, job):
+                self.job, self.reference = job, run_reference(first.plan, workload.inputs)
 
             def measure(self, configurations):
                 return {each: as_result(self.script(each)) for each in configurations}

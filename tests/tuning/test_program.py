@@ -15,6 +15,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from chroma_support import chroma_home
+from ortpolicy.tuning.model import TunedModel
 from standin import gpu
 from support import ROOT, cli, onnx_file, schema_errors, write
 from tuning_support import QUICK, invoke, rows, site, slow
@@ -67,6 +68,24 @@ def test_a_program_gets_rules_that_run_takes_and_its_gain_is_timed(stand_in):
     built = len(ep.sessions())
     done = cli("run", "--policy", "tuned/rules.yaml", "--policy", "site.yaml", "--", *command)
     assert (done.returncode, done.stdout, len(ep.sessions())) == (0, "hello\n", built)
+
+
+def test_with_nothing_to_time_the_models_get_that_time_and_share_one_warning(monkeypatch):
+    site()
+    onnx_file("one.onnx")
+    onnx_file("other.onnx", ["Abs"])
+    search_on, deadlines = TunedModel.search_on, []
+
+    def cut_short(model, job, others, **how):
+        search_on(model, job, others, **how)
+        deadlines.append(job.deadline)
+        model.search.cut_short = True
+
+    monkeypatch.setattr(TunedModel, "search_on", cut_short)
+    command = program("use('one.onnx', [4]); use('other.onnx', [4])")
+    warning = invoke("--policy", "site.yaml", *QUICK, "--", *command).stderr.splitlines()[-1]
+    assert warning.startswith("warning: one, other: the budget cut the search short")
+    assert deadlines[0] < deadlines[2] == deadlines[3] < deadlines[4] == deadlines[5]
 
 
 @pytest.mark.slow

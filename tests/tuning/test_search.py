@@ -129,6 +129,33 @@ def test_a_small_budget_goes_to_the_largest_gain_first(budget):
     assert search.cut_short is (budget < 80)
 
 
+@pytest.mark.parametrize("budget", [2, 5, 9, 14, 20, 30])
+def test_a_search_that_was_cut_short_used_its_time_and_goes_on_when_it_gets_more(budget):
+    asked = decision(gpu(), npu(), model=variants(fp32="fp32", int8="int8"))
+
+    def script(each):
+        cost = {"cuda": 100, "openvino": 90, "cpu": 40}[each.candidate.target.ep]
+        return cost * 0.5 ** (each.variant.name == "int8") * 0.5 ** (each.options.get(THREADS) == "1")
+
+    search, steps = searched(asked, script, budget=budget, check=lambda _: True)
+    assert search.cut_short
+    assert budget - sum(len(step.configurations) for step in steps) < 8
+    searched(asked, script, search=search, check=lambda _: True)
+    best = winner(search)
+    assert (best.ep, best.variant, best.options) == ("CPUExecutionProvider", "int8", {THREADS: "1"})
+    assert not search.cut_short
+
+
+def test_options_can_wait_until_other_models_have_compared_their_candidates():
+    def script(each):
+        return 20 if each.options.get(THREADS) == "1" else 40
+
+    search, steps = searched(asked := decision(), script, with_options=False)
+    assert [step.phase for step in steps] == [Phase.CANDIDATES]
+    searched(asked, script, search=search)
+    assert (winner(search).options, search.cut_short) == ({THREADS: "1"}, False)
+
+
 def test_a_choice_with_no_rival_spends_a_small_budget_on_its_options():
     search, _ = searched(decision(), lambda each: 20 if each.options.get(THREADS) == "1" else 40, budget=7)
     assert winner(search).options == {THREADS: "1"}
@@ -156,6 +183,7 @@ def test_any_search_ends_within_its_budget_and_never_picks_what_is_wrong():
 
         search, steps = searched(asked, script, budget=budget, check=lambda _: rng.random() < 0.5)
         assert sum(len(step.configurations) for step in steps if step.phase is not Phase.CHECK) <= budget
+        searched(asked, script, budget=rng.choice([0, 10, 50]), check=lambda _: True, search=search)
         assert all(each.status != "ok" for each in search.reports() if each.ep.lower().startswith(wrong))
 
 
