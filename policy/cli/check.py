@@ -10,7 +10,7 @@ import click
 
 from ..api.policies import policy_sources
 from ..authoring.lint.checker import check
-from ..authoring.lint.findings import Finding, SavedCheck, to_sarif
+from ..authoring.lint.findings import LINTS, Finding, SavedCheck, to_sarif
 from ..engine.errors import bad_input
 from ..engine.plain import to_plain
 from ..engine.text import counted, printable
@@ -48,11 +48,15 @@ def command(
     checked = _sources(policies, layers)
     # Two policies may include one file, whose mistakes count once.
     findings = {finding: sources[0] for sources in checked for finding in check(sources, date.today())}
+    hints = [finding for finding in findings if LINTS[finding.code].is_hint]
+    findings = {finding: source for finding, source in findings.items() if finding not in hints}
     if as_json or form == "json":
         show_json(to_plain(SavedCheck(1, "check", [finding.saved() for finding in findings])))
     elif form == "sarif":
         show_json(to_sarif(findings))
     else:
+        for hint in hints:
+            note(hint.render() + "\n")
         _show(findings, " + ".join(checked[0]) if len(checked) == 1 else f"{len(checked):,} policies")
     levels = {finding.level for finding in findings}
     if "error" in levels:

@@ -20,6 +20,7 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 class Lint(NamedTuple):
     level: Level
     summary: str
+    is_hint: bool = False  # A sound file may get it for good, so it is no part of the result.
 
 
 LINTS: Mapping[str, Lint] = {
@@ -40,7 +41,7 @@ LINTS: Mapping[str, Lint] = {
     "unreadable": Lint("warning", "The variants or samples that a models rule names cannot be read"),
     "unknown-disable": Lint("warning", "A disable entry names no rule"),
     "ranks-nothing": Lint("warning", "A policy, or a prefer or avoid rule, puts no candidate before another"),
-    "no-defaults": Lint("note", "A policy has none of the built-in guards and thread limits"),
+    "no-defaults": Lint("note", "A policy has none of the built-in guards and thread limits", is_hint=True),
     "bypassed-table": Lint("note", "builtin:amdgpu-routing stands in for the EP's own table of models"),
 }
 
@@ -100,6 +101,7 @@ def to_sarif(findings: Mapping[Finding, str]) -> dict[str, Any]:
             "defaultConfiguration": {"level": lint.level},
         }
         for code, lint in LINTS.items()
+        if not lint.is_hint
     ]
     run = {
         "tool": {"driver": {"name": "ortpolicy", "version": VERSION, "rules": rules}},

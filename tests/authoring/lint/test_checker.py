@@ -66,11 +66,12 @@ def test_a_policy_without_the_defaults_gets_a_note_and_still_passes():
     assert CliRunner().invoke(main, ["bundle", "part.yaml", "-o", "part.bundle"]).exit_code == 0
     for source in (part, "part.bundle"):
         result = check("--strict", source)
-        assert result.stdout.startswith("note[no-defaults]: the policy lacks `include: [builtin:default]`")
-        assert (result.exit_code, result.stdout.endswith(f"{source}: 1 note\n")) == (0, True)
+        assert result.stderr.startswith("note[no-defaults]: the policy lacks `include: [builtin:default]`")
+        assert (result.exit_code, result.stdout) == (0, f"{source}: ok\n")
+        assert json.loads(check("--json", source).stdout)["findings"] == []
     whole = write("site.yaml", "version: 1\ninclude: [part.yaml, builtin:default]")
     for sources in ([whole], ["--policy", part, "--policy", "builtin:default"]):
-        assert check(*sources).stdout.endswith(": ok\n")
+        assert not check(*sources).stderr
 
 
 def test_a_load_error_reads_as_in_any_command():
