@@ -22,9 +22,11 @@ from ..ort.session import Observation, PlanError, open_session
 from ..storage import cache_dirs
 from ..storage.cache import cache_root
 from ..storage.environment import host_name
+from ..storage.files import write_atomically
 from ..storage.limits import free_memory, give_back_memory, mapping_count, private_memory, resource_limit
 from ..storage.locks import share_count
 from ..storage.privacy import is_trusted, match_access, trusted_users
+from ..storage.threads import finished_before_exit
 from .recipes import Recipe, UnpreparedError
 from .seals import Sealed, empty, read_seal, write_sealed
 
@@ -129,7 +131,7 @@ class _Entry:
     def note_memory(self, taken: int) -> None:
         """Note what a build from the source took, if the model has a folder."""
         with suppress(OSError):
-            (self._own / _TAKEN).write_text(str(taken))
+            write_atomically(self._own / _TAKEN, b"%d" % taken)
 
     def forget(self) -> None:
         with suppress(OSError):
@@ -149,6 +151,7 @@ class _Entry:
                     return opened
         return None
 
+    @finished_before_exit()
     def prepare(self, notes: list[str]) -> Opened:
         """Write the model, unless another process does so first, and open it. Raises UnpreparedError."""
         _check_limits()

@@ -23,6 +23,7 @@ from ..ort.request import hide_from_compilers
 from ..ort.view import answer_from_views
 from ..storage.files import StrPath
 from ..storage.locks import Lock
+from ..storage.threads import finished_before_exit
 from .governor import Governor, retry_as_a_move
 from .hook.sitecustomize import GENAI, ImportWatcher, start_governed
 from .run_settings import RunSettings, inherited_settings, read_settings
@@ -65,7 +66,7 @@ class _Installation:
         intercept(self.patches, build=self._build, retry=retry_as_a_move, escape=self._warn)
 
     def _build(self, call: BuildCall) -> BaseException | None:
-        with handlers_deferred():
+        with handlers_deferred(), finished_before_exit():
             return again_if_replaced(call.model, partial(self.governors[-1].build, call))
 
     def _warn(self, message: str) -> None:

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from ..engine.errors import Diagnostic, InputError, bad_input, suggest, wrong_type
 from ..engine.kinds import show_size
 from .inputs import note_input, refuse_input
+from .limits import resource_limit
 
 StrPath = str | os.PathLike[str]
 
@@ -158,6 +159,8 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: in
 @contextmanager
 def _replacing(path: Path, data: bytes, *, durable: bool, mode: int) -> Iterator[Path]:
     """The block gets the new file, which takes the old one's name after it."""
+    if len(data) > resource_limit("RLIMIT_FSIZE"):  # The system would answer with a signal that may kill.
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
     new = path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp")
     try:
         with open(new, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -423,6 +423,36 @@ def test_a_killed_writer_leaves_nothing_that_is_trusted_and_two_end_the_tries(de
     assert len(models()) == 2 - deaths
 
 
+@pytest.mark.slow
+def test_a_program_that_ends_while_a_daemon_thread_prepares_waits_for_it():
+    matmul("m.onnx"), site(rules=AT_ONCE)
+    script = app("""
+        import threading, time, ortpolicy
+        from ortpolicy.building import prepared
+        def slowly(*arguments, save=prepared.save_prepared):
+            begun.set(), time.sleep(0.3)
+            return save(*arguments)
+        begun, prepared.save_prepared = threading.Event(), slowly
+        def build(): ortpolicy.create_session("m.onnx", policy="site.yaml")
+        threading.Thread(target=build, daemon=True).start()
+        say(begun.wait(20))
+    """)
+    assert (said(plain(script)), reused()) == ([[True]], True)
+
+
+@pytest.mark.slow
+@pytest.mark.unix
+def test_a_program_that_may_write_no_byte_is_not_killed_for_the_cache():
+    matmul("m.onnx"), site(rules=AT_ONCE)
+    script = app("""
+        import resource, signal, sys, ortpolicy
+        sys.dont_write_bytecode = True
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL), resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        say(len(ortpolicy.create_session("m.onnx", policy="site.yaml").get_inputs()))
+    """)
+    assert (said(plain(script)), models()) == ([[1]], [])
+
+
 def test_of_workers_that_start_together_one_prepares_and_all_share(monkeypatch):
     def once_another_has_come(*arguments, open_session=prepared.open_session):
         while not list(cache().glob("*/ortpolicy.lock")):

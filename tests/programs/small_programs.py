@@ -357,7 +357,8 @@ def imports_onnx_runtime_again():
             del sys.modules[name]
         again = importlib.import_module("onnxruntime")
         show(again.InferenceSession("model.onnx"))
-        print(again.get_available_providers())
+        if "ortpolicy" not in dropped:  # A new ortpolicy does not know what plugins the old one loaded.
+            print(again.get_available_providers())
 
 
 @program()
