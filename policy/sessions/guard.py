@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..engine.errors import Error, InputError
 from ..engine.lazy import lazy
-from ..ort.library import brief
+from ..ort.library import brief, native
 from ..ort.options import new_run_options
 from ..ort.private import Wrapper, native_of
 from ..ort.recorder import ConfigureError
@@ -87,8 +87,10 @@ class Guard(Wrapper):
         self.inner.run_with_ortvaluevector(*arguments)
 
     def after_fork(self) -> None:
-        """Never free what the parent built: that waits for its threads, which do not exist here."""
-        _inherited.append((self.inner, self._checker.reference.release()))
+        """Never free what the parent built, even at exit: that waits for threads which do not exist here."""
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self.inner, self._checker.reference.release())))
         self._checker.drop_pending()
         vars(self).pop("_threads", None)
 
@@ -155,16 +157,16 @@ class _Checker:
     It does not hold the native session, so a program that drops that in mid-check gets its memory back.
     """
 
-    def __init__(self, native: Any, role: str, placement: Placement, mover: Moves) -> None:
+    def __init__(self, session: Any, role: str, placement: Placement, mover: Moves) -> None:
         assert placement.guard is not None
         self._placement, self._mover, self._tolerance = placement, mover, placement.guard.tolerance
         self.reference = _Reference(role, placement, mover)
-        inputs = [*native.inputs_meta, *native.overridable_initializers]
+        inputs = [*session.inputs_meta, *session.overridable_initializers]
         self._dtypes = {wire.name: dtype_of(wire) for wire in inputs}
         self._kept_bits = placement.integer_bits or 64
         integers = [wire.name for wire in inputs if "int64" in wire.type or "int32" in wire.type]
         self._narrowed = integers if placement.integer_bits else []
-        self._takes_adapters = bool(native.overridable_initializers)
+        self._takes_adapters = bool(session.overridable_initializers)
         self._check = f"guard of {role}, within {self._tolerance}"
         self._schedule = Schedule(placement.guard.compare, *placement.passes.recall(self._check) or ())
         self._comparing = why_no_reference(placement.plan, placement.source.variant) is None
@@ -198,9 +200,13 @@ class _Checker:
         self._latest = number = next(self._numbers)
         if due is None:
             return answer
-        agreed = self._examine(number, call, answer, due) if self._comparing else None
+        grown = self._schedule.has_grown_to(due.bits)
+        outcome, theirs = self._examine(number, call, answer, due) if self._comparing else (None, None)
         if not due.wide:
+            if grown and outcome == "failed":
+                self._raise_if_invalid(call)
             return answer
+        agreed = theirs if outcome == "right" else None
         if agreed and call.ort_values:  # Its inputs may lie on a device that the reference cannot read.
             return _answer_if_any(self.reference.held(), call) or answer
         if agreed:
@@ -215,8 +221,17 @@ class _Checker:
     def drop_pending(self) -> None:
         self._pending = Urgency.NONE, None
 
-    def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> Any:
-        """Compare a call now, later or never. Return the reference's answer if that has just agreed."""
+    def _raise_if_invalid(self, call: Call) -> None:
+        """Refuse an index that is out of bounds, as the reference does. An EP may have read zeros for it."""
+        if (reference := self.reference.held()) is not None:
+            try:
+                _ask(reference, call.plain(self._dtypes))
+            except Exception as error:
+                if isinstance(error, native().InvalidArgument):  # Any other is the reference's own trouble.
+                    raise
+
+    def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> tuple[str | None, Any]:
+        """Compare a call now, later or never. If now, return the outcome and the reference's answer."""
         schedule, (shapes, bits, wide, urgency) = self._schedule, due
         try:
             answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
@@ -224,16 +239,18 @@ class _Checker:
             if not (unproven or wide or schedule.is_outgrown_by(bits)):
                 if urgency > self._pending[0]:
                     self._keep(urgency, answered)
-                return None
+                return None, None
+            waited = schedule.waits
             verdict, theirs = self._compare_now(answered, due)
-            if unproven and not (wide or schedule.waits):  # Long integers tend to come again.
+            # Whatever else makes a call wait tends to come again, so then the reference stays until it idles.
+            if waited and not (schedule.waits or wide or schedule.growing):
                 self.reference.release()
         except Exception as error:  # noqa: BLE001 (No trouble of ours may cost the program its answer.)
             schedule.compared_now(call.names, number, telling=False)
             self._pass_over(number, shapes, error)
-            return None
+            return None, None
         self._act_on(verdict, answered, last_out=number - 1)
-        return theirs if verdict.outcome == "right" else None
+        return verdict.outcome, theirs
 
     def _compare_now(self, answered: _Answered, due: _Due) -> tuple[Verdict, Any]:
         schedule, call = self._schedule, answered.call
@@ -392,7 +409,6 @@ def _answer_if_any(reference: InferenceSession | None, call: Call) -> Any:
 
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
-_inherited: list[Any] = []
 
 
 def _after_fork() -> None:

@@ -115,6 +115,9 @@ class Mover:
 
     def leave(self, placement: Placement, failure: RunFailure, cause: Exception | None = None) -> None:
         """Move away from a plan that failed, unless another thread has. Raises ApplyError or AuditError."""
+        if failure.wrong:  # A reload may hold the lock for a whole build, and no answer may go out meanwhile.
+            placement.failure, placement.state = placement.failure or failure, State.CONDEMNED
+            placement.distrust()
         with self._lock:
             if placement is self.placement:
                 self._move(placement.failure or failure, cause)
@@ -159,6 +162,8 @@ class Mover:
             if tied := self.tied:  # The program has tied itself to the old sessions during the build.
                 listener.failed(attempts.latest, Error(f"the session stays on its old plan, since {tied}"))
                 return tied
+            if old.failure:  # A guard has condemned the old plan during the build.
+                self._say_stuck(old.failure)
             listener.followed([*attempts.latest, placement.attempt])
             self.attempts, self._listener = attempts, listener
             self._settle(placement, built)

@@ -32,12 +32,13 @@ class Schedule:
 
     Attributes:
         checked: The number of the last call that was checked.
+        growing: Whether integers have grown from one call to another, as positions in a text do.
     """
 
     def __init__(
         self, compare: int, proofs: int = 0, proven: Collection[str] = (), bits: Mapping[str, int] = EMPTY
     ) -> None:
-        self.checked = 0
+        self.checked, self.growing = 0, False
         self._compare = compare
         self._comparisons = self._proofs = proofs
         self._compared, self._proven = set(proven), set(proven)
@@ -80,7 +81,12 @@ class Schedule:
             return False
         return any(count > self._bits.get(name, 0) for name, count in bits.items())
 
+    def has_grown_to(self, bits: Mapping[str, int]) -> bool:
+        """Tell whether these integers outgrow others that did agree."""
+        return bool(self._bits) and self.is_outgrown_by(bits)
+
     def grow(self, bits: Mapping[str, int]) -> None:
+        self.growing |= self.has_grown_to(bits)
         self._bits = {name: max(count, self._bits.get(name, 0)) for name, count in bits.items()}
 
     def compared_now(self, outputs: Collection[str], fingerprint: Hashable, *, telling: bool) -> None:

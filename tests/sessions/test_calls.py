@@ -171,6 +171,21 @@ def test_a_wide_index_is_refused_and_not_wrapped_around(openvino, way_to):
     assert Mover.of(session).placement.plan.ep == "OpenVINOExecutionProvider"
 
 
+def test_a_longer_index_that_is_out_of_bounds_is_refused_and_not_read_as_zero(openvino, way_to):
+    session = way_to()(graph("g (float[4] x, int64[1] at) => (float[1] y) {r = Relu(x) y = Gather(r, at)}"))
+    assert session.run(None, {"x": X, "at": np.int64([3])})[0].item() == 4
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {"x": X, "at": np.int64([4])})
+    assert Mover.of(session).placement.plan.ep == "OpenVINOExecutionProvider"
+
+
+def test_a_position_that_keeps_growing_costs_one_reference(openvino, way_to, references):
+    session = way_to()(graph("g (int64[1] at) => (float[1] y) {f = Cast<to = 1>(at) y = Sqrt(f)}"))
+    for position in range(1, 70):
+        session.run(None, {"at": np.int64([position])})
+    assert references.count("the caller's") == 1
+
+
 def test_a_model_in_ort_format_is_guarded(stand_in, way_to):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = "model.ort"

@@ -349,6 +349,15 @@ def test_bad_requests_share_one_reference(stand_in, way_to, references):
     assert len(references) == 1
 
 
+def test_an_output_that_proves_nothing_costs_no_reference_for_each_call(stand_in, references, monkeypatch):
+    monkeypatch.setattr(guard.background, "submit", lambda check: None)
+    path = graph("g (float[4] x) => (float[4] y, float[4] zero) {y = Relu(x) zero = Sub(y, y)}")
+    session = guarded(stand_in(), path).session
+    for scale in range(1, 20):
+        session.run(["y" if scale <= 3 else "zero"], feed(scale))
+    assert len(references) == 2
+
+
 def test_a_reference_that_nothing_waits_for_is_freed(stand_in, monkeypatch):
     monkeypatch.setattr(guard, "_IDLE_SECONDS", 0.2)
     session = guarded(stand_in()).session

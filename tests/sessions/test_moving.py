@@ -14,6 +14,7 @@ import pytest
 
 import ortpolicy
 from audit_support import LOG, records
+from ortpolicy.sessions import guard
 from ortpolicy.sessions.background import background
 from ortpolicy.sessions.moving import Mover
 from ortpolicy.sessions.passes import Passes
@@ -88,6 +89,42 @@ def test_a_wrong_answer_does_not_go_out_because_a_reload_has_moved_the_session(s
     session, reloaded = ortpolicy.apply(decide_here(ep)).session, decide_here(ep, rules=NO_GPU)
     before_each_reference(monkeypatch, lambda: Mover.of(session).follow(reloaded))
     assert answer(session) == relu()
+
+
+def test_a_plan_that_is_found_wrong_during_a_reloads_build_stops_answering(stand_in, monkeypatch):
+    checks, answers, ep = [], [], stand_in(fault="wrong")
+    monkeypatch.setattr(background, "submit", checks.append)
+
+    def while_building(_):
+        if checks:
+            threading.Thread(target=checks.pop()).start()
+            until(lambda: old.failure, seconds=20)
+            caller.start()
+
+    session = ortpolicy.apply(decide_here(ep, rules=NEVER_WAITS), audit=LOG, configure=while_building).session
+    old, caller = (
+        Mover.of(session).placement,
+        threading.Thread(target=lambda: answers.append(answer(session))),
+    )
+    assert answer(session) != relu()
+    Mover.of(session).follow(decide_here(ep, rules=NO_GPU))
+    caller.join()
+    assert (answers, old.trusted) == ([relu()], False)
+    *_, failed, latest = records()
+    assert (failed["event"], failed["evidence"]["served"], latest["ep"]) == ("failed", 1, CPU_EP)
+
+
+@pytest.mark.unix
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_frees_no_session_of_its_parents_even_as_it_ends(stand_in):
+    session = ortpolicy.apply(decide_here(stand_in())).session
+    answer(session)
+    reference = weakref.ref(session._sess.inner._checker.reference.held())
+    if not (child := os.fork()):
+        signal.alarm(20)
+        vars(guard).clear()  # The interpreter does this at exit.
+        os._exit(reference() is None)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_binding_that_is_made_during_a_reloads_build_keeps_the_session_where_it_is(stand_in):
