@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ..engine.immutable import immutable
 from ..engine.plan import Plan, default_tolerance
 from .compare import Agreement, compare
+from .rankings import with_ties_undone
 
 Outputs = Mapping[str, Any]  # The values are arrays.
 
@@ -44,6 +45,8 @@ def judge(
     with itself cannot judge another.
     """
     agreement = compare(answer, expected)
+    if agreement.flaw is None and agreement.error > tolerance:
+        agreement = compare(with_ties_undone(answer, expected, tolerance), expected)
     if (objection := agreement.objection(tolerance)) is None:
         return Verdict("right", None, agreement)
     if again is not None and compare(again(), expected).is_noise(tolerance):
