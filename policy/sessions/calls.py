@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +76,19 @@ class Call(NamedTuple):
 
     def _arrays(self) -> list[Any]:
         return list(named_arrays(self.feed, map(_on_host, self.feed.values())).values())
+
+
+@lru_cache(maxsize=256)
+def size_classes(shapes: Shapes) -> Mapping[str, int]:
+    """Return a number for each axis that steps up wherever an EP is likely to change its kernel.
+
+    That is at each power of two, and one short of it, since a model adds an entry to the cache that it gets.
+    """
+    return {
+        f"{name}[{axis}]": size.bit_length() + (size + 1).bit_length()
+        for name, shape in shapes
+        for axis, size in enumerate(shape)
+    }
 
 
 def _bits(array: Any) -> int:

@@ -26,7 +26,7 @@ from ..trials.inputs import breaks_signature, dtype_of
 from ..trials.reference import open_reference, why_no_reference, why_no_room
 from ..trials.verdict import Outputs, Verdict, could_show_fault, judge
 from .background import background
-from .calls import Call, Shapes
+from .calls import Call, Shapes, size_classes
 from .content import why_gone
 from .outcomes import RunFailure
 from .placement import Placement, State
@@ -139,6 +139,7 @@ class _Due(NamedTuple):
     shapes: Shapes
     bits: Mapping[str, int]  # The inputs that the EP narrows hold integers of these lengths.
     wide: bool  # One of them has more bits than the EP keeps.
+    extent: Mapping[str, int]  # These are the bits, and the size classes of shapes that are new.
     urgency: Urgency
 
 
@@ -166,6 +167,9 @@ class _Checker:
         self._kept_bits = placement.integer_bits or 64
         integers = [wire.name for wire in inputs if "int64" in wire.type or "int32" in wire.type]
         self._narrowed = integers if placement.integer_bits else []
+        # On a CPU the reference is about as quick as the plan, so a larger input can afford to wait for it.
+        varies = any(not isinstance(size, int) for wire in inputs for size in wire.shape)
+        self._sized = varies and placement.candidate.target.device.type == "cpu"
         self._takes_adapters = bool(session.overridable_initializers)
         self._check = f"guard of {role}, within {self._tolerance}"
         self._schedule = Schedule(placement.guard.compare, *placement.passes.recall(self._check) or ())
@@ -184,8 +188,11 @@ class _Checker:
             shapes, bits = (), dict.fromkeys(self._narrowed, 64)
         schedule, wide = self._schedule, bool(bits) and max(bits.values()) > self._kept_bits
         urgency = schedule.urgency(self._latest + 1, shapes, time.monotonic())
-        wanted = urgency > self._pending[0] or schedule.may_wait(call.names) or schedule.is_outgrown_by(bits)
-        return _Due(shapes, bits, wide, urgency) if wide or (wanted and self._comparing) else None
+        extent = {**bits, **size_classes(shapes)} if self._sized and urgency is Urgency.NEW_SHAPES else bits
+        wanted = (
+            urgency > self._pending[0] or schedule.may_wait(call.names) or schedule.is_outgrown_by(extent)
+        )
+        return _Due(shapes, bits, wide, extent, urgency) if wide or (wanted and self._comparing) else None
 
     def vouch_for(self, call: Call, answer: Any, due: _Due | None) -> Any:
         """Return the answer that may go out, if the plan is still serving afterwards.
@@ -232,18 +239,18 @@ class _Checker:
 
     def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> tuple[str | None, Any]:
         """Compare a call now, later or never. If now, return the outcome and the reference's answer."""
-        schedule, (shapes, bits, wide, urgency) = self._schedule, due
+        schedule, (shapes, _, wide, extent, urgency) = self._schedule, due
         try:
             answered = _Answered(number, shapes, call.plain(self._dtypes, answer), call.outputs(answer))
             unproven = schedule.must_wait(call.names, answered.call.fingerprint)
-            if not (unproven or wide or schedule.is_outgrown_by(bits)):
+            if not (unproven or wide or schedule.is_outgrown_by(extent)):
                 if urgency > self._pending[0]:
                     self._keep(urgency, answered)
                 return None, None
             waited = schedule.waits
             verdict, theirs = self._compare_now(answered, due)
-            # Whatever else makes a call wait tends to come again, so then the reference stays until it idles.
-            if waited and not (schedule.waits or wide or schedule.growing):
+            # Where inputs can grow, more calls may soon wait, so the reference stays until it idles.
+            if waited and not (schedule.waits or self._narrowed or self._sized):
                 self.reference.release()
         except Exception as error:  # noqa: BLE001 (No trouble of ours may cost the program its answer.)
             schedule.compared_now(call.names, number, telling=False)
@@ -259,7 +266,7 @@ class _Checker:
         before = schedule.progress
         schedule.compared_now(call.names, call.fingerprint(), telling=telling and not call.is_all_zero())
         if verdict.outcome == "right" and not due.wide:
-            schedule.grow(due.bits)
+            schedule.grow(due.extent)
         if schedule.progress != before and self._placement.trusted:
             self._placement.passes.remember(self._check, schedule.progress)
         return verdict, theirs

@@ -28,29 +28,28 @@ class Schedule:
         compare: How many calls must agree before answers stop waiting.
         proofs: How many agreed in earlier sessions, of which each may have served only one call.
         proven: The outputs of those calls.
-        bits: How large an integer has agreed in each input, on an EP that narrows them.
+        extent: How long the integers and the axes of each input have been in calls that agreed.
 
     Attributes:
         checked: The number of the last call that was checked.
-        growing: Whether integers have grown from one call to another, as positions in a text do.
     """
 
     def __init__(
-        self, compare: int, proofs: int = 0, proven: Collection[str] = (), bits: Mapping[str, int] = EMPTY
+        self, compare: int, proofs: int = 0, proven: Collection[str] = (), extent: Mapping[str, int] = EMPTY
     ) -> None:
-        self.checked, self.growing = 0, False
+        self.checked = 0
         self._compare = compare
         self._comparisons = self._proofs = proofs
         self._compared, self._proven = set(proven), set(proven)
-        self._bits = dict(bits)
+        self._extent = dict(extent)
         self._inputs: set[Hashable] = set()
         self._shapes: set[Hashable] = set()
         self._checked_at = 0.0
 
     @property
     def progress(self) -> tuple[int, list[str], dict[str, int]]:
-        """Return the `proofs`, `proven` and `bits` of the next session's schedule."""
-        return min(self._proofs, self._compare), sorted(self._proven), self._bits
+        """Return the `proofs`, `proven` and `extent` of the next session's schedule."""
+        return min(self._proofs, self._compare), sorted(self._proven), self._extent
 
     @property
     def passed(self) -> bool:
@@ -72,22 +71,23 @@ class Schedule:
         first = self._comparisons < self._compare or not self._compared.issuperset(outputs)
         return self.may_wait(outputs) and (first or fingerprint() not in self._inputs)
 
-    def is_outgrown_by(self, bits: Mapping[str, int]) -> bool:
-        """Tell whether an answer must wait because an input has a longer integer than any that agreed.
+    def is_outgrown_by(self, extent: Mapping[str, int]) -> bool:
+        """Tell whether an answer must wait because an integer or an axis is longer than any that agreed.
 
-        An integer that the EP can hold may still outgrow it inside the model, as in a hash.
+        An integer that the EP can hold may still outgrow it inside the model, as in a hash. A longer axis may
+        get another kernel.
         """
-        if bits == self._bits or not self._compare:
+        if extent.items() <= self._extent.items() or not self._compare:
             return False
-        return any(count > self._bits.get(name, 0) for name, count in bits.items())
+        return any(count > self._extent.get(name, 0) for name, count in extent.items())
 
-    def has_grown_to(self, bits: Mapping[str, int]) -> bool:
-        """Tell whether these integers outgrow others that did agree."""
-        return bool(self._bits) and self.is_outgrown_by(bits)
+    def has_grown_to(self, extent: Mapping[str, int]) -> bool:
+        """Tell whether a call outgrows others that did agree."""
+        return bool(self._extent) and self.is_outgrown_by(extent)
 
-    def grow(self, bits: Mapping[str, int]) -> None:
-        self.growing |= self.has_grown_to(bits)
-        self._bits = {name: max(count, self._bits.get(name, 0)) for name, count in bits.items()}
+    def grow(self, extent: Mapping[str, int]) -> None:
+        known = self._extent
+        self._extent = known | {name: max(count, known.get(name, 0)) for name, count in extent.items()}
 
     def compared_now(self, outputs: Collection[str], fingerprint: Hashable, *, telling: bool) -> None:
         self._comparisons += 1

@@ -20,7 +20,7 @@ from ortpolicy.sessions import guard
 from ortpolicy.sessions.calls import Call
 from ortpolicy.sessions.moving import Mover
 from session_support import CPU_EP, X, answer, card, feed, graph, manifest, outcomes, relu, until
-from standin import Fault
+from standin import Fault, host_cpu
 from support import decide_here, onnx_file, schema_errors, write
 
 pytestmark = pytest.mark.isolated
@@ -319,6 +319,20 @@ def test_a_new_shape_is_checked_in_the_background_on_a_copy(stand_in):
         watching = applied.session._sess.inner._checker
         until(lambda watching=watching: not watching._pending[0])
         assert applied.degraded is moves
+
+
+@pytest.mark.parametrize(("size", "waits"), [(5, False), (7, True), (8, True), (2, False)])
+def test_on_a_cpu_a_much_longer_axis_is_compared_before_it_answers(stand_in, monkeypatch, size, waits):
+    monkeypatch.setattr(guard.background, "submit", lambda check: None)
+    ep = stand_in(devices=[host_cpu(fault=Fault("wrong", after=1))])
+    path, rules = (
+        graph("g (float[n] x) => (float[n] y) {y = Relu(x)}"),
+        "options: [{id: g, guard: {compare: 1}}]",
+    )
+    decision = decide_here(ep, rules=f"{rules}\ndisable: [builtin.cpu-ep]", path=path)
+    answer((applied := ortpolicy.apply(decision)).session)
+    applied.session.run(None, {"x": np.ones(size, "f")})
+    assert applied.degraded is waits
 
 
 def test_a_remembered_pass_spares_the_next_start_the_wait_until_the_plan_fails(stand_in, references):

@@ -86,6 +86,22 @@ def test_an_integer_that_grows_too_wide_only_inside_the_model_is_right(openvino,
     assert session.get_providers()[0] == CPU_EP
 
 
+@pytest.mark.each_ort
+def test_attention_that_the_plugin_gets_wrong_only_over_a_longer_cache_is_right(openvino, monkeypatch):
+    monkeypatch.setattr(background, "submit", lambda check: None)
+    path = graph("""g (float[1, 64] new, float[n, 64] past) => (float[1, 64] y, float[m, 64] cache) {
+        cache = Concat<axis = 0>(past, new) keys = Transpose(cache) scores = MatMul(new, keys)
+        weights = Softmax(scores) y = MatMul(weights, cache)}""")
+    plain = onnxruntime.InferenceSession(path, providers=[CPU_EP])
+    for _ in ("a first start", "a second"):
+        session = ortpolicy.create_session(path, policy=policy(PREFERRED, default=True))
+        cache = np.zeros((0, 64), "f")
+        for new in np.random.default_rng(0).standard_normal((20, 1, 64), "f") / 4:
+            inputs = {"new": new, "past": cache}
+            y, cache = session.run(None, inputs)
+            assert np.allclose(y, plain.run(None, inputs)[0], atol=1e-4)
+
+
 @pytest.mark.slow
 def test_a_sample_of_onnxs_backend_tests_gives_no_wrong_answer(openvino):
     flags = ["--every", "40", "--also", "^test_(tile|bitshift_left_uint8|einsum_scalar)", "--no-real"]
