@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from weakref import WeakMethod
 
@@ -36,14 +37,18 @@ class _Background:
         self._working = threading.Lock()  # It is held for as long as there is a thread.
         self._checking = threading.RLock()
 
-    def submit(self, check: _Check) -> None:
+    def submit(self, check: _Check) -> bool:
         """Call a method. If it has to wait for its turn, it is dropped together with its object.
 
         One that need not wait is always called, or a program with a session for every query would get none.
+        Return False if no thread can start now, and the check must be submitted again.
         """
         idle = not self._working.locked() and time.monotonic() >= self._rests_until
-        self._waiting.append((lambda: check) if idle else WeakMethod(check))
-        self._start()
+        self._waiting.append(waiting := (lambda: check) if idle else WeakMethod(check))
+        if not (started := self._start()):
+            with suppress(ValueError):  # A later thread has taken it meanwhile.
+                self._waiting.remove(waiting)
+        return started
 
     def pause(self) -> None:
         """Let no check be under way: a fork would copy its locks, and an exit would free what it uses."""
@@ -56,9 +61,12 @@ class _Background:
     def resume(self) -> None:
         self._checking.release()
 
-    def _start(self) -> None:
-        if self._waiting and self._working.acquire(blocking=False):
-            start_unlisted(self._work)
+    def _start(self) -> bool:
+        """Return False if a thread is needed and cannot start, as when a container allows no more."""
+        if self._waiting and self._working.acquire(blocking=False) and not start_unlisted(self._work):
+            self._working.release()
+            return False
+        return True
 
     def _work(self) -> None:
         try:

@@ -280,8 +280,8 @@ class _Checker:
         call = Call(list(names), copy.deepcopy(feed), options if self._takes_adapters else None, ort_values)
         kept = answered._replace(call=call, answer=copy.deepcopy(answered.answer))
         (queued, _), self._pending = self._pending, (urgency, kept)
-        if not queued:
-            background.submit(self._compare_later)
+        if not queued and not background.submit(self._compare_later):
+            self.drop_pending()
 
     def _compare_later(self) -> None:
         """Do a check on the background thread. What a move raises here, the next call raises again."""

@@ -15,10 +15,10 @@ _EXIT_SECONDS, _POLL_SECONDS = 30, 0.01
 _unfinished: list[int] = []  # Each block has its process's id here, since a forked child lacks its thread.
 
 
-def start_unlisted(work: Callable[[], None]) -> None:
+def start_unlisted(work: Callable[[], None]) -> bool:
     """Start a thread that takes none of the program's signals, and that `threading` does not list.
 
-    So a program that joins all of its threads still ends.
+    So a program that joins all of its threads still ends. Return whether it has started.
     """
     starter = _thread.get_native_id()
 
@@ -32,6 +32,8 @@ def start_unlisted(work: Callable[[], None]) -> None:
 
     with suppress(RuntimeError):  # The interpreter is ending, or no more threads are allowed.
         _thread.start_new_thread(run, ())
+        return True
+    return False
 
 
 @contextmanager

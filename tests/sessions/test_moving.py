@@ -93,7 +93,7 @@ def test_a_wrong_answer_does_not_go_out_because_a_reload_has_moved_the_session(s
 
 def test_a_plan_that_is_found_wrong_during_a_reloads_build_stops_answering(stand_in, monkeypatch):
     checks, answers, ep = [], [], stand_in(fault="wrong")
-    monkeypatch.setattr(background, "submit", checks.append)
+    monkeypatch.setattr(background, "submit", lambda check: checks.append(check) or True)
 
     def while_building(_):
         if checks:
@@ -212,6 +212,18 @@ def test_a_record_that_starts_and_moves_nothing_never_costs_a_call_its_outcome(s
     assert binding.copy_outputs_to_cpu()[0].tolist() == relu()
     with pytest.raises(Exception, match="told to fail"):
         answer(failing)
+
+
+def test_checks_go_on_after_a_time_when_no_thread_could_start(stand_in, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    applied = ortpolicy.apply(decide_here(stand_in(fault="wrong"), rules=NEVER_WAITS))
+    with monkeypatch.context() as limited:
+        limited.setattr("_thread.start_new_thread", refuse)
+        answer(applied.session)
+    answer(applied.session)
+    until(lambda: applied.degraded, seconds=20)
 
 
 def test_a_guard_needs_no_cache(stand_in, way_to, monkeypatch):
