@@ -129,6 +129,11 @@ def is_ep_failure(error: BaseException) -> bool:
     return isinstance(error, native().EPFail)
 
 
+def is_invalid_input(error: BaseException) -> bool:
+    """Tell whether a run's error says that an input is to blame."""
+    return isinstance(error, native().InvalidArgument)
+
+
 def will_retry(session: InferenceSession | None) -> bool:
     """Tell whether ONNX Runtime's wrapper answers such an error by building the session again."""
     return session is not None and bool(session._enable_fallback)

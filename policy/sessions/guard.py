@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..engine.errors import Error, InputError
 from ..engine.lazy import lazy
-from ..ort.library import brief, native
+from ..ort.library import brief
 from ..ort.options import new_run_options
-from ..ort.private import Wrapper, native_of
+from ..ort.private import Wrapper, is_invalid_input, native_of
 from ..ort.recorder import ConfigureError
 from ..ort.session import PlanError
 from ..storage.locks import Lock
@@ -234,7 +234,7 @@ class _Checker:
             try:
                 _ask(reference, call.plain(self._dtypes))
             except Exception as error:
-                if isinstance(error, native().InvalidArgument):  # Any other is the reference's own trouble.
+                if is_invalid_input(error):  # Any other is the reference's own trouble.
                     raise
 
     def _examine(self, number: int, call: Call, answer: Any, due: _Due) -> tuple[str | None, Any]:
