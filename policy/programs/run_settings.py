@@ -149,11 +149,10 @@ def read_settings(
 
 def record_refusal(audit: StrPath | None, error: InputError) -> None:
     """Record that a service could not start, in a folder whose earlier records would show it as healthy."""
-    from ..audit.reader import log_files
     from ..audit.writer import record_notice
 
-    with suppress(InputError):
-        if (folder := _audit_folder(audit)) and log_files(Path(folder)):
+    with suppress(InputError, OSError):
+        if (folder := _audit_folder(audit)) and any(Path(folder).glob("*.jsonl")):
             record_notice(Path(folder), "refused", None, error.summary, best_effort=True)
 
 

@@ -165,6 +165,7 @@ def test_a_session_that_the_program_builds_again_counts_towards_each_run(monkeyp
 
 
 @pytest.mark.slow
+@pytest.mark.isolated
 def test_trials_share_one_prepared_model_that_is_not_in_the_users_cache():
     decision = decide_here(rules="options: [{id: prepare, compile: true}]")
     (base,) = list_candidates(decision)
