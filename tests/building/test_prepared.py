@@ -392,6 +392,7 @@ def test_a_model_that_cannot_be_prepared_is_remembered(monkeypatch):
     assert "cannot be prepared: it does not load" in command("list").stdout
 
 
+@pytest.mark.isolated
 def test_a_source_that_does_not_load_raises_its_own_error():
     path = graph("g (float[4] x) => (float[4] y) {y = test.Twice(x)}", opsets=', "test": 1')
     with pytest.raises(ortpolicy.ApplyError, match="Twice") as caught:

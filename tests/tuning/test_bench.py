@@ -124,12 +124,14 @@ def test_inputs_that_give_only_nan_are_refused():
 
 
 @pytest.mark.usefixtures("no_children")
+@pytest.mark.isolated
 def test_made_up_tokens_expose_a_variant_that_is_right_only_for_ones():
     decision = decide_here(path=manifest(good=embedding(), bad=embedding("bad.onnx", right_up_to=2)))
     assert one_round(decision, MadeUpInputs({"batch": 1})) == ["ok", "inexact"]
 
 
 @pytest.mark.usefixtures("no_children")
+@pytest.mark.isolated
 def test_variants_with_nan_are_wrong_with_another_shape_unjudged_and_with_other_inputs_skipped():
     path = manifest(
         first=onnx_file(),
@@ -157,6 +159,7 @@ def test_sub_models_are_run_together_each_on_its_own_inputs():
 
 
 @pytest.mark.usefixtures("no_children")
+@pytest.mark.isolated
 def test_a_session_that_the_program_builds_again_counts_towards_each_run(monkeypatch):
     decision, build = decide_here(), trial.build
     monkeypatch.setattr(trial, "build", lambda *given: time.sleep(0.04) or build(*given))
