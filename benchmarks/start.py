@@ -50,7 +50,7 @@ for number in range(40):
 print(json.dumps([statistics.median(times), found]))
 """
 SETTLE = 0.08  # In these seconds, the threads of the last turn stop spinning.
-TURN, PAIRS = 0.05, 5
+TURN = 0.05  # A turn takes about this many seconds.
 
 
 def way(python=sys.executable, *, governed=False):
@@ -185,7 +185,7 @@ def workers(folder, flags):
 
 
 def runs(folder, flags):
-    """Two equal processes can differ by a tenth for their whole lives, so each model gets several pairs."""
+    """Two equal processes can differ by a tenth for their whole lives, so each round has a new pair."""
 
     def turn(process, count):
         time.sleep(SETTLE)
@@ -195,15 +195,14 @@ def runs(folder, flags):
     for name in MODELS:
         given, times = arguments(folder, name), {each: [] for each in WAYS}
         subprocess.run([*WAYS["ours"], f"{PLAIN}\n{PLAIN}", *given], check=True)
-        for _ in range(PAIRS):
+        for _ in range(flags.rounds):
             with ExitStack() as stack:
                 commands = ([*each, PLAIN + RUN + TELL + TURNS, *given] for each in WAYS.values())
                 pair = [stack.enter_context(started(command)) for command in commands]
                 require_equal([process.stdout.readline() for process in pair])
-                count = max(1, round(TURN / min(turn(process, 1) for process in pair)))
-                for _ in range(max(1, flags.rounds // PAIRS)):
-                    for process, figures in zip(pair, times.values(), strict=True):
-                        figures.append(turn(process, count))
+                count = max(1, round(TURN / min(turn(process, 3) for process in pair)))
+                for process, figures in zip(pair, times.values(), strict=True):
+                    figures.append(turn(process, count))
         yield timed_row(f"A run of {name}", times)
 
 
