@@ -61,7 +61,7 @@ uv pip install --quiet --python-version 3.11 --python-platform x86_64-pc-windows
 
 # A process starts several times as slowly here, so CI runs the tests that depend most on the system.
 [ $# != 0 ] || set -- -q -n 3 tests/{building,cli,discovery,models,programs,sessions,storage,trials} \
-  tests/audit/test_{pruning,usage,writer}.py tests/rules/test_amdgpu.py tests/tuning/test_bench.py
+  tests/audit/test_{pruning,publisher,writer}.py tests/rules/test_amdgpu.py tests/tuning/test_bench.py
 # The real model would be downloaded a second time, and DuckDB needs the mount manager, which is off below.
 set -- -k 'not minilm and not duckdb' "$@"
 wineserver --kill || true
