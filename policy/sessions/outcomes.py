@@ -12,7 +12,7 @@ from ..engine.plain import ReadOnlyDict, to_plain
 from ..engine.plan import Plan
 from ..engine.policy import Decision, evaluation_of
 from ..engine.redaction import redact_text
-from ..engine.text import printable
+from ..engine.text import printable, some
 from ..engine.warnings import alarms
 from ..ort.library import brief
 
@@ -107,8 +107,7 @@ def as_unchecked(attempt: Attempt, why: str) -> Attempt:
 
 def describe_operators(operators: Mapping[str, int], most: int = 6) -> str:
     """List operators with their numbers of nodes, as in `12 Gather, 1 Shape`."""
-    named = ", ".join(f"{count:,} {name}" for name, count in list(operators.items())[:most])
-    return named + f" and {len(operators) - most} more" * (len(operators) > most)
+    return some([f"{count:,} {name}" for name, count in operators.items()], most=most)
 
 
 def setback_of(attempt: Attempt) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from ...engine.policy import ruleset_of
-from ...engine.text import printable
+from ...engine.text import printable, some
 from .cases import Case
 
 _NAMED = 3  # One failure names at most this many machines.
@@ -67,8 +67,7 @@ def _judged(case: Case) -> CaseResult:
 
 
 def _on(machines: Sequence[str]) -> str:
-    more = f" and {len(machines) - _NAMED:,} more" if len(machines) > _NAMED else ""
-    return f"on {', '.join(machines[:_NAMED])}{more}: " if any(machines) else ""
+    return f"on {some(machines, most=_NAMED)}: " if any(machines) else ""
 
 
 def _coverage(cases: Sequence[Case]) -> list[RuleCoverage]:
